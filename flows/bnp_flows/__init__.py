@@ -1,0 +1,1 @@
+"""The study file, its Prefect flow and its schedule."""

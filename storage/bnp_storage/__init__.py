@@ -1,0 +1,1 @@
+"""Tables in; cohorts, checkpoints and runs out. This package knows no model."""
