@@ -1,0 +1,51 @@
+"""Names as people type them: of columns, subjects, tasks and categories."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from bnp_storage.errors import InputError
+
+PADDING = " \t\r\n\0\u200b\ufeff"
+
+
+def clean_label(text: str) -> str:
+    """The text without the differences that nobody can see."""
+    spaced = re.sub("[\u00a0\u2000-\u200a\u202f\u3000]", " ", text)
+    return unicodedata.normalize("NFC", spaced).replace("\r\n", "\n").strip(PADDING)
+
+
+def folded(text: str) -> str:
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", text).casefold().strip(PADDING))
+
+
+def column_matches(wanted: str, available: Sequence[str]) -> list[int]:
+    """The positions of the exact name or, failing that, of the name in any case and spacing."""
+    exact = [position for position, name in enumerate(available) if name == wanted]
+    key = folded(wanted)
+    return exact or [position for position, name in enumerate(available) if folded(name) == key]
+
+
+def match_column(wanted: str, available: Iterable[str]) -> str | None:
+    """The available name that means `wanted`, ignoring case, spaces and underscores."""
+    names = list(available)
+    found = column_matches(wanted, names)
+    return names[found[0]] if found else None
+
+
+def refuse_look_alikes(levels: Iterable[str], column: str) -> None:
+    """Labels such as "Counting" and "counting" are nearly always one label, typed twice."""
+    seen: dict[str, str] = {}
+    for level in levels:
+        first = seen.setdefault(folded(level).rstrip("."), level)
+        if first != level:
+            remedy = "Spell them alike, or pass --distinct-labels if they do differ."
+            raise InputError(
+                f"Column '{column}' holds both '{first}' and '{level}'. {remedy}",
+                public=f"Column '{column}' holds two labels that look alike. {remedy}",
+            )
+
+
+def listed(names: Iterable[str], most: int = 30) -> str:
+    shown = [name[:60] for name in names if name]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

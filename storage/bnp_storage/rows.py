@@ -1,0 +1,105 @@
+"""A table in memory and in file order, for commands that answer row by row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bnp_storage.labels import match_column
+from bnp_storage.layout import Layout
+from bnp_storage.tables.parser import Parser
+from bnp_storage.tables.selection import Selection
+from bnp_storage.tables.sources import Source, open_tables
+from bnp_storage.tables.table import Batch, Table
+from bnp_storage.tables.text import Labels, as_text
+
+__all__ = ["Rows", "match_column", "read_rows"]
+
+
+@dataclass(frozen=True)
+class Rows:
+    raw: pd.DataFrame
+    """Every column as typed. A DataFrame source keeps its types and its index."""
+    parsed: pd.DataFrame
+    """The requested columns under the caller's names, indexed from 0."""
+    _places: list[tuple[Table, np.ndarray]] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.parsed)
+
+    def where(self, position: int) -> str:
+        """The file and line of a row."""
+        for table, rows in self._places:
+            if position < len(rows):
+                return table.where(int(rows[position]))
+            position -= len(rows)
+        raise IndexError(position)
+
+
+def read_rows(
+    source: Source,
+    layout: Layout,
+    *,
+    text: Sequence[str] = (),
+    values: Sequence[str] = (),
+    counts: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    categories: Sequence[str] = (),
+) -> Rows:
+    """Read `text` as labels, `values` as the variables of visits are, and `counts` as whole numbers.
+
+    A name that is also in `optional` may be absent. Values also in `categories` are never numbers.
+    Empty rows, totals and repeated headers are left out.
+    """
+    tables = open_tables(source, layout, [*text, *values, *counts])
+    selections = []
+    for table in tables:
+        labels = _positions(table, text, optional)
+        # Every column is selected, so that a row counts as empty only if all of it is.
+        echoed = {f"\0{position}": position for position in range(len(table.header))}
+        measured = _positions(table, [*values, *counts], optional)
+        selections.append(Selection(table, measured, labels | echoed, labels.get(layout.subject)))
+    parser = Parser(
+        selections, layout, dict.fromkeys(categories, "category") | dict.fromkeys(counts, "number")
+    )
+    raw, parsed, places = [], [], []
+    for selection in selections:
+        for batch, _ in selection.batches():
+            columns = {name: _parse(parser, selection, batch, name, counts) for name in selection.values}
+            for name in filter(selection.labels.__contains__, text):
+                columns[name] = Labels.of(batch.cells[selection.labels[name]]).to_arrow().to_pandas()
+            parsed.append(pd.DataFrame(columns, index=pd.RangeIndex(len(batch))))
+            raw.append(_as_typed(batch, source))
+            places.append((batch.table, batch.rows))
+    if not places:
+        raise tables[0].name.error("there are no rows with data. Check the export.")
+    frame = pd.concat(parsed, ignore_index=True)
+    for name in frame:
+        if name in text:
+            frame[name] = frame[name].fillna("")
+        elif parser.kinds[name] in ("category", "sign"):
+            frame[name] = frame[name].mask(frame[name] == "").astype("category")
+    return Rows(pd.concat(raw, ignore_index=not isinstance(source, pd.DataFrame)), frame, places)
+
+
+def _positions(table: Table, names: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
+    found = {name: table.find(name) if name in optional else table.require(name) for name in names}
+    return {name: position for name, position in found.items() if position is not None}
+
+
+def _parse(parser: Parser, selection: Selection, batch: Batch, name: str, counts: Sequence[str]) -> object:
+    if name in counts:
+        return parser.counts(batch, selection.values[name])
+    values = parser.values(batch, name)
+    return values.to_arrow().to_pandas() if isinstance(values, Labels) else values
+
+
+def _as_typed(batch: Batch, source: Source) -> pd.DataFrame:
+    table = batch.table
+    if isinstance(source, pd.DataFrame):
+        return source.iloc[batch.rows]
+    named = [position for position, name in enumerate(table.header) if name]
+    cells = [as_text(batch.cells[position]) for position in named]
+    return pa.table(cells, names=[table.header[position] for position in named]).to_pandas()

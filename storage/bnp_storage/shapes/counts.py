@@ -1,0 +1,103 @@
+"""Counts per subject and task, from a long table or a wide sheet."""
+
+import numpy as np
+import pyarrow as pa
+
+from bnp_storage.block import Block
+from bnp_storage.limits import MAX_LEVELS
+from bnp_storage.merging import Overlap
+from bnp_storage.ragged import Ragged
+from bnp_storage.shapes.shape import Parsed, Request, Shape, pick
+from bnp_storage.tables.parser import Parser
+from bnp_storage.tables.selection import SUMMARIES, TOTALS, Selection
+from bnp_storage.tables.table import Batch, Table
+from bnp_storage.tables.text import Labels
+
+
+class Counts(Shape):
+    def __init__(self, request: Request, stored: Ragged | None) -> None:
+        layout = request.layout
+        super().__init__(request, stored, [layout.task, layout.count, layout.in_progress])
+        self.columns, self.sort_keys = ["task", "count", "in_progress"], ["task"]
+        names = (name for selection in self.selections for name in selection.values)
+        self.parser = Parser(self.selections, layout, dict.fromkeys(names, "number"))
+
+    def select(self, table: Table, subject: int | None, site: int | None) -> Selection:
+        layout = self.layout
+        if self._is_wide(table, subject, site):
+            return Selection(table, self._task_columns(table, subject, site), {}, subject, site)
+        labels = {"task": table.require(layout.task, "Name the column of tasks with --task.")}
+        count = table.require(layout.count, "Name the column of counts with --count.")
+        if layout.in_progress:
+            labels["in_progress"] = table.require(layout.in_progress, "Check --in-progress.")
+        return Selection(table, {"count": count}, labels, subject, site)
+
+    def _is_wide(self, table: Table, subject: int | None, site: int | None) -> bool:
+        layout = self.layout
+        if layout.wide is not None:
+            return layout.wide
+        named = (layout.task, layout.count, layout.in_progress) != ("task", "count", None)
+        if named or table.find("task", "count") is not None:
+            return False
+        # A long table under other names repeats its subjects.
+        for batch, subjects in Selection(table, {}, {}, subject or 0, site).batches():
+            if subject is None or subjects is None:
+                return len(batch) == 1
+            sites = np.zeros(len(batch)) if site is None else Labels.of(batch.cells[site]).codes
+            return len(set(zip(subjects.codes, sites, strict=True))) == len(batch)
+        return True
+
+    def _task_columns(self, table: Table, subject: int | None, site: int | None) -> dict[str, int]:
+        if self.layout.in_progress:
+            raise table.name.error("--in-progress needs a long table, with a row per subject and task.")
+        if len(table.header) > MAX_LEVELS + 2:
+            raise table.name.error(f"there are over {MAX_LEVELS:,} tasks. Put subjects in rows, not columns.")
+        tasks = self.other_columns(table, [subject, site, table.find(self.layout.site or "site")])
+        for name in reversed(list(tasks)):
+            # "Sum" may be a task, unless it ends the sheet.
+            if name.lower() in (SUMMARIES if tasks[name] == max(tasks.values()) else TOTALS):
+                del tasks[name]
+                self.dropped["totals columns"] += 1
+        if not tasks:
+            table.require(self.layout.task, "Add a column of tasks and one of counts, or a column per task.")
+        return tasks
+
+    def parse(self, selection: Selection, batch: Batch) -> Parsed:
+        return (self._long if "task" in selection.labels else self._wide)(selection, batch)
+
+    def _long(self, selection: Selection, batch: Batch) -> Parsed:
+        column = selection.values["count"]
+        counts = self.parser.counts(batch, column)
+        self.dropped["rows without a count"] += int(np.isnan(counts).sum())
+        tasks, kept = self.task_rows(selection, batch, ~np.isnan(counts))
+        unfinished = np.zeros(len(batch), dtype=bool)
+        if "in_progress" in selection.labels:
+            words = {"yes": ["in progress", "in_progress", "ongoing", "x"], "no": ["mastered", "done"]}
+            unfinished = self.parser.answers(batch, selection.labels["in_progress"], **words) == 1
+        self._check_floor(batch, column, np.where(kept & ~unfinished, counts, np.nan))
+        picks = np.flatnonzero(kept)
+        return _cells(picks, pick(tasks, picks), counts[picks], unfinished[picks])
+
+    def _wide(self, selection: Selection, batch: Batch) -> Parsed:
+        remedy = "Correct it, or leave the column out with --ignore if it is not a task."
+        grid = np.array([self.parser.counts(batch, column, remedy) for column in selection.values.values()])
+        for column, counts in zip(selection.values.values(), grid, strict=True):
+            self._check_floor(batch, column, counts)
+        self.dropped["rows without a count"] += int(np.isnan(grid).all(axis=0).sum())
+        picks, tasks = np.nonzero(~np.isnan(grid.T))
+        names = Labels(pa.array(list(selection.values)), tasks)
+        return _cells(picks, names, grid[tasks, picks], np.zeros(len(picks), dtype=bool))
+
+    def _check_floor(self, batch: Batch, column: int, finished: np.ndarray) -> None:
+        floor = self.request.floor
+        problem = (
+            f"is below the floor of {floor}. Lower --floor, or mark unfinished tasks with --in-progress."
+        )
+        batch.refuse(finished < floor, column, problem)
+
+    def merge(self, overlap: Overlap) -> Block:
+        return overlap.latest_per_key(["task"], "has two different counts. Keep the right one.")
+
+
+def _cells(picks: np.ndarray, tasks: Labels, counts: np.ndarray, unfinished: np.ndarray) -> Parsed:
+    return Parsed(picks, {"task": tasks, "count": counts.astype(np.int32), "in_progress": unfinished})

@@ -1,0 +1,151 @@
+"""What counts, visits and event logs have in common: tables of rows that belong to subjects."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bnp_storage.block import NO_SITE, Block
+from bnp_storage.labels import clean_label, match_column
+from bnp_storage.layout import Layout
+from bnp_storage.merging import Overlap
+from bnp_storage.ragged import Ragged
+from bnp_storage.sorting import Column
+from bnp_storage.tables.kinds import Kind
+from bnp_storage.tables.selection import TOTALS, Selection
+from bnp_storage.tables.sources import Source, file_stem, open_tables
+from bnp_storage.tables.table import Batch, Table
+from bnp_storage.tables.text import Labels
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of one ingest."""
+
+    source: Source
+    layout: Layout
+    columns: Sequence[str] | None
+    optional: Sequence[str]
+    site_name: str | None
+    floor: int
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Rows to store. `picks` gives the batch's row that each came from."""
+
+    picks: np.ndarray
+    columns: dict[str, Column]
+
+
+def pick(column: Any, rows: np.ndarray) -> Any:
+    return Labels(column.distinct, column.codes[rows]) if isinstance(column, Labels) else column[rows]
+
+
+def is_missing(column: Column) -> np.ndarray:
+    return column.among([""]) if isinstance(column, Labels) else pd.isna(column)
+
+
+def repeated(label: str, size: int) -> Labels:
+    return Labels(pa.array([label]), np.zeros(size, dtype=np.int32))
+
+
+class Shape(ABC):
+    """`stored` holds the rows that the new ones extend, if any."""
+
+    columns: list[str]
+    sort_keys: list[str]
+
+    def __init__(self, request: Request, stored: Ragged | None, expected: Sequence[str | None]) -> None:
+        self.request, self.layout, self.stored = request, request.layout, stored
+        self.dropped: Counter[str] = Counter()
+        self.notes: dict[str, Any] = {}
+        names = [self.layout.subject, self.layout.site or "site", *filter(None, expected)]
+        self.tables = open_tables(request.source, self.layout, names)
+        self.selections = [self.select(table, *self._keys(table)) for table in self.tables]
+
+    @abstractmethod
+    def select(self, table: Table, subject: int | None, site: int | None) -> Selection: ...
+
+    @abstractmethod
+    def parse(self, selection: Selection, batch: Batch) -> Parsed: ...
+
+    @abstractmethod
+    def merge(self, overlap: Overlap) -> Block: ...
+
+    def _keys(self, table: Table) -> tuple[int | None, int | None]:
+        layout, subject = self.layout, None
+        if not layout.subject_from_name:
+            remedy = "Name the column of ids with --subject"
+            several = ", or pass --subject-from-name if each file is one subject." * (len(self.tables) > 1)
+            subject = table.require(layout.subject, remedy + (several or "."))
+        if self.request.site_name is not None or (layout.site or "").lower() == "none":
+            return subject, None
+        if layout.site is None:
+            return subject, table.find("site")
+        return subject, table.require(layout.site, "Name the column of sites with --site.")
+
+    def other_columns(self, table: Table, taken: Sequence[int | None]) -> dict[str, int]:
+        """Every named column that has no role and is not ignored."""
+        return {
+            name: table.require(name) if table.header.count(name) > 1 else position
+            for position, name in enumerate(table.header)
+            if name
+            and position not in taken
+            and not name.startswith("Unnamed: ")  # The row numbers that pandas once saved.
+            and not match_column(name, self.layout.ignore)
+        }
+
+    def read(self, selection: Selection) -> Iterator[tuple[Labels, Labels, np.ndarray, dict[str, Column]]]:
+        """Sites, subjects, row numbers and columns, a batch at a time."""
+        for batch, subjects in selection.batches(self.dropped):
+            parsed = self.parse(selection, batch)
+            if len(parsed.picks):
+                subjects = subjects or repeated(clean_label(file_stem(batch.table)), len(batch))
+                sites = self.sites(selection, batch)
+                used = np.zeros(len(batch), dtype=bool)
+                used[parsed.picks] = True
+                for column, labels, noun in (
+                    (selection.subject, subjects, "id"),
+                    (selection.site, sites, "site"),
+                ):
+                    if column is not None:
+                        batch.refuse(
+                            used & labels.among([""]), column, f"needs the subject's {noun}. Fill it in."
+                        )
+                picks = parsed.picks
+                yield pick(sites, picks), pick(subjects, picks), batch.rows[picks], parsed.columns
+
+    def sites(self, selection: Selection, batch: Batch) -> Labels:
+        if selection.site is None:
+            return repeated(clean_label(self.request.site_name or NO_SITE), len(batch))
+        return Labels.of(batch.cells[selection.site])
+
+    def task_rows(self, selection: Selection, batch: Batch, filled: np.ndarray) -> tuple[Labels, np.ndarray]:
+        """The tasks of a long table, and which of its filled rows are about one."""
+        tasks = Labels.of(batch.cells[selection.labels["task"]])
+        batch.refuse(filled & tasks.among([""]), selection.labels["task"], "needs a task. Fill it in.")
+        totals = filled & tasks.among(TOTALS)
+        self.dropped["totals rows"] += int(totals.sum())
+        return tasks, filled & ~totals
+
+
+def stored_kinds(found: dict[str, Kind], stored: Ragged | None) -> dict[str, Kind]:
+    """The kinds that the cohort imposes on new cells, where they would be read otherwise."""
+    stored_as = {"percent": "number", "boolean": "number", "sign": "category"}
+    imposed: dict[str, Kind] = {}
+    for name, kind in found.items():
+        if stored and (column := match_column(name, stored.columns)):
+            held = stored.columns[column]["kind"]
+            if kind == "empty" or (stored_as.get(kind, kind) != held and not _is_blank(stored, column)):
+                imposed[name] = held
+    return imposed
+
+
+def _is_blank(stored: Ragged, column: str) -> bool:
+    return all(block.rows[column].isna().all() for block in stored.blocks(columns=[column]))

@@ -1,0 +1,143 @@
+"""Rows in any order go in; whole subjects in the stored order come out, in bounded memory."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bnp_storage.block import Block
+from bnp_storage.errors import StoreError
+from bnp_storage.tables.text import Labels
+
+MEMORY_LIMIT = "700MB"
+BLOCK_CELLS = 2**21
+STORED = -1
+"""The place of a row that the cohort already holds. Other places are `table << ROW_BITS | row`."""
+ROW_BITS = 32
+
+Column = np.ndarray | Labels
+
+
+class Codebook:
+    """Numbers for labels, in order of arrival. A missing label is -1."""
+
+    def __init__(self) -> None:
+        self.codes: dict[str, int] = {}
+
+    def encode(self, labels: Labels) -> np.ndarray:
+        used = np.bincount(labels.codes, minlength=len(labels.distinct)) > 0
+        codes = np.full(len(used), -1, dtype=np.int32)
+        codes[used] = [
+            self.codes.setdefault(label, len(self.codes)) if label else -1
+            for label in labels.distinct.filter(used).to_pylist()
+        ]
+        return labels.spread(codes)
+
+    @property
+    def levels(self) -> list[str]:
+        return sorted(self.codes)
+
+    def ranks(self) -> np.ndarray:
+        """Each code's position among the sorted levels; the last entry keeps -1 as it is."""
+        positions = {label: position for position, label in enumerate(self.levels)}
+        return np.array([*(positions[label] for label in self.codes), -1], dtype=np.int32)
+
+
+class Sorter(ExitStack):
+    """Sorts by site, subject, the `keys` columns, and place. Nothing stays on disk after it closes."""
+
+    def __init__(self, columns: Sequence[str], keys: Sequence[str]) -> None:
+        super().__init__()
+        # Fields are numbered, since a column's name can be anything.
+        self.fields = {name: f"c{position}" for position, name in enumerate(columns)}
+        self.order = ["site", "subject", *(self.fields[name] for name in keys), "place"]
+        self.codebooks = {"site": Codebook()}
+        self.spool = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self.writer: Any = None
+
+    def add(self, sites: Labels, subjects: Labels, places: np.ndarray, columns: dict[str, Column]) -> None:
+        arrays = {"site": sites, "place": places} | {self.fields[name]: columns[name] for name in self.fields}
+        for field, values in arrays.items():
+            if isinstance(values, Labels):
+                arrays[field] = self.codebooks.setdefault(field, Codebook()).encode(values)
+        batch = pa.record_batch({"subject": subjects.to_arrow(), **arrays})
+        if self.writer is None:
+            self.writer = pa.ipc.new_stream(self.spool, batch.schema)
+        self.writer.write_batch(batch)
+
+    def codebook(self, column: str) -> Codebook | None:
+        return self.codebooks.get(self.fields[column])
+
+    def blocks(self) -> Iterator[tuple[Block, np.ndarray]]:
+        """Whole subjects, and each row's place."""
+        types = {
+            field: pd.CategoricalDtype(pd.Index(book.levels, dtype=str))
+            for field, book in self.codebooks.items()
+        }
+        unfinished: list[pa.RecordBatch] = []
+        for batch in self._sorted():
+            rows = pa.concat_batches([*unfinished, batch])
+            starts = _subject_starts(rows)
+            unfinished = [rows.slice(starts[-1])]
+            if len(starts) > 1:
+                yield self._block(rows.slice(0, starts[-1]), starts[:-1], types)
+        for rows in unfinished:
+            yield self._block(rows, np.array([0]), types)
+
+    def _block(self, rows: pa.RecordBatch, starts: np.ndarray, types: dict) -> tuple[Block, np.ndarray]:
+        columns = {}
+        for name, field in self.fields.items():
+            values = rows[field].to_numpy(zero_copy_only=False)
+            columns[name] = (
+                pd.Categorical.from_codes(values, dtype=types[field]) if field in types else values
+            )
+        sites = np.array([*types["site"].categories, ""], dtype=object)
+        block = Block(
+            subjects=rows["subject"].take(starts).to_numpy(zero_copy_only=False),
+            sites=sites[rows["site"].to_numpy()[starts]],
+            sizes=np.diff(starts, append=len(rows)),
+            rows=pd.DataFrame(columns, copy=False),
+        )
+        return block, rows["place"].to_numpy()
+
+    def _ranked(self) -> pa.RecordBatchReader:
+        self.writer.close()
+        self.spool.seek(0)
+        reader = pa.ipc.open_stream(self.spool)
+        ranks = {field: book.ranks() for field, book in self.codebooks.items()}
+
+        def rank(batch: pa.RecordBatch) -> pa.RecordBatch:
+            ranked = {field: order[batch[field].to_numpy()] for field, order in ranks.items()}
+            return pa.record_batch({field: ranked.get(field, batch[field]) for field in batch.schema.names})
+
+        return pa.RecordBatchReader.from_batches(reader.schema, map(rank, reader))
+
+    def _sorted(self) -> Iterator[pa.RecordBatch]:
+        import duckdb
+
+        settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": MEMORY_LIMIT,
+            "threads": 2,  # Each further thread needs its own share of the memory.
+            "temp_directory": self.enter_context(tempfile.TemporaryDirectory(prefix="bnp-sort-")),
+        }
+        database = self.enter_context(closing(duckdb.connect(config=settings)))
+        database.execute("SET enable_progress_bar = false")
+        rows = database.from_arrow(self._ranked().__arrow_c_stream__()).order(", ".join(self.order))
+        try:
+            yield from rows.to_arrow_reader(BLOCK_CELLS // (len(self.fields) + 3))
+        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+            raise StoreError(
+                f"Sorting the rows ran out of room. Set TMPDIR to a larger disk. ({error})"
+            ) from None
+
+
+def _subject_starts(rows: pa.RecordBatch) -> np.ndarray:
+    changed = [np.asarray(pc.not_equal(rows[key][1:], rows[key][:-1])) for key in ("site", "subject")]
+    return np.flatnonzero(np.concatenate([[True], changed[0] | changed[1]]))

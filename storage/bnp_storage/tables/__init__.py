@@ -1,0 +1,1 @@
+"""Files and frames as batches of cells, and cells as labels, numbers and dates."""

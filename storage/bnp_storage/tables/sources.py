@@ -1,0 +1,109 @@
+"""From what the user named to open tables."""
+
+import codecs
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from fsspec.core import has_magic
+
+from bnp_storage import files
+from bnp_storage.errors import InputError, UserError
+from bnp_storage.layout import Layout
+from bnp_storage.tables import typed
+from bnp_storage.tables.delimited import COMPRESSIONS, DelimitedTable
+from bnp_storage.tables.table import Name, Table
+
+Source = Any
+"""A path, URL or glob, a DataFrame, an xarray object, or a list of these."""
+
+WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
+
+
+def open_tables(source: Source, layout: Layout, expected: Sequence[str]) -> list[Table]:
+    """`expected` names columns that the header may hold, which tells it from the rows around it."""
+    _check_settings(layout)
+    parts = list(source) if isinstance(source, list | tuple) else [source]
+    if not parts:
+        raise InputError("No input was given. Name at least one file.")
+    tables: list[Table] = []
+    seen: set[str] = set()
+    for part in parts:
+        if not isinstance(part, str | os.PathLike):
+            tables.append(_open_object(part, layout))
+            continue
+        for address in _expand(str(part)):
+            if files.absolute(address) not in seen:
+                seen.add(files.absolute(address))
+                alone = len(parts) == 1 and address == str(part) and not layout.subject_from_name
+                name = Name(address, address if alone else "An input file")
+                tables.append(_open_file(address, name, layout, expected))
+    return tables
+
+
+def file_name(table: Table) -> str:
+    return os.path.basename(table.name.shown)
+
+
+def file_stem(table: Table) -> str:
+    stem, extension = os.path.splitext(file_name(table))
+    return os.path.splitext(stem)[0] if extension[1:].lower() in COMPRESSIONS else stem
+
+
+def _check_settings(layout: Layout) -> None:
+    if layout.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal is '.' or ',', not '{layout.decimal}'.")
+    if layout.date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"--date-order is dmy or mdy, not '{layout.date_order}'.")
+    try:
+        codecs.lookup(layout.encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"--encoding '{layout.encoding}' is unknown. Use a name such as cp1251.") from None
+
+
+def _expand(pattern: str) -> list[str]:
+    system, path = files.locate(pattern)
+    if system.isfile(path):
+        return [pattern]
+    if system.isdir(path):
+        raise InputError(f"{pattern} is a folder. Name its files, as in '{pattern.rstrip('/')}/*.csv'.")
+    if not has_magic(pattern):
+        raise InputError(f"{pattern} does not exist. Check the path.")
+    # Excel's lock files and the hidden files of macOS lie beside the real ones.
+    found = [
+        match if files.is_local(pattern) else system.unstrip_protocol(match)
+        for match, about in sorted(system.glob(path, detail=True).items())
+        if about["type"] != "directory" and not os.path.basename(match).startswith(("~$", "."))
+    ]
+    if not found:
+        raise InputError(f"No file matches {pattern}. Check the path.")
+    return found
+
+
+def _open_object(source: Any, layout: Layout) -> Table:
+    if isinstance(source, pd.DataFrame):
+        return typed.FrameTable(source, Name("The DataFrame", "The DataFrame"), layout)
+    if hasattr(source, "to_dataframe") and hasattr(source, "dims"):
+        name = Name("The xarray object", "The xarray object")
+        return typed.FrameTable(typed.from_xarray(source, layout), name, layout)
+    raise InputError(f"Input is a path, a DataFrame or an xarray object, not a {type(source).__name__}.")
+
+
+def _open_file(address: str, name: Name, layout: Layout, expected: Sequence[str]) -> Table:
+    extension = address.rpartition(".")[2].lower()
+    try:
+        if extension in WORKBOOKS:
+            from bnp_storage.tables.workbook import WorkbookTable
+
+            return WorkbookTable(address, name, layout, expected)
+        if extension in ("parquet", "pq"):
+            return typed.ParquetTable(address, name)
+        if extension in typed.STATISTICS_READERS:
+            return typed.FrameTable(typed.read_statistics_file(address, extension, layout), name, layout)
+        return DelimitedTable(address, name, layout, expected)
+    except (UserError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # Each reader has errors of its own, and they may quote the file.
+        failure = name.unreadable(error)
+    raise failure
