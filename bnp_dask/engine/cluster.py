@@ -1,0 +1,148 @@
+"""Rounds on a Dask cluster: state stays resident, and each round is one task for each worker."""
+
+import contextlib
+import itertools
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from distributed import Client, Future
+
+from bnp_dask.engine import dashboard, worker
+from bnp_dask.engine.resident import Answer, Order, combine
+from bnp_dask.engine.runner import WorkerLostError
+from bnp_dask.engine.shards import Shard, Site
+from bnp_storage.errors import InputError, UserError
+
+PATIENCE = 60
+"""Seconds to wait for a first worker, or for one that has paused for lack of memory."""
+WORKER_BASE_BYTES = 350e6
+USABLE_MEMORY = 0.75
+"""Dask pauses a worker at 80% of its limit."""
+
+
+class ClusterError(UserError, ConnectionError):
+    """The cluster cannot be reached or cannot do the work. It may be back later."""
+
+
+class OnCluster:
+    """`private` is for a site that keeps its rows: only whole-site sums and clean errors come back."""
+
+    def __init__(self, client: Client, private: bool = False) -> None:
+        self._client = client
+        self._private = private
+        self._name = uuid.uuid4().hex[:8]
+        self._serial = itertools.count()
+        self._tokens: dict[str, str] = {}
+        self._rounds_done: dict[str, int] = {}
+        self._holders: dict[Shard, str] = {}
+        self.dashboard = dashboard.add_fit_page(client)
+
+    def _workers(self) -> dict[str, dict[str, Any]]:
+        if self._client.status == "running":
+            with contextlib.suppress(OSError, TimeoutError):
+                return self._client.sync(self._client.scheduler.identity, n_workers=-1, callback_timeout=30)[
+                    "workers"
+                ]
+        raise ClusterError("The Dask scheduler has gone. Once it is back, the same command resumes.")
+
+    def _await_workers(self) -> dict[str, dict[str, Any]]:
+        deadline = time.monotonic() + PATIENCE
+        while not (workers := self._workers()):
+            if time.monotonic() > deadline:
+                raise ClusterError(f"The Dask cluster has had no worker for {PATIENCE} s. Start one.")
+            time.sleep(0.2)
+        return dict(sorted(workers.items()))
+
+    def open(self, sites: dict[str, Site], workspace: str, memory: int) -> None:
+        self.close()
+        workers = self._await_workers()
+        _check_memory(workers, memory)
+        self._tokens = {address: f"{self._name}-{next(self._serial)}" for address in workers}
+        self._rounds_done = dict.fromkeys(workers, 0)
+        self._holders = {}
+        futures = [
+            self._submit("open", at, worker.settle, (self._tokens[at], sites, workspace, info["nthreads"]))
+            for at, info in workers.items()
+        ]
+        self._results(futures, list(workers))
+
+    def _assign(self, shards: Sequence[Shard]) -> dict[str, list[Shard]]:
+        """Neighbouring shards go to one worker, which can then add them before it answers."""
+        addresses, total, passed = list(self._tokens), sum(shard.n_subjects for shard in shards), 0
+        held = defaultdict(list)
+        for shard in shards:
+            place = int((passed + shard.n_subjects / 2) / total * len(addresses))
+            held[self._holders.setdefault(shard, addresses[place])].append(shard)
+            passed += shard.n_subjects
+        return held
+
+    def start(self, order: Order) -> Callable[[], Answer]:
+        held, futures = self._assign(order.shards), []
+        for address, shards in held.items():
+            args = (self._tokens[address], self._rounds_done[address], Order(order.step, order.jobs, shards))
+            futures.append(self._submit(order.step.__name__, address, worker.run_round, args))
+            self._rounds_done[address] += 1
+        if self._private and len(futures) > 1:
+            args, first = (list(order.shards),), next(iter(held))
+            futures = [self._submit("add_at_site", first, worker.add_at_site, args, *futures)]
+        return lambda: combine(self._results(futures, list(held)), order.shards)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        address = next(iter(self._await_workers()))
+        return self._results([self._submit(function.__name__, address, function, args)], [address])[0]
+
+    def _submit(
+        self, name: str, address: str, function: Callable[..., Any], args: tuple, *inputs: Future
+    ) -> Future:
+        key = f"{name.strip('_')}-{self._name}{next(self._serial):08x}"
+        if self._client.status != "running":
+            self._workers()
+        call = worker.Call(function, args, self._private)
+        return self._client.submit(call, *inputs, key=key, workers=[address], pure=False)
+
+    def _results(self, futures: list[Future], addresses: list[str]) -> list[Any]:
+        """A task pinned to a dead worker would wait for ever, so look at the workers while waiting."""
+        paused_for = 0
+        while True:
+            try:
+                results = self._client.sync(self._client._gather, futures, direct=False, callback_timeout=1)
+                break
+            except TimeoutError:
+                workers = self._workers()
+            except Exception:  # tasks never raise, so this is Dask reporting a loss
+                self._workers()
+                raise WorkerLostError from None
+            if not set(addresses) <= set(workers):
+                raise WorkerLostError
+            paused = any(workers[address].get("status") == "paused" for address in addresses)
+            paused_for = paused_for + 1 if paused else 0
+            if paused_for > PATIENCE:
+                raise ClusterError("A Dask worker is out of memory. Give it more, or add workers.")
+        for result in results:
+            if isinstance(result, worker.Failure):
+                result.throw()
+        return results
+
+    def announce(self, figures: dict[str, Any]) -> None:
+        if self.dashboard and self._client.status == "running":
+            with contextlib.suppress(OSError):
+                self._client.log_event(dashboard.TOPIC, figures)
+
+    def close(self) -> None:
+        if self._tokens and self._client.status == "running":
+            with contextlib.suppress(OSError, TimeoutError):
+                self._client.run(worker.vacate, self._name, on_error="ignore", callback_timeout=10)
+        self._tokens = {}
+
+
+def _check_memory(workers: dict[str, dict[str, Any]], memory: int) -> None:
+    needed = (WORKER_BASE_BYTES + memory / len(workers)) / USABLE_MEMORY
+    limit = min(info["memory_limit"] or float("inf") for info in workers.values())
+    if needed > limit:
+        raise InputError(
+            f"This fit needs a memory limit of about {needed / 1e9:.2f} GB on each of the {len(workers)} "
+            f"Dask workers, and one has {limit / 1e9:.2f} GB. Raise the limit, or add workers."
+        )

@@ -1,0 +1,217 @@
+"""The one loop that both models run: rounds, checkpoints, and recovery from a lost worker."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, TypeVar
+
+from bnp_dask.engine.progress import Progress
+from bnp_dask.engine.resident import Order, Resident
+from bnp_dask.engine.runner import Runner, WorkerLostError
+from bnp_dask.engine.shards import POOLED, Cohort, Shard
+from bnp_dask.engine.summary import add_all
+from bnp_storage import checkpoints, files, records
+from bnp_storage.errors import StoreError
+from bnp_storage.records import Record
+
+MOST_LOSSES = 5
+"""Workers lost in a row, with no checkpoint between, before the fit gives up."""
+WORK = "work"
+
+T = TypeVar("T")
+
+
+class State(Protocol):
+    @property
+    def finished(self) -> bool: ...
+
+
+S = TypeVar("S", bound=State)
+
+
+@dataclass(frozen=True)
+class Home:
+    """Workers, and the run folder in which they write what is about single subjects."""
+
+    runner: Runner
+    run: str
+
+
+@dataclass(frozen=True)
+class Checkpoint(Record):
+    state: Any
+    round: int
+    shards: list[Shard]
+
+
+class Engine:
+    """Runs a step on shards and adds the results. The pooled home's run folder is the centre's too."""
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        homes: dict[str, Home],
+        memory: int = 0,
+        model: str = "",
+        progress: Progress | None = None,
+    ) -> None:
+        self.cohort = cohort
+        self.homes = homes
+        self.progress = progress or Progress(shown=False)
+        self.round = 0
+        self.resumed_from_round = 0
+        self.seconds: Counter[str] = Counter()
+        self.round_seconds = 0.0
+        self._memory, self._model = memory, model
+        self._started, self._announced = time.time(), 0.0
+        self._live: dict[Shard, None] = {}
+        self._looping = self._is_open = False
+        self._losses = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.progress.close()
+        for home in self.homes.values():
+            home.runner.close()
+
+    def total(self, step: Callable[..., T], shards: Sequence[Shard], *args: Any) -> T:
+        """The sum of `step(resident, *args)` over the shards."""
+        return self.totals(step, shards, [args])[0]
+
+    def totals(self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[T]:
+        """Several jobs in one round, since a round has a fixed cost."""
+        return [add_all(list(sums.values())) for sums in self.by_site(step, shards, jobs)]
+
+    def by_site(
+        self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]
+    ) -> list[dict[str, T]]:
+        while True:
+            try:
+                return self._round(step, shards, jobs)
+            except WorkerLostError:
+                if self._looping:
+                    raise
+                self._note_loss()  # outside the loop no step depends on resident state
+
+    def _round(self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[dict]:
+        self._open()
+        start, waits, sums = time.perf_counter(), [], {}
+        for name, home in self.homes.items():
+            if mine := [shard for shard in shards if self.cohort.sites[shard.site].home == name]:
+                waits.append(home.runner.start(Order(step, jobs, mine)))
+        for answer in [wait() for wait in waits]:
+            sums.update({key: next(iter(spans.values())) for key, spans in answer.sums.items()})
+            self.seconds.update(answer.seconds)
+        self._live.update(dict.fromkeys(shards))
+        self.round += 1
+        self.round_seconds += time.perf_counter() - start
+        sites = sorted({shard.site for shard in shards})
+        return [{site: sums[job, site] for site in sites} for job in range(len(jobs))]
+
+    def release(self, shards: Sequence[Shard]) -> None:
+        """Free these shards' state and cached data."""
+        self.total(release_shards, shards)
+        for shard in shards:
+            del self._live[shard]
+
+    def _open(self) -> None:
+        if self._is_open:
+            return
+        for name, home in self.homes.items():
+            if sites := {key: site for key, site in self.cohort.sites.items() if site.home == name}:
+                share = sum(site.n_rows for site in sites.values()) / self.cohort.n_rows
+                home.runner.open(sites, files.join(home.run, WORK), int(self._memory * share))
+        self._is_open = True
+
+    def _note_loss(self) -> None:
+        self._is_open = False
+        self._live.clear()
+        self._losses += 1
+        if self._losses > MOST_LOSSES:
+            raise StoreError("Dask workers keep dying. Check their memory limits; the same command resumes.")
+        self.progress.say("A worker was lost. Its shards go to the others, from the last checkpoint.")
+
+    def run(self, advance: Callable[[S], S], state: S, identity: str, checkpoint_seconds: float) -> S:
+        """Advance to the end, from the checkpoint with this identity if there is one."""
+        saved = checkpoints.latest(self.homes[POOLED].run, identity)
+        if saved:
+            self.resumed_from_round = saved.round
+            self.progress.say(f"Resuming from round {saved.round}.")
+        saved = saved or Checkpoint(state, self.round, [])
+        self._looping = True
+        try:
+            while True:
+                try:
+                    state, due = self._restore(saved), time.monotonic() + checkpoint_seconds
+                    while not state.finished:
+                        state = advance(state)
+                        if time.monotonic() >= due and not state.finished:
+                            saved, due = self._save(state, identity), time.monotonic() + checkpoint_seconds
+                    return state
+                except WorkerLostError:
+                    self._note_loss()
+        finally:
+            self._looping = False
+
+    def _restore(self, saved: Checkpoint) -> Any:
+        for shards in _by_sample(saved.shards):
+            self.total(restore_shards, shards, saved.round)
+        self.round = saved.round
+        return saved.state
+
+    def _save(self, state: Any, identity: str) -> Checkpoint:
+        saved = Checkpoint(state, self.round, list(self._live))
+        for shards in _by_sample(saved.shards):
+            self.total(checkpoint_shards, shards, saved.round)
+        checkpoints.write(self.homes[POOLED].run, identity, saved.round, saved)
+        for name, home in self.homes.items():
+            if any(self.cohort.sites[shard.site].home == name for shard in saved.shards):
+                home.runner.call(drop_old_checkpoints, files.join(home.run, WORK), saved.round)
+        self.round, self._losses = saved.round, 0
+        return saved
+
+    def report(self, stage: str, **figures: float) -> None:
+        numbers = "".join(f", {name.replace('_', ' ')} {value:.6g}" for name, value in figures.items())
+        self.progress.update(f"{self._model}, {stage}", f"round {self.round}{numbers}")
+        if time.monotonic() - self._announced < 0.25 and stage != "finished":
+            return
+        self._announced = time.monotonic()
+        shown = {name.replace("_", " "): float(value) for name, value in figures.items()}
+        event = {"fit": self._started, "model": self._model, "stage": stage, "round": self.round}
+        for name, home in self.homes.items():
+            sites = [site.name for site in self.cohort.sites.values() if name in (POOLED, site.home)]
+            home.runner.announce({**event, "figures": shown, "seconds": {s: self.seconds[s] for s in sites}})
+
+
+def _by_sample(shards: list[Shard]) -> list[list[Shard]]:
+    """Groups that each hold at most one division of a site, as a round must."""
+    divisions: dict[str, dict[int, int]] = {}
+    groups: dict[int, list[Shard]] = {}
+    for shard in shards:
+        seen = divisions.setdefault(shard.site, {})
+        groups.setdefault(seen.setdefault(shard.size, len(seen)), []).append(shard)
+    return list(groups.values())
+
+
+def _shard_file(resident: Resident, number: int) -> str:
+    return files.join(resident.workspace, "shards", str(number), f"{resident.shard.key}.npz")
+
+
+def checkpoint_shards(resident: Resident, number: int) -> None:
+    records.save(_shard_file(resident, number), resident.state)
+
+
+def restore_shards(resident: Resident, number: int) -> None:
+    resident.state = records.load(_shard_file(resident, number))
+
+
+def release_shards(resident: Resident) -> None:
+    resident.forget()
+
+
+def drop_old_checkpoints(workspace: str, newest: int) -> None:
+    for name in set(files.names(files.join(workspace, "shards"))) - {str(newest)}:
+        files.remove(files.join(workspace, "shards", name))

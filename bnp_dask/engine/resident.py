@@ -1,0 +1,120 @@
+"""Shards held in one process's memory between rounds, and the running of a round's steps on them."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bnp_dask.engine.shards import Shard, Site
+from bnp_dask.engine.summary import Spans, add_spans
+from bnp_storage.block import Block
+from bnp_storage.ragged import Ragged
+
+T = TypeVar("T")
+Step = Callable[..., Any]
+
+
+class Resident:
+    """One shard. `state` goes into checkpoints; what `derive` caches can be made again from the store."""
+
+    def __init__(self, shard: Shard, site: Site, store: Ragged, workspace: str) -> None:
+        self.shard = shard
+        self.site = site
+        self.workspace = workspace
+        self.state: dict[str, np.ndarray] = {}
+        self._store = store
+        self._derived: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def read(self, columns: Sequence[str] | None = None) -> Block:
+        return self._store.read(self.shard.subjects(self.site), columns)
+
+    def derive(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._derived:
+                self._derived[key] = make()
+            return self._derived[key]
+
+    def forget(self, key: Hashable | None = None) -> None:
+        """Drop one cached value, or everything."""
+        if key is None:
+            self._derived.clear()
+            self.state.clear()
+        self._derived.pop(key, None)
+
+
+@dataclass(frozen=True)
+class Order:
+    """Call `step(resident, *job)` for each job on each shard."""
+
+    step: Step
+    jobs: Sequence[tuple]
+    shards: Sequence[Shard]
+
+
+@dataclass
+class Answer:
+    """Partial sums by job and site, and the seconds that each site's steps took."""
+
+    sums: dict[tuple[int, str], Spans] = field(default_factory=lambda: defaultdict(dict))
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+
+def combine(answers: Sequence[Answer], shards: Sequence[Shard]) -> Answer:
+    whole = Answer()
+    for answer in answers:
+        for key, spans in answer.sums.items():
+            whole.sums[key].update(spans)
+        for site, seconds in answer.seconds.items():
+            whole.seconds[site] += seconds
+    counts = {shard.site: shard.count for shard in shards}
+    sums = {(job, site): add_spans(spans, 0, counts[site]) for (job, site), spans in whole.sums.items()}
+    return Answer(sums, dict(whole.seconds))
+
+
+class Residence:
+    """All of one fit's shards in this process."""
+
+    def __init__(self, sites: dict[str, Site], workspace: str, threads: int) -> None:
+        self._sites = sites
+        self._workspace = workspace
+        self._stores: dict[str, Ragged] = {}
+        self._residents: dict[Shard, Resident] = {}
+        self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
+        # A threaded matrix product adds in an order that depends on the machine's load.
+        self._limits = threadpool_limits(1, user_api="blas")
+
+    def _resident(self, shard: Shard) -> Resident:
+        if shard not in self._residents:
+            site = self._sites[shard.site]
+            if site.store not in self._stores:
+                self._stores[site.store] = Ragged(site.store)
+            self._residents[shard] = Resident(shard, site, self._stores[site.store], self._workspace)
+        return self._residents[shard]
+
+    def run(self, order: Order) -> Answer:
+        def call(unit: tuple[int, Resident]) -> tuple[Any, float]:
+            start = time.perf_counter()
+            return order.step(unit[1], *order.jobs[unit[0]]), time.perf_counter() - start
+
+        residents = [self._resident(shard) for shard in order.shards]
+        units = [(job, resident) for job in range(len(order.jobs)) for resident in residents]
+        results = self._pool.map(call, units) if self._pool and len(units) > 1 else map(call, units)
+        answer = Answer()
+        for (job, resident), (summary, seconds) in zip(units, results, strict=True):
+            shard = resident.shard
+            answer.sums[job, shard.site][shard.index, shard.index + 1] = summary
+            answer.seconds[shard.site] += seconds
+        return combine([answer], order.shards)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        self._residents.clear()
+        self._limits.restore_original_limits()

@@ -1,0 +1,103 @@
+"""Sites, and their division into shards. Bounds depend on the data alone, never on the workers."""
+
+import hashlib
+import math
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bnp_storage.ragged import Ragged
+from bnp_storage.records import Record
+
+LEAST_GROUP = 20
+"""A sample takes at least this many of a site's subjects, and a site that keeps its rows needs as many."""
+POOLED = ""
+"""The home of every site whose rows the coordinator may read."""
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    store: str
+    start: int
+    stop: int
+    n_rows: int
+    fingerprint: str
+    columns: dict[str, dict[str, Any]]
+    floor: int
+    home: str = POOLED
+    """Which workers hold these rows, and where their per-subject output goes."""
+
+    @property
+    def n_subjects(self) -> int:
+        return self.stop - self.start
+
+
+def sites_of(store: Ragged, home: str = POOLED) -> list[Site]:
+    shared = (store.fingerprint, store.columns, store.attrs.get("floor", 0), home)
+    return [Site(s.name, store.address, s.start, s.stop, s.n_rows, *shared) for s in store.sites]
+
+
+def stream(*key: int | str) -> np.random.Generator:
+    """The random stream with this key."""
+    words = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in key]
+    return np.random.Generator(np.random.SFC64(np.array([len(words), *words], np.uint32)))
+
+
+@dataclass(frozen=True)
+class Shard(Record):
+    """Part `index` of `count` of a site, or of a random sample of `size` of its subjects."""
+
+    site: str
+    index: int
+    count: int
+    size: int
+    seed: int = 0
+
+    @property
+    def n_subjects(self) -> int:
+        return self.size * (self.index + 1) // self.count - self.size * self.index // self.count
+
+    @property
+    def key(self) -> str:
+        site = hashlib.sha256(self.site.encode()).hexdigest()[:12]
+        return f"{site}-{self.size}-{self.index}"
+
+    def subjects(self, site: Site) -> slice | np.ndarray:
+        first = self.size * self.index // self.count
+        if self.size == site.n_subjects:
+            return slice(site.start + first, site.start + first + self.n_subjects)
+        chosen = stream(self.seed, self.site).permutation(site.n_subjects)[: self.size]
+        return site.start + np.sort(chosen)[first : first + self.n_subjects]
+
+
+class Cohort:
+    """What the centre knows of the data: sizes, column types and levels, and no subject."""
+
+    def __init__(self, sites: list[Site]) -> None:
+        self.sites = {site.name: site for site in sorted(sites, key=lambda site: site.name)}
+        self.n_subjects = sum(site.n_subjects for site in sites)
+        self.n_rows = sum(site.n_rows for site in sites)
+        marks = "".join(site.fingerprint for site in self.sites.values())
+        self.fingerprint = hashlib.sha256(marks.encode()).hexdigest()[:24]
+
+    def levels(self, column: str) -> list[str]:
+        return sorted({level for s in self.sites.values() for level in s.columns[column].get("levels", ())})
+
+    def shards(self, sizes: tuple[int, int], sample: int | None = None, seed: int = 0) -> list[Shard]:
+        """Everyone, or about `sample` subjects drawn from each site in proportion.
+
+        A shard holds a sixteenth of them, within the model's least and greatest `sizes`.
+        """
+        wanted = min(sample or self.n_subjects, self.n_subjects)
+        target = min(max(wanted / 16, sizes[0]), sizes[1])
+        shards = []
+        for site in self.sites.values():
+            share = math.ceil(site.n_subjects * wanted / self.n_subjects)
+            size = min(max(share, LEAST_GROUP), site.n_subjects)
+            count = 2 ** max(0, round(math.log2(size / target)))
+            key = seed if size < site.n_subjects else 0
+            shards += [Shard(site.name, index, count, size, key) for index in range(count)]
+        return shards

@@ -1,0 +1,74 @@
+"""What runs on a Dask worker. No task raises: an exception's text would reach the dashboard and the logs."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bnp_dask.engine.resident import Answer, Order, Residence, combine
+from bnp_dask.engine.runner import WorkerLostError
+from bnp_dask.engine.shards import Shard, Site
+from bnp_storage.errors import InputError, StoreError, UserError
+
+_residences: dict[str, Residence] = {}
+_rounds_done: dict[str, int] = {}
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: type[Exception]
+    args: tuple
+
+    def throw(self) -> None:
+        raise self.kind(*self.args)
+
+
+class Call:
+    """A function and its arguments, opaque to Dask, which would otherwise search and display them."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple, private: bool) -> None:
+        self._function, self._args, self._private = function, args, private
+
+    def __call__(self, *inputs: Any) -> Any:
+        try:
+            return self._function(*self._args, *inputs)
+        except UserError as error:
+            kind = InputError if isinstance(error, InputError) else StoreError
+            return Failure(kind, (error.public if self._private else str(error), error.public))
+        except WorkerLostError:
+            return Failure(WorkerLostError, ())
+        except OSError as error:
+            return Failure(OSError, (error.errno, error.strerror or type(error).__name__))
+        except Exception as error:
+            return Failure(RuntimeError, (f"On a worker: {without_values(error)}",))
+
+
+def without_values(error: BaseException) -> str:
+    """An unexpected error's type and place. Its text may quote a subject's data."""
+    frames = traceback.extract_tb(error.__traceback__)[-4:]
+    places = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+    return f"{type(error).__name__} at {places}"
+
+
+def settle(token: str, sites: dict[str, Site], workspace: str, threads: int) -> None:
+    _residences[token] = Residence(sites, workspace, threads)
+    _rounds_done[token] = 0
+
+
+def run_round(token: str, rounds_done: int, order: Order) -> Answer:
+    if _rounds_done.get(token) != rounds_done:
+        raise WorkerLostError
+    _rounds_done[token] += 1
+    return _residences[token].run(order)
+
+
+def add_at_site(shards: list[Shard], *answers: Answer | Failure) -> Answer | Failure:
+    failures = [answer for answer in answers if isinstance(answer, Failure)]
+    return failures[0] if failures else combine([a for a in answers if isinstance(a, Answer)], shards)
+
+
+def vacate(prefix: str) -> None:
+    for token in [token for token in _residences if token.startswith(prefix)]:
+        _residences.pop(token).close()
+        del _rounds_done[token]

@@ -1,0 +1,203 @@
+"""The steps that run on a shard."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from bnp_dask.engine.resident import Resident
+from bnp_dask.engine.shards import stream
+from bnp_dask.engine.summary import Summary
+from bnp_dask.patterns import kernels
+from bnp_dask.patterns.kernels import Cells
+from bnp_dask.patterns.state import NOBODY, Chain, Parameters, Sweep, Tasks, Usage
+from bnp_storage.block import Block
+
+FOLDS = 7
+NO_FOLD = -1
+SURPRISE = 2.5
+"""Standard deviations above its rate at which a count hints at a missing pattern."""
+
+
+def task_codes(names: pd.Series, tasks: list[str]) -> np.ndarray:
+    """Positions in `tasks`; -1 for one that is not there."""
+    names = names.astype("category")
+    return pd.Index(tasks).get_indexer(names.cat.categories).astype(np.int32)[names.cat.codes]
+
+
+def cells_of(block: Block, tasks: list[str], floor: int) -> Cells:
+    counts = np.maximum(block.rows["count"].to_numpy(np.int32) - np.int32(floor), 0)
+    censored = block.rows["in_progress"].to_numpy(bool, copy=True)
+    codes = task_codes(block.rows["task"], tasks)
+    return Cells(block.offsets, codes, counts, censored, np.zeros(len(counts), np.int8))
+
+
+def load_counts(resident: Resident, tasks: list[str], floor: int, seed: int) -> Tasks:
+    """Read the shard into memory, and count what it holds."""
+    block = resident.read()
+    cells = cells_of(block, tasks, floor)
+    cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(FOLDS, size=len(cells.folds), dtype=np.int8)
+    resident.derive("cells", lambda: cells)
+    weights = (None, cells.censored, cells.counts, np.log1p(cells.counts))
+    observed, in_progress, total, total_log = (np.bincount(cells.tasks, w, len(tasks)) for w in weights)
+    below_floor = int(((block.rows["count"].to_numpy() < floor) & ~cells.censored).sum())
+    return Tasks(observed, in_progress, total, total_log, below_floor)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What stays the same through a stage."""
+
+    tasks: list[str]
+    floor: int
+    seed: int
+    poisson: bool
+    n_subjects: int
+    n_shards: int
+    first_shards: dict[str, int]
+
+    def cells(self, resident: Resident) -> Cells:
+        def reload() -> Cells:
+            load_counts(resident, self.tasks, self.floor, self.seed)
+            return self.cells(resident)
+
+        return resident.derive("cells", reload)
+
+    def rank(self, resident: Resident, chain: Chain, sweep: int) -> int:
+        """The shard's place in an order that turns without regard to the state. Rank 0 is the birthplace."""
+        position = self.first_shards[resident.shard.site] + resident.shard.index
+        return (position + chain.number + sweep * 2654435761 // 2**8) % self.n_shards
+
+
+class Kind(Enum):
+    SEARCH = "approximate, without the chain's validation cells"
+    GIBBS = "exact; counts are split, for conjugate updates"
+    METROPOLIS = "exact; a proposal of the centre is weighed, with the split summed out"
+
+
+def rules_for(rank: int, holders: np.ndarray) -> np.ndarray:
+    """Rules under which shards can move at once and stay exact.
+
+    A pattern may die only by the reverse of a birth. So its first holder keeps a user and the shards before
+    that one stay without; a pattern that only the birthplace holds is that shard's alone.
+    """
+    if rank == 0:
+        rules = np.where(holders == NOBODY, kernels.TAIL, kernels.FREE)
+    else:
+        rules = np.where(rank < holders, kernels.FROZEN, np.where(rank == holders, kernels.KEPT, kernels.FREE))
+    rules[0] = kernels.FROZEN
+    return rules
+
+
+def _slot(chain: Chain, slot: int | None, what: str = "strengths") -> str:
+    return f"{what} {chain.number} {slot}"
+
+
+def _strengths(resident: Resident, chain: Chain) -> np.ndarray:
+    if chain.source is None:
+        return np.eye(1, len(chain.parameters.labels)).repeat(resident.shard.n_subjects, axis=0)
+    stored = resident.state[_slot(chain, chain.source)]
+    # Patterns born in another shard have no column here yet.
+    return stored.copy() if chain.mixing is None else stored @ chain.mixing[: stored.shape[1]]
+
+
+def _log_densities(cells: Cells, parameters: Parameters, strengths: np.ndarray, poisson: bool) -> np.ndarray:
+    rates = kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
+    return kernels.log_densities(cells.counts, rates, parameters.dispersion[cells.tasks], poisson)
+
+
+def sweep_children(
+    resident: Resident, setting: Setting, chain: Chain, kind: Kind, proposal: Parameters | None, scored: int
+) -> Sweep:
+    """One sweep of one chain. `scored` counts the sweeps so far whose validation score is to be kept."""
+    cells, parameters, strengths = setting.cells(resident), chain.parameters, _strengths(resident, chain)
+    rng = stream(setting.seed, chain.number, resident.shard.key, chain.sweep)
+    held = chain.number % FOLDS if kind is Kind.SEARCH else NO_FOLD
+    rules, parents = np.full(len(parameters.labels), kernels.FREE), np.zeros(0, np.int64)
+    if kind is not Kind.SEARCH:
+        assert chain.holders is not None
+        rank = setting.rank(resident, chain, chain.sweep)
+        rules = rules_for(rank, chain.holders)
+        if kind is Kind.GIBBS and rank == 0:
+            births = rng.poisson(parameters.hyper["concentration"] * len(strengths) / setting.n_subjects)
+            parents = np.append(np.full(len(rules), -1), rng.integers(len(strengths), size=births))
+            rules = np.append(rules, np.full(births, kernels.TAIL))
+            parameters = parameters.extend(parameters.draw_loadings(births, rng))
+            strengths = np.hstack([strengths, np.zeros((len(strengths), births))])
+
+    model, observed = parameters.for_kernels(setting.poisson), cells
+    if resident.derive("censored", cells.censored.any):
+        cells = cells._replace(counts=cells.counts.copy())
+        kernels.complete_counts(observed, 0, len(strengths), model, strengths, cells.counts, rng)
+    walk = kind is Kind.METROPOLIS
+    kernels.move_children(cells, held, model, strengths, rules, setting.n_subjects, parents, walk, rng)
+    allocated = exposure = np.zeros((0, strengths.shape[1]))
+    if kind is not Kind.METROPOLIS:
+        allocated, exposure = kernels.allocate_counts(cells, held, model, strengths, kind is Kind.GIBBS, rng)
+    resident.state[_slot(chain, chain.slot)] = strengths
+
+    users, total, total_log = kernels.column_sums(strengths)
+    next_rank = setting.rank(resident, chain, chain.sweep + 1)
+    holders = np.where((users > 0) & (next_rank > 0), next_rank, NOBODY)
+    usage = Usage(users, total, total_log, holders, allocated, exposure)
+    if scored:
+        _score(resident, setting, chain, strengths, scored)
+    if proposal is None:
+        return Sweep(usage)
+    current = _log_densities(cells, parameters, strengths, setting.poisson)
+    gains = (_log_densities(cells, proposal, strengths, setting.poisson) - current) * (cells.folds != held)
+    return Sweep(usage, float(current.sum()), np.bincount(cells.tasks, gains, len(setting.tasks)))
+
+
+def _validation_cells(resident: Resident, setting: Setting, chain: Chain) -> Cells:
+    def select() -> Cells:
+        cells = setting.cells(resident)
+        chosen = np.flatnonzero((cells.folds == chain.number % FOLDS) & ~cells.censored)
+        return Cells(np.searchsorted(chosen, cells.offsets), *(column[chosen] for column in cells[1:]))
+
+    return resident.derive(("validation", chain.number % FOLDS), select)
+
+
+def _score(resident: Resident, setting: Setting, chain: Chain, strengths: np.ndarray, scored: int) -> None:
+    """Keep the running mean of each validation cell's density."""
+    cells, key = _validation_cells(resident, setting, chain), _slot(chain, chain.slot, "density")
+    density = np.exp(np.maximum(_log_densities(cells, chain.parameters, strengths, setting.poisson), -40))
+    before = resident.state[key] if scored > 1 else density
+    resident.state[key] = before + (density - before) / scored
+
+
+@dataclass(frozen=True)
+class Review(Summary):
+    """What the search needs to judge its last change and choose the next."""
+
+    gain: float
+    gain_squares: float
+    """Of each child's validation log density, in the chain's slot over the other."""
+    overlap: np.ndarray
+    surprises: np.ndarray
+    excess: np.ndarray
+    misfit: np.ndarray
+    """By task and column, squared residuals less their expectation, shared out like the counts."""
+
+
+def review_chain(resident: Resident, setting: Setting, chain: Chain) -> Review:
+    cells, parameters, strengths = setting.cells(resident), chain.parameters, _strengths(resident, chain)
+    mine = resident.state[_slot(chain, chain.slot, "density")]
+    other = resident.state.get(_slot(chain, 1 - chain.slot, "density"), mine)
+    running = np.append(0, np.cumsum(np.log(mine / other)))
+    gains = np.diff(running[_validation_cells(resident, setting, chain).offsets])
+
+    rates = kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
+    variances = rates if setting.poisson else rates + rates**2 / parameters.dispersion[cells.tasks]
+    high = np.flatnonzero(cells.counts > rates + 1 + SURPRISE * np.sqrt(variances))
+    tasks, n_tasks = cells.tasks[high], len(setting.tasks)
+    excess = np.bincount(tasks, np.log(cells.counts[high] - rates[high]), n_tasks)
+    # A task's own dispersion has already widened to hide any misfit, so the median one is the measure.
+    usual = rates if setting.poisson else rates + rates**2 / parameters.hyper["dispersion_median"]
+    squares = (np.minimum((cells.counts - rates) ** 2 / usual, 9) - 0.8) / rates * ~cells.censored
+    by_task = csr_array((squares, cells.tasks, cells.offsets), shape=(len(strengths), n_tasks)).T
+    misfit = by_task @ strengths * parameters.loadings
+    surprises = np.bincount(tasks, None, n_tasks)
+    return Review(gains.sum(), gains @ gains, strengths.T @ strengths, surprises, excess, misfit)

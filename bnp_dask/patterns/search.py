@@ -1,0 +1,182 @@
+"""The search for the patterns: births from the residuals; deletions and splits judged on validation cells.
+
+Its draws are thrown away, so it is free to use heuristics.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from bnp_dask.engine.shards import stream
+from bnp_dask.patterns.local import Review
+from bnp_dask.patterns.sampler import Sampler
+from bnp_dask.patterns.state import Chain, Parameters
+from bnp_storage.records import Record
+
+ARRIVAL_SWEEPS = 4
+SETTLING_SWEEPS = 12
+SCORED_SWEEPS = 12
+STANDARD_ERRORS = 2.0
+"""A deletion may lower the validation log density by this much; a split must raise it by as much."""
+NEGLIGIBLE = 8.0
+OBVIOUS = 600.0
+"""Estimated losses of log likelihood: below the first a pattern just goes, and above the second it stays."""
+REFUSALS = 3
+SPLIT = -1
+MERGE_OVERLAP = 0.7
+NEWBORN_PREVALENCE = 0.03
+
+
+@dataclass(frozen=True)
+class Search(Record):
+    chain: Chain
+    """The state that is swept next."""
+    births: int
+    chances: int
+    """Rounds of births that may still come to nothing before the search ends."""
+    splits: int
+    """Splits that may still be refused."""
+    began_with: int = 0
+    incumbent: Chain | None = None
+    """What to return to if the change on trial fails."""
+    on_trial: tuple[int, int] = (0, 0)
+    refused: tuple[tuple[int, int], ...] = ()
+    streak: int = 0
+    most_patterns: int = -1
+    review: Review | None = None
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Deletion:
+    loss: float
+    key: tuple[int, int]
+    parameters: Parameters
+    mixing: np.ndarray
+
+
+def advance(sampler: Sampler, searches: list[Search]) -> list[Search]:
+    """Sweep each unfinished chain for a while, then let it decide on its next change."""
+    running = [search for search in searches if not search.finished]
+    chains = [search.chain for search in running]
+    if chains[0].source is None:
+        for _ in range(ARRIVAL_SWEEPS):
+            chains = sampler.sweep(chains, exact=False, learn=False)
+    for sweep in range(1 - SETTLING_SWEEPS, 1 + SCORED_SWEEPS):
+        chains = sampler.sweep(chains, exact=False, scored=max(sweep, 0))
+    sampler.report("searching", chains)
+    decided = {
+        chain.number: _decide(sampler, search.but(chain=chain), review)
+        for search, chain, review in zip(running, chains, sampler.review(chains), strict=True)
+    }
+    return [decided.get(search.chain.number, search) for search in searches]
+
+
+def _decide(sampler: Sampler, search: Search, review: Review) -> Search:
+    splitting, margin = search.on_trial[0] == SPLIT, STANDARD_ERRORS * np.sqrt(review.gain_squares)
+    if search.incumbent is None or review.gain >= (margin if splitting else -margin):
+        search = search.but(review=review, streak=0, incumbent=None)
+    else:
+        search = search.but(
+            chain=search.incumbent.but(sweep=search.chain.sweep),
+            incumbent=None,
+            refused=(*search.refused, search.on_trial),
+            streak=search.streak + (not splitting),
+            splits=search.splits - splitting,
+        )
+    assert search.review is not None
+    chain, overlap = search.chain, search.review.overlap
+
+    tidied = chain
+    while (options := _folds(sampler, tidied.parameters)) and options[0].loss < NEGLIGIBLE:
+        overlap = options[0].mixing.T @ overlap @ options[0].mixing
+        tidied = tidied.mixed(options[0].parameters, options[0].mixing)
+    options = _merges(tidied.parameters, overlap) + [option for option in options if option.loss < OBVIOUS]
+    options = [option for option in options if option.key not in search.refused]
+    if options and search.streak < REFUSALS:
+        trial = tidied.mixed(options[0].parameters, options[0].mixing).but(slot=1 - chain.slot)
+        return search.but(chain=trial, incumbent=chain, on_trial=options[0].key)
+
+    count = tidied.parameters.n_patterns
+    chances = search.chances - (count <= search.most_patterns)
+    if chances == 0:
+        if search.splits > 0 and (split := _split(chain, search.review, search.refused)):
+            return search.but(chain=split[0].but(slot=1 - chain.slot), incumbent=chain, on_trial=split[1])
+        return search.but(chain=tidied, finished=True)
+    # Labels are reused once they are free, so what was refused of the dead must not bind the newborn.
+    refused = tuple(key for key in search.refused if set(key) <= {SPLIT, *tidied.parameters.labels})
+    grown = _with_births(sampler, tidied, search.review, search.births)
+    return search.but(chain=grown, chances=chances, most_patterns=max(count, search.most_patterns), refused=refused)
+
+
+def _without(parameters: Parameters, k: int, heirs: np.ndarray, loadings: np.ndarray) -> tuple[Parameters, np.ndarray]:
+    """Drop column k, and pass its strengths on to other columns in these proportions."""
+    mixing, kept = np.eye(len(heirs)), np.delete(np.arange(len(heirs)), k)
+    mixing[k] = heirs
+    users = np.minimum(parameters.users + (heirs > 0) * parameters.users[k], parameters.users[0])
+    changed = parameters.but(loadings=loadings, users=users, prevalence=np.append(1, users[1:] / (users[0] + 1)))
+    return changed.select(kept), mixing[:, kept]
+
+
+def _folds(sampler: Sampler, parameters: Parameters) -> list[Deletion]:
+    """For each pattern, its replacement by the closest non-negative mix of the others. Cheapest first."""
+    loadings, seen = parameters.loadings, sampler.observed / sampler.n_subjects
+    dispersion = 1e9 if sampler.priors.poisson else parameters.dispersion
+    folds = []
+    for k in range(1, len(parameters.labels)):
+        own, users = loadings[:, k], parameters.users[k]
+        base = loadings @ parameters.prevalence - parameters.prevalence[k] * own + 1e-3
+        weights = np.sqrt(seen / (base + own / 2 + (base + own / 2) ** 2 / dispersion))
+        others = loadings * (np.arange(loadings.shape[1]) != k)
+        heirs = nnls(others * weights[:, None], own * weights, maxiter=100 * len(parameters.labels))[0]
+        heirs[heirs < 0.2] = 0
+        true, folded = base + own, base + others @ heirs
+        divergence = true * np.log(true / folded) - (true + dispersion) * np.log1p((true - folded) / (folded + dispersion))
+        loss = users * float(seen @ divergence) if users >= 3 else 0.0
+        label = int(parameters.labels[k])
+        folds.append(Deletion(loss, (label, label), *_without(parameters, k, heirs, loadings)))
+    return sorted(folds, key=lambda fold: fold.loss)
+
+
+def _merges(parameters: Parameters, overlap: np.ndarray) -> list[Deletion]:
+    """Patterns that much the same children have, added into one. The background can take one too."""
+    sizes = np.sqrt(np.diag(overlap))
+    cosines = np.triu(overlap / np.outer(sizes, sizes), 1)
+    merges = []
+    for j, k in np.argwhere(cosines > MERGE_OVERLAP):
+        loadings = parameters.loadings.copy()
+        loadings[:, j] += loadings[:, k] * overlap[j, k] / overlap[j, j]
+        key = (int(parameters.labels[j]), int(parameters.labels[k]))
+        merges.append(Deletion(-cosines[j, k], key, *_without(parameters, k, np.zeros(len(sizes)), loadings)))
+    return sorted(merges, key=lambda merge: merge.loss)
+
+
+def _split(chain: Chain, review: Review, refused: tuple[tuple[int, int], ...]) -> tuple[Chain, tuple[int, int]] | None:
+    """The worst-fitting pattern as two, which differ at first in its worst-fitting task."""
+    parameters = chain.parameters
+    misfit = review.misfit.sum(axis=0) / np.sqrt(parameters.users)
+    for k in 1 + np.argsort(-misfit[1:]):
+        key = (SPLIT, int(parameters.labels[k]))
+        if key in refused or parameters.users[k] < 20:
+            continue
+        halves = np.tile(parameters.loadings[:, [k]], 2)
+        halves[np.argmax(review.misfit[:, k])] *= [2, 0.02]
+        split = parameters.extend(halves[:, 1:], parameters.prevalence[k] / 2)
+        split.loadings[:, k], split.prevalence[k] = halves[:, 0], split.prevalence[-1]
+        # Its users start with neither half, and so choose between them.
+        mixing = np.eye(len(misfit), len(misfit) + 1)
+        mixing[k, k] = 0
+        return chain.mixed(split, mixing), key
+    return None
+
+
+def _with_births(sampler: Sampler, chain: Chain, review: Review, count: int) -> Chain:
+    """New patterns, each a spike on a task with surprisingly high counts. Sweeps fill in its other tasks."""
+    rng = stream(sampler.seed, "births", chain.number, chain.sweep)
+    usual = np.median(review.surprises / (sampler.observed + 1)) * sampler.observed
+    standing_out = (review.surprises - usual) / np.sqrt(usual + 1) + rng.gumbel(size=len(usual))
+    tasks = [task for task in np.argsort(-standing_out) if review.surprises[task]][:count]
+    spikes = 0.2 * sampler.tasks.typical[:, None] * rng.gamma(2, 0.5, (len(usual), len(tasks)))
+    spikes[tasks, range(len(tasks))] = np.exp(review.excess[tasks] / review.surprises[tasks])
+    return chain.extended(spikes, NEWBORN_PREVALENCE)

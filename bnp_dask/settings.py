@@ -1,0 +1,94 @@
+"""Every setting of a fit, declared once: the command's flags, the study file's keys and Python's arguments.
+
+Only the standard library is imported here, so that `--help` is quick.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bnp_storage.errors import InputError
+
+
+def _at_least(name: str, value: float | None, least: float, most: float = float("inf")) -> None:
+    if value is not None and not least <= value <= most:
+        allowed = f"at least {least}" if most == float("inf") else f"from {least} to {most}"
+        raise InputError(f"--{name} is {value}, but it must be {allowed}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatternSettings:
+    seed: int = 0
+    """Seed of the random streams."""
+    prior: str | None = None
+    """A TOML file of priors, or an earlier run to start from."""
+    chains: int = 4
+    """Independent chains. A pattern is reported only if it recurs in them."""
+    floor: int | None = None
+    """The least count that mastery takes. By default 0, or what an event log's mastery rule implies."""
+    likelihood: Literal["negative-binomial", "poisson"] = "negative-binomial"
+    """Noise of the counts. Poisson explains any extra spread with false patterns."""
+    background: bool = True
+    """Give every child a background rate for each task, beside their patterns."""
+    max_sweeps: int | None = None
+    """Most sweeps of exact sampling, if the chains do not agree sooner. By default the size decides."""
+
+    def __post_init__(self) -> None:
+        _at_least("seed", self.seed, 0, 2**32 - 1)
+        _at_least("chains", self.chains, 1, 64)
+        _at_least("floor", self.floor, 0)
+        _at_least("max-sweeps", self.max_sweeps, 120)
+        if self.likelihood not in ("negative-binomial", "poisson"):
+            raise InputError(f"--likelihood is {self.likelihood}. Use negative-binomial or poisson.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrajectorySettings:
+    formula: str
+    """Targets and predictors, such as "y1 + y2 ~ age + I(age**2)"."""
+    random: str | None = None
+    """Terms in which each subject has an effect of their own, such as "1 + age"."""
+    shared: str | None = None
+    """Predictors whose coefficients are the same in every class, such as "sex"."""
+    components: int | None = None
+    """Fix the number of classes. By default it is learned."""
+    binary: tuple[str, ...] = ()
+    """Targets with two values to treat as binary. Those of 0/1, true/false or yes/no are recognised."""
+    continuous: tuple[str, ...] = ()
+    """Targets to treat as continuous although they hold only 0 and 1."""
+    time_unit: Literal["years", "months", "weeks", "days"] = "years"
+    """The unit in which a date column in a formula is counted."""
+    time_origin: str | None = None
+    """A date column, such as the date of birth, to count dates from. By default each subject's first visit."""
+    alpha: float | None = None
+    """The Dirichlet process's concentration. By default 1, or the prior file's."""
+    seed: int = 0
+    """Seed of the posterior draws. The search itself is deterministic."""
+    prior: str | None = None
+    """A TOML file of priors, or an earlier run whose classes become the prior."""
+
+    def __post_init__(self) -> None:
+        _at_least("seed", self.seed, 0, 2**32 - 1)
+        _at_least("components", self.components, 1, 50)
+        _at_least("alpha", self.alpha, 1e-6)
+        if self.time_unit not in ("years", "months", "weeks", "days"):
+            raise InputError(f"--time-unit is {self.time_unit}. Use years, months, weeks or days.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute:
+    """Where a fit runs. None of this changes its answer."""
+
+    workers: int | None = None
+    """1 is one thread in this process; more starts a local Dask cluster. By default the size decides."""
+    scheduler: str | None = None
+    """Address of your own Dask scheduler. Its workers must be able to read and write the run folder."""
+    checkpoint_seconds: float = 30
+    """Time between checkpoints."""
+    performance_report: bool = False
+    """Save Dask's performance report in the run folder, if the fit runs on a cluster."""
+
+    def __post_init__(self) -> None:
+        _at_least("workers", self.workers, 1)
+        _at_least("checkpoint-seconds", self.checkpoint_seconds, 0)
+        if self.workers and self.scheduler:
+            raise InputError("Give either --workers or --scheduler, not both.")
