@@ -8,6 +8,7 @@ erased/                   who must stay out
 import os
 import uuid
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,15 @@ def new_version(number: int) -> str:
     return f"{number:06d}-{uuid.uuid4().hex[:12]}"
 
 
+def discard(address: files.Address, version: str) -> None:
+    """Remove an unpublished version, and the folders that were made for it alone."""
+    files.remove(files.join(address, VERSIONS, version))
+    if files.is_local(address) and not commits.numbers(address):
+        with suppress(OSError):  # Any other file keeps them.
+            os.rmdir(files.join(address, VERSIONS))
+            os.rmdir(files.absolute(address))
+
+
 def notes(address: files.Address) -> dict[str, Any]:
     """What the latest ingest read and dropped."""
     return _notes(latest_commit(address))
@@ -73,8 +83,11 @@ def prune(address: files.Address, keep: int) -> None:
     if keep < 1:
         raise InputError(f"A cohort keeps at least 1 version, not {keep}.")
     latest_commit(address)
-    for number in commits.numbers(address)[:-keep]:
-        files.remove(commits.address_of(address, number))
+    history = commits.history(address)
+    for commit in history[:-keep]:
+        files.remove(commits.address_of(address, commit["number"]))
+    for version in {old["version"] for old in history} - {kept["version"] for kept in history[-keep:]}:
+        files.remove(files.join(address, VERSIONS, version))
     sweep(address)
 
 
@@ -103,7 +116,7 @@ def describe(source: Ragged | files.Address) -> dict[str, Any]:
     details = _describe_counts(store) if store.attrs["kind"] == "counts" else _describe_visits(store)
     cohort = store.address.rpartition(f"/{VERSIONS}/")[0]
     history = commits.history(cohort) if cohort else []
-    made_by = [commit for commit in history if f"/{commit['version']}/" in store.address]
+    made_by = [commit for commit in history if f"/{commit.get('version')}/" in store.address]
     return summary | details | (_notes(made_by[-1]) if made_by else {"version": None, "dropped": {}})
 
 

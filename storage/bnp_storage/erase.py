@@ -46,6 +46,8 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
         # With one file per child, a file's name is an id.
         revised = commit | scrubbed[commit["version"]] | {"notes": commit["notes"] | {"files": []}}
         if revised != commit:
+            if commits.numbers(cohort)[-1] != fence:
+                raise commits.ConflictError(f"{cohort} changed during the erasure. Run it again to finish.")
             files.write_json(commits.address_of(cohort, commit["number"]), revised)
     cohorts.sweep(cohort)
     return sum(map(bool, scrubbed.values()))

@@ -33,17 +33,28 @@ def match_column(wanted: str, available: Iterable[str]) -> str | None:
     return names[found[0]] if found else None
 
 
-def refuse_look_alikes(levels: Iterable[str], column: str) -> None:
-    """Labels such as "Counting" and "counting" are nearly always one label, typed twice."""
+def look_alikes(levels: Iterable[str]) -> tuple[str, str] | None:
+    """Two labels such as "Counting" and "counting", which are nearly always one label typed twice."""
     seen: dict[str, str] = {}
     for level in levels:
         first = seen.setdefault(folded(level).rstrip("."), level)
         if first != level:
-            remedy = "Spell them alike, or pass --distinct-labels if they do differ."
-            raise InputError(
-                f"Column '{column}' holds both '{first}' and '{level}'. {remedy}",
-                public=f"Column '{column}' holds two labels that look alike. {remedy}",
-            )
+            return first, level
+    return None
+
+
+def look_alike_problem(pair: tuple[str, str], column: str) -> tuple[str, str]:
+    """What to tell the user, and what to log."""
+    remedy = "Spell them alike, or pass --distinct-labels if they do differ."
+    return (
+        f"column '{column}' holds both '{pair[0]}' and '{pair[1]}'. {remedy}",
+        f"column '{column}' holds two labels that look alike. {remedy}",
+    )
+
+
+def refuse_look_alikes(levels: Iterable[str], column: str) -> None:
+    if pair := look_alikes(levels):
+        raise InputError(*(f"The {text}" for text in look_alike_problem(pair, column)))
 
 
 def listed(names: Iterable[str], most: int = 30) -> str:

@@ -12,6 +12,8 @@ from bnp_storage.errors import InputError
 from bnp_storage.sorting import ROW_BITS, STORED
 from bnp_storage.tables.table import Table
 
+CORRECTED = "rows replaced by corrections"
+
 
 def run_starts(block: Block, columns: Sequence[str]) -> np.ndarray:
     """Which rows differ from the one before, in subject or in one of these columns."""
@@ -52,8 +54,11 @@ class Overlap:
         subject = self.block.subjects[np.searchsorted(self.block.offsets, rows[0], side="right") - 1]
         about = "".join(f", {key} '{self.block.rows[key].iloc[rows[0]]}'" for key in keys)
         shown, public = [], []
-        for place in sorted(int(self.places[row]) for row in rows):
-            if place != STORED:
+        for place in sorted({int(self.places[row]) for row in rows}):
+            if place == STORED:
+                shown.append("The cohort")
+                public.append("The cohort")
+            else:
                 table = self.tables[place >> ROW_BITS]
                 line = table.line(place % 2**ROW_BITS)
                 shown.append(f"{table.name.shown}, {line}")
@@ -72,51 +77,50 @@ class Overlap:
         repeats = np.flatnonzero(~starts)
         if not len(repeats):
             return self.block
-        repeats = repeats[self.places[repeats - 1] != STORED]
-        differing = repeats[run_starts(self.block, list(self.block.rows))[repeats]]
-        if len(differing):
-            raise self.clash([differing[0] - 1, differing[0]], keys, problem)
-        self.dropped["repeated rows"] += len(repeats)
+        differs = run_starts(self.block, list(self.block.rows))[repeats]
+        corrects = (self.places[repeats - 1] == STORED) & (self.places[repeats] != STORED)
+        if len(clashes := repeats[differs & ~corrects]):
+            raise self.clash([clashes[0] - 1, clashes[0]], keys, problem)
+        self.dropped[CORRECTED] += int(differs.sum())
+        self.dropped["repeated rows"] += int((~corrects).sum())
         return keep_rows(self.block, np.append(starts[1:], True))
 
-    def fullest_per_visit(self, time: str | None) -> Block:
+    def fullest_per_visit(self, time: str | None, correctable: bool) -> Block:
         """Merge visits that nothing declared identifies. Rows must be sorted by `time`, then by value.
 
-        Of a subject's rows at one time, the source that has them all stands. A single new row corrects a
-        single stored one. Anything else might be a correction or a further visit, and is refused.
+        If `correctable`, a single new row corrects the stored one at its time. Otherwise, of a
+        subject's rows at one time, the source that has them all stands. Anything else is refused.
         """
-        keys = [time] if time else []
-        starts, origins = run_starts(self.block, keys), self.origins
-        visits = np.cumsum(starts) - 1
-        shared = np.isin(visits, visits[1:][~starts[1:] & (origins[1:] != origins[:-1])])
-        if not shared.any():
+        starts, origins = run_starts(self.block, [time] if time else []), self.origins
+        if starts.all() or origins.min() == origins.max():
             return self.block
-        rows = pd.DataFrame(
-            {
-                "visit": visits,
-                "origin": origins,
-                "content": np.cumsum(run_starts(self.block, list(self.block.rows))),
-                "timed": self.block.rows[time].notna() if time else False,
-            }
-        )[shared]
-        rows["size"] = rows.groupby(["visit", "origin"])["content"].transform("size")
-        single = rows.groupby("visit")["size"].transform("max") == 1
-        rows = rows[~(single & rows["timed"] & (rows["origin"] == STORED))]
+        visits = np.cumsum(starts) - 1
+        contents = np.cumsum(run_starts(self.block, list(self.block.rows)))
+        kept = np.ones(len(visits), dtype=bool)
+        if time and correctable:
+            sources = visits * (len(self.tables) + 1) + origins + 1
+            several = np.bincount(visits, pd.Index(sources).duplicated())[visits] > 0
+            timed = self.block.rows[time].notna().to_numpy()
+            kept = ~(timed & ~several & (origins == STORED) & (np.bincount(visits)[visits] > 1))
+            self.dropped[CORRECTED] += int((~kept & (np.bincount(contents)[contents] == 1)).sum())
+        contested = kept & (np.bincount(visits, kept)[visits] > 1)
+        rows = pd.DataFrame({"visit": visits, "origin": origins, "content": contents})[contested]
+        outdone = rows.index[rows["origin"] != self._fullest_origin(rows, time)]
+        self.dropped["repeated rows"] += int((origins[outdone] != STORED).sum())
+        kept[outdone] = False
+        return keep_rows(self.block, kept)
 
+    def _fullest_origin(self, rows: pd.DataFrame, time: str | None) -> pd.Series:
+        """For each row, the source that holds every row of its visit, as often as any other source does."""
         copies = rows.groupby(["visit", "content", "origin"]).size()
         needed = copies.groupby(["visit", "content"]).max().groupby("visit").sum()
-        best = rows.sort_values(["size", "origin"]).groupby("visit").last()
-        unclear = best.index[best["size"] < needed]
-        if len(unclear):
+        sizes = copies.groupby(["visit", "origin"]).sum().reset_index(name="size")
+        best = sizes.sort_values(["size", "origin"]).groupby("visit").last()
+        if len(unclear := best.index[best["size"] < needed]):
             raise self.clash(
                 rows[rows["visit"] == unclear[0]].drop_duplicates("origin").index[:2].tolist(),
-                keys,
-                "also has other rows, in the cohort or in another file, and these could be corrections or "
-                "further visits. Name the column that tells visits apart with --visit, or give the whole "
-                "cohort with --replace.",
+                [time] if time else [],
+                "has different rows in the two, which could be corrections or further visits. Name the "
+                "column that tells visits apart with --visit, or give the whole cohort with --replace.",
             )
-        standing = rows["origin"] == rows["visit"].map(best["origin"])
-        self.dropped["repeated rows"] += int((~standing & (rows["origin"] != STORED)).sum())
-        kept = ~shared
-        kept[rows.index[standing]] = True
-        return keep_rows(self.block, kept)
+        return rows["visit"].map(best["origin"])

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from bnp_storage.labels import match_column
 from bnp_storage.layout import Layout
+from bnp_storage.tables.kinds import Kind
 from bnp_storage.tables.parser import Parser
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.sources import Source, open_tables
@@ -51,7 +52,7 @@ def read_rows(
     """Read `text` as labels, `values` as the variables of visits are, and `counts` as whole numbers.
 
     A name that is also in `optional` may be absent. Values also in `categories` are never numbers.
-    Empty rows, totals and repeated headers are left out.
+    A file's empty rows, totals and repeated headers are left out; a DataFrame keeps every row.
     """
     tables = open_tables(source, layout, [*text, *values, *counts])
     selections = []
@@ -60,13 +61,18 @@ def read_rows(
         # Every column is selected, so that a row counts as empty only if all of it is.
         echoed = {f"\0{position}": position for position in range(len(table.header))}
         measured = _positions(table, [*values, *counts], optional)
-        selections.append(Selection(table, measured, labels | echoed, labels.get(layout.subject)))
-    parser = Parser(
-        selections, layout, dict.fromkeys(categories, "category") | dict.fromkeys(counts, "number")
-    )
+        selections.append(
+            Selection(table, measured, labels | echoed, labels.get(layout.subject), ids_required=False)
+        )
+    kinds: dict[str, Kind] = dict.fromkeys(categories, "category")
+    kinds.update(dict.fromkeys(counts, "number"))
+    parser = Parser(selections, layout, kinds)
     raw, parsed, places = [], [], []
     for selection in selections:
-        for batch, _ in selection.batches():
+        batches = (batch for batch, _ in selection.batches())
+        for batch in (
+            selection.table.batches(selection.positions) if isinstance(source, pd.DataFrame) else batches
+        ):
             columns = {name: _parse(parser, selection, batch, name, counts) for name in selection.values}
             for name in filter(selection.labels.__contains__, text):
                 columns[name] = Labels.of(batch.cells[selection.labels[name]]).to_arrow().to_pandas()

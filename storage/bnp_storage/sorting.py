@@ -28,14 +28,18 @@ class Codebook:
 
     def __init__(self) -> None:
         self.codes: dict[str, int] = {}
+        self.grew = False
+        """Whether the last call to `encode` met a new label."""
 
     def encode(self, labels: Labels) -> np.ndarray:
         used = np.bincount(labels.codes, minlength=len(labels.distinct)) > 0
+        before = len(self.codes)
         codes = np.full(len(used), -1, dtype=np.int32)
         codes[used] = [
             self.codes.setdefault(label, len(self.codes)) if label else -1
             for label in labels.distinct.filter(used).to_pylist()
         ]
+        self.grew = len(self.codes) > before
         return labels.spread(codes)
 
     @property
@@ -70,8 +74,8 @@ class Sorter(ExitStack):
             self.writer = pa.ipc.new_stream(self.spool, batch.schema)
         self.writer.write_batch(batch)
 
-    def codebook(self, column: str) -> Codebook | None:
-        return self.codebooks.get(self.fields[column])
+    def codebook(self, column: str) -> Codebook:
+        return self.codebooks[self.fields[column]]
 
     def blocks(self) -> Iterator[tuple[Block, np.ndarray]]:
         """Whole subjects, and each row's place."""

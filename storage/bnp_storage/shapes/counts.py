@@ -1,17 +1,24 @@
 """Counts per subject and task, from a long table or a wide sheet."""
 
+import re
+from itertools import takewhile
+
 import numpy as np
 import pyarrow as pa
 
 from bnp_storage.block import Block
+from bnp_storage.labels import folded
 from bnp_storage.limits import MAX_LEVELS
 from bnp_storage.merging import Overlap
 from bnp_storage.ragged import Ragged
-from bnp_storage.shapes.shape import Parsed, Request, Shape, pick
+from bnp_storage.shapes.shape import Parsed, Request, Shape, is_named, pick
+from bnp_storage.tables.kinds import count_cells
 from bnp_storage.tables.parser import Parser
 from bnp_storage.tables.selection import SUMMARIES, TOTALS, Selection
 from bnp_storage.tables.table import Batch, Table
-from bnp_storage.tables.text import Labels
+from bnp_storage.tables.text import MISSING, Labels
+
+NOT_A_TASK = r"age\W*(in)?(days|weeks|months|years)?\W*|sex|gender|id|dob|(birth|visit)?date|year|site|group"
 
 
 class Counts(Shape):
@@ -53,14 +60,35 @@ class Counts(Shape):
         if len(table.header) > MAX_LEVELS + 2:
             raise table.name.error(f"there are over {MAX_LEVELS:,} tasks. Put subjects in rows, not columns.")
         tasks = self.other_columns(table, [subject, site, table.find(self.layout.site or "site")])
-        for name in reversed(list(tasks)):
-            # "Sum" may be a task, unless it ends the sheet.
-            if name.lower() in (SUMMARIES if tasks[name] == max(tasks.values()) else TOTALS):
-                del tasks[name]
-                self.dropped["totals columns"] += 1
+        for name in self._without_numbers(table, tasks, subject):
+            del tasks[name]
+            self.dropped["columns of text"] += 1
+        # "Sum" may be a task, unless it ends the sheet.
+        totals = {*takewhile(lambda name: name.lower() in SUMMARIES, reversed(tasks))}
+        for name in totals | {name for name in tasks if name.lower() in TOTALS}:
+            del tasks[name]
+            self.dropped["totals columns"] += 1
+        doubtful = [name for name in tasks if re.fullmatch(NOT_A_TASK, folded(name))]
+        if doubtful and not self.layout.wide:
+            raise table.name.error(
+                f"column '{doubtful[0]}' may not be a task. Drop it with --ignore, or keep it with --wide."
+            )
         if not tasks:
             table.require(self.layout.task, "Add a column of tasks and one of counts, or a column per task.")
         return tasks
+
+    def _without_numbers(self, table: Table, tasks: dict[str, int], subject: int | None) -> list[str]:
+        """Columns such as names and remarks. Numbers with no name above them are refused."""
+        # The first column may be the row numbers that R and pandas save.
+        unnamed = {f"\0{i}": i for i, name in enumerate(table.header) if i and not is_named(name)}
+        selection = Selection(table, tasks | unnamed, {}, subject)
+        cells = count_cells([selection], selection.values, (*MISSING, *self.layout.missing))
+        for name, position in unnamed.items():
+            if cells[name]["number"]:
+                raise table.name.error(
+                    f"column {position + 1} has no name. Put every task's name in one row."
+                )
+        return [name for name in tasks if cells[name]["filled"] and not cells[name]["number"]]
 
     def parse(self, selection: Selection, batch: Batch) -> Parsed:
         return (self._long if "task" in selection.labels else self._wide)(selection, batch)

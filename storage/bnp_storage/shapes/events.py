@@ -6,7 +6,7 @@ from bnp_storage.block import Block
 from bnp_storage.errors import InputError
 from bnp_storage.mastery import Mastery
 from bnp_storage.merging import Overlap, run_starts
-from bnp_storage.ragged import Ragged
+from bnp_storage.ragged import SECONDS, Ragged
 from bnp_storage.shapes.shape import Parsed, Request, Shape, is_missing, pick, stored_kinds
 from bnp_storage.sorting import ROW_BITS, Column
 from bnp_storage.tables.parser import Parser
@@ -66,6 +66,10 @@ class Events(Shape):
             columns["order"] = (self.numbers[batch.table] << ROW_BITS | batch.rows).astype(np.float64)
         for name, column in selection.values.items():
             columns[name] = self.parser.values(batch, name)
+            if name == "session" and self.parser.kinds[name] == "date":
+                columns[name] = np.asarray(columns[name], "datetime64[D]").astype(
+                    SECONDS
+                )  # A day is a session.
             batch.refuse(
                 kept & is_missing(columns[name]), column, f"leaves the trial's {name} open. Fill it in."
             )

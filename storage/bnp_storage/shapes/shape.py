@@ -43,6 +43,10 @@ class Parsed:
     columns: dict[str, Column]
 
 
+def is_named(column: str) -> bool:
+    return bool(column) and not column.startswith("Unnamed: ")  # What pandas calls a column with no name.
+
+
 def pick(column: Any, rows: np.ndarray) -> Any:
     return Labels(column.distinct, column.codes[rows]) if isinstance(column, Labels) else column[rows]
 
@@ -60,6 +64,8 @@ class Shape(ABC):
 
     columns: list[str]
     sort_keys: list[str]
+    checked_labels: tuple[str, ...] = ("site", "task")
+    """The columns in which labels that look alike are refused."""
 
     def __init__(self, request: Request, stored: Ragged | None, expected: Sequence[str | None]) -> None:
         self.request, self.layout, self.stored = request, request.layout, stored
@@ -92,13 +98,11 @@ class Shape(ABC):
 
     def other_columns(self, table: Table, taken: Sequence[int | None]) -> dict[str, int]:
         """Every named column that has no role and is not ignored."""
+        uses = Counter(table.header)
         return {
-            name: table.require(name) if table.header.count(name) > 1 else position
+            name: table.require(name) if uses[name] > 1 else position
             for position, name in enumerate(table.header)
-            if name
-            and position not in taken
-            and not name.startswith("Unnamed: ")  # The row numbers that pandas once saved.
-            and not match_column(name, self.layout.ignore)
+            if is_named(name) and position not in taken and not match_column(name, self.layout.ignore)
         }
 
     def read(self, selection: Selection) -> Iterator[tuple[Labels, Labels, np.ndarray, dict[str, Column]]]:
@@ -110,14 +114,10 @@ class Shape(ABC):
                 sites = self.sites(selection, batch)
                 used = np.zeros(len(batch), dtype=bool)
                 used[parsed.picks] = True
-                for column, labels, noun in (
-                    (selection.subject, subjects, "id"),
-                    (selection.site, sites, "site"),
-                ):
-                    if column is not None:
-                        batch.refuse(
-                            used & labels.among([""]), column, f"needs the subject's {noun}. Fill it in."
-                        )
+                if selection.subject is not None:
+                    batch.refuse(used & subjects.among([""]), selection.subject, "needs an id. Fill it in.")
+                if selection.site is not None:
+                    batch.refuse(used & sites.among([""]), selection.site, "needs a site. Fill it in.")
                 picks = parsed.picks
                 yield pick(sites, picks), pick(subjects, picks), batch.rows[picks], parsed.columns
 

@@ -1,11 +1,13 @@
 """Visits: a row per subject and occasion, with any variables."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
 
 import numpy as np
+import pandas as pd
 
 from bnp_storage.block import Block
+from bnp_storage.errors import InputError
 from bnp_storage.labels import folded, match_column
 from bnp_storage.limits import MAX_VARIABLES
 from bnp_storage.merging import Overlap
@@ -29,6 +31,8 @@ TIME_NAMES = (
 
 
 class Visits(Shape):
+    checked_labels = ("site",)
+
     def __init__(self, request: Request, stored: Ragged | None) -> None:
         layout = request.layout
         # The first spelling of a name stands for all tables.
@@ -46,7 +50,14 @@ class Visits(Shape):
         self.parser = Parser(self.selections, layout, dict.fromkeys(self.site_variables, "category"))
         self.parser.kinds |= stored_kinds(self.parser.kinds, stored)
         self.visit = layout.visit and match_column(layout.visit, self.columns)
-        self.time = self.visit or _time_column(self.columns)
+        # Only a column that the stored rows have can match them to new ones.
+        shared = [name for name in self.columns if not stored or match_column(name, stored.columns)]
+        if self.visit and self.visit not in shared:
+            raise InputError(
+                f"The cohort has no column '{self.visit}'. Give all of it again, with --replace."
+            )
+        self.time = self.visit or _time_column(shared)
+        self.correctable = bool(stored and self.time and not self.visit and _never_repeats(stored, self.time))
         self.notes["visit_column"] = self.time
         rest = [] if self.visit else [name for name in self.columns if name != self.time]
         self.sort_keys = [self.time, *rest] if self.time else rest
@@ -55,7 +66,11 @@ class Visits(Shape):
         request, values = self.request, {}
         if request.columns is None:
             others = self.other_columns(table, [subject])
-            values = {self._spelling(name, others): position for name, position in others.items()}
+            alike = Counter(map(folded, others))
+            values = {
+                name if alike[folded(name)] > 1 else self._spelling(name): position
+                for name, position in others.items()
+            }
         for name in request.columns or ():
             if not self._is_given_site(name):
                 values[name] = table.require(name)
@@ -63,12 +78,12 @@ class Visits(Shape):
             if not self._is_given_site(name) and (position := table.find(name)) is not None:
                 values[name] = position
         if self.layout.visit and not match_column(self.layout.visit, values):
-            name = self._spelling(self.layout.visit, [])
+            name = self._spelling(self.layout.visit)
             values[name] = table.require(name, "Check --visit.")
         for name in self.stored.columns if self.stored else ():
             if name not in values and not self._is_given_site(name):
                 remedy = "The cohort holds it, so add it, or start afresh with --replace."
-                values[self._spelling(name, [])] = table.require(name, remedy)
+                values[self._spelling(name)] = table.require(name, remedy)
         for name in [name for name, position in values.items() if position == site]:
             self.site_variables.add(name)
             del values[name]
@@ -80,9 +95,7 @@ class Visits(Shape):
             self.site_variables.add(name)
         return given
 
-    def _spelling(self, name: str, beside: Iterable[str]) -> str:
-        if sum(folded(other) == folded(name) for other in beside) > 1:
-            return name
+    def _spelling(self, name: str) -> str:
         return self.spellings.setdefault(folded(name), name)
 
     def parse(self, selection: Selection, batch: Batch) -> Parsed:
@@ -103,7 +116,17 @@ class Visits(Shape):
     def merge(self, overlap: Overlap) -> Block:
         if self.visit:
             return overlap.latest_per_key([self.visit], "has two different rows. Keep the right one.")
-        return overlap.fullest_per_visit(self.time)
+        return overlap.fullest_per_visit(self.time, self.correctable)
+
+
+def _never_repeats(stored: Ragged, time: str) -> bool:
+    """If some subject has two visits at one time, as with ages in whole years, times do not name visits."""
+    column = match_column(time, stored.columns) or time
+    for block in stored.blocks(columns=[column]):
+        times = block.rows[column]
+        if pd.DataFrame({"subject": block.owners, "time": times})[times.notna()].duplicated().any():
+            return False
+    return True
 
 
 def _time_column(names: list[str]) -> str | None:

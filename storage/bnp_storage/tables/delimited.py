@@ -2,10 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
-from typing import IO, Any
+from typing import IO
 
 import charset_normalizer
 import pyarrow as pa
@@ -19,10 +20,12 @@ from bnp_storage.layout import Layout
 from bnp_storage.tables.table import BATCH_CELLS, HEAD_ROWS, Name, Table, find_header
 
 SEPARATORS = ",;\t|"
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""The first that fits is taken: a few accented names are too little text to rank code pages by."""
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 BLOCK_BYTES = 2**22
 NAME_ENCODING = "Save it as CSV UTF-8, or name its encoding with --encoding."
+NOT_TEXT = f"this is not a table in a known format and encoding. {NAME_ENCODING}"
 
 Record = tuple[int, list[str]]
 """A row's first line, and its cells."""
@@ -45,6 +48,8 @@ class DelimitedTable(Table):
         if not filled:
             raise name.error("the file is empty. Export it again.")
         self.header = [clean_label(cell) for cell in unguard(pa.array(head[position][1])).to_pylist()]
+        if any("\0" in column for column in self.header):
+            raise name.error(NOT_TEXT)
         below = head[position + 1 :]
         self.first_line = below[0][0] if below else None
         self._fit_width([cells for _, cells in below if not self._is_filler(cells)])
@@ -58,12 +63,14 @@ class DelimitedTable(Table):
         return pa.input_stream(source, compression=COMPRESSIONS.get(path.rpartition(".")[2].lower()))
 
     def _encoding(self, sample: bytes) -> str:
-        match = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=1.0).best()
-        if match is None:
-            raise self.name.error(f"this is not a table in a known format or encoding. {NAME_ENCODING}")
-        return "utf_8" if match.encoding == "ascii" else match.encoding
+        fits = charset_normalizer.from_bytes(
+            sample, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+        )
+        if not fits:
+            raise self.name.error(NOT_TEXT)
+        return min((fit.encoding for fit in fits), key=ENCODINGS.index)
 
-    def _parse(self, lines: Any, separator: str, *, strict: bool = False) -> Iterator[Record]:
+    def _parse(self, lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[Record]:
         reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 1
         try:
             for cells in reader:
@@ -158,7 +165,7 @@ class DelimitedTable(Table):
         except (pa.ArrowInvalid, UnicodeError):
             pass  # These quote the row, so ours is raised outside the handler.
         if sum(1 for _ in self._records(strict=True)):
-            raise self.name.error(f"this cannot be read as a table. {NAME_ENCODING}")
+            raise self.name.error(NOT_TEXT)
 
     def _skip_filler(self, row: pyarrow.csv.InvalidRow) -> str:
         return "skip" if self._is_filler(row.text.split(self.separator)) else "error"

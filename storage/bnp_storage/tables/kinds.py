@@ -1,7 +1,7 @@
 """Whether a column holds numbers, dates, yes/no answers or categories."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,14 @@ CONVINCING_ROWS = 10_000
 
 def survey(selections: Sequence[Selection], names: Sequence[str], missing: Sequence[str]) -> dict[str, Kind]:
     """Each column's kind, by the majority of its cells in all the tables."""
+    tallies = count_cells(selections, names, missing)
+    return {name: _decide(tallies[name]) for name in names}
+
+
+def count_cells(
+    selections: Sequence[Selection], names: Iterable[str], missing: Sequence[str]
+) -> dict[str, Counter[str]]:
+    """How many of each column's cells are "filled", and how many look like a "number", a "date" and so on."""
     tallies: dict[str, Counter[str]] = defaultdict(Counter)
     unsettled = set(names)
     for selection in selections:
@@ -31,8 +39,8 @@ def survey(selections: Sequence[Selection], names: Sequence[str], missing: Seque
                 if tally["number"] == tally["filled"] >= CONVINCING_ROWS and not dates.names_a_date(name):
                     unsettled.remove(name)
             if not unsettled:
-                return {name: _decide(tallies[name]) for name in names}
-    return {name: _decide(tallies[name]) for name in names}
+                return tallies
+    return tallies
 
 
 def _tally(cells: pa.Array, name: str, missing: Sequence[str]) -> dict[str, int]:

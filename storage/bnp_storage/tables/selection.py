@@ -23,6 +23,8 @@ class Selection:
     labels: dict[str, int] = field(default_factory=dict)
     subject: int | None = None
     site: int | None = None
+    ids_required: bool = True
+    """If so, a first row with no id and no number is a row of units."""
 
     @property
     def positions(self) -> list[int]:
@@ -49,13 +51,13 @@ class Selection:
         cells = {column: Labels.of(values) for column, values in batch.cells.items()}
         read = {column: cells[column] for column in self.positions}
         keys, header = cells[self.subject or 0], self.table.header
-        no_key = keys.among([""])
+        no_key, subject_known = keys.among([""]), self.subject is not None
         numeric = np.any([one.spread(matches(one.distinct, NUMBER_LIKE)) for one in read.values()], axis=0)
         reasons = {
             "empty rows": np.all([one.among([""]) for one in read.values()], axis=0),
             "totals rows": keys.among(SUMMARIES) | (no_key & cells[0].among(SUMMARIES)),
             "repeated headers": np.all([one.among([header[column]]) for column, one in read.items()], axis=0),
-            "rows of units": no_key & (batch.rows == 0) & ~numeric,
+            "rows of units": no_key & (batch.rows == 0) & ~numeric & (self.ids_required and subject_known),
         }
         data = np.ones(len(batch), dtype=bool)
         for reason, rows in reasons.items():

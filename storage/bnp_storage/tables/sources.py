@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,9 +38,15 @@ def open_tables(source: Source, layout: Layout, expected: Sequence[str]) -> list
             if files.absolute(address) not in seen:
                 seen.add(files.absolute(address))
                 alone = len(parts) == 1 and address == str(part) and not layout.subject_from_name
-                name = Name(address, address if alone else "An input file")
+                name = Name(
+                    _without_secrets(address), _without_secrets(address) if alone else "An input file"
+                )
                 tables.append(_open_file(address, name, layout, expected))
     return tables
+
+
+def _without_secrets(address: str) -> str:
+    return address if files.is_local(address) else re.sub(r"(?<=//)[^/]*@|\?\w+=.*", "", address)
 
 
 def file_name(table: Table) -> str:
@@ -68,8 +75,10 @@ def _expand(pattern: str) -> list[str]:
         return [pattern]
     if system.isdir(path):
         raise InputError(f"{pattern} is a folder. Name its files, as in '{pattern.rstrip('/')}/*.csv'.")
+    if system.exists(path):
+        raise InputError(f"{pattern} is a pipe or a device, and input is read twice. Save it to a file.")
     if not has_magic(pattern):
-        raise InputError(f"{pattern} does not exist. Check the path.")
+        raise InputError(f"{_without_secrets(pattern)} does not exist. Check the path.")
     # Excel's lock files and the hidden files of macOS lie beside the real ones.
     found = [
         match if files.is_local(pattern) else system.unstrip_protocol(match)
@@ -77,7 +86,7 @@ def _expand(pattern: str) -> list[str]:
         if about["type"] != "directory" and not os.path.basename(match).startswith(("~$", "."))
     ]
     if not found:
-        raise InputError(f"No file matches {pattern}. Check the path.")
+        raise InputError(f"No file matches {_without_secrets(pattern)}. Check the path.")
     return found
 
 

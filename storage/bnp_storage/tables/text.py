@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from bnp_storage.labels import PADDING, clean_label
 
-MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "#null!", "missing", "\\n")
-MISSING += (".", "?", "-", "--", "–", "—")
+MISSING = (
+    *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "#null!", "missing", "\\n"),
+    *(".", "?", "-", "--", "–", "—"),
+)
 
 
 @dataclass(frozen=True)

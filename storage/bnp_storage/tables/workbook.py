@@ -18,7 +18,7 @@ class WorkbookTable(Table):
         self.name, self.decimal = name, layout.decimal or "."
         book = CalamineWorkbook.from_filelike(io.BytesIO(files.read_bytes(address)))
         sheets = {
-            title: book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
             for title in self._candidates(book, layout.sheet)
         }
         found = {

@@ -1,0 +1,64 @@
+"""Cohorts and input on S3, against moto's server on loopback."""
+
+import uuid
+
+import fsspec
+import pandas as pd
+import pytest
+from moto.server import ThreadedMotoServer
+
+from bnp_storage import commits, files
+from bnp_storage.cohort import describe, open_cohort, prune
+from bnp_storage.csv_out import write_csv
+from bnp_storage.erase import erase
+from bnp_storage.errors import StoreError
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint, "key": "test", "secret": "test"})
+        yield fsspec.filesystem("s3")
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = uuid.uuid4().hex
+    s3.mkdir(name)
+    return f"s3://{name}"
+
+
+def cells(*subjects):
+    return pd.DataFrame({"subject": subjects, "task": "x", "count": 1})
+
+
+def test_a_cohort_lives_on_s3(bucket, load):
+    cohort = f"{bucket}/cohort"
+    write_csv(f"{bucket}/in/1.csv", cells("a"))
+    write_csv(f"{bucket}/in/2.csv", cells("b"))
+    first = load("counts", f"{bucket}/in/*.csv", into=cohort)
+    assert first.fingerprint == load("counts", cells("a", "b")).fingerprint
+    assert load("counts", cells("a"), into=cohort).address == first.address
+    load("counts", cells("c"), into=cohort)
+    assert erase(cohort, "a") == 2
+    prune(cohort, keep=1)
+    assert len(files.names(f"{cohort}/versions")) == 1
+    latest = load("counts", cells("a", "d"), into=cohort)
+    assert latest.read(slice(0, latest.n_subjects)).subjects.tolist() == ["b", "c", "d"]
+
+
+def test_a_late_writer_and_a_lost_chunk_are_errors(bucket, load):
+    cohort = f"{bucket}/cohort"
+    store = load("counts", cells("a"), into=cohort)
+    with pytest.raises(commits.ConflictError):
+        commits.append(cohort, {"cohort": "counts"}, after=None)
+    assert open_cohort(cohort).fingerprint == store.fingerprint
+    files.remove(f"{store.address}/count/c/0")
+    with pytest.raises(StoreError, match="missing"):
+        describe(cohort)
