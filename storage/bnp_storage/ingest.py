@@ -97,7 +97,7 @@ def _write(shape: Shape, blocks: Iterator[Block], folder: str) -> dict[str, Ragg
     if isinstance(shape, Events):
         rule = shape.mastery
         attrs[cohorts.ROWS] |= {"mastery": str(rule)} | ({} if rule.percent else {"floor": rule.length})
-        attrs[cohorts.TRIALS] = {"kind": "trials", "by_rows": shape.by_rows}
+        attrs[cohorts.TRIALS] = {"kind": "trials", "mastery": str(rule), "by_rows": shape.by_rows}
     writers: dict[str, RaggedWriter] = {}
     for block in blocks:
         writers = writers or {name: RaggedWriter(files.join(folder, name)) for name in attrs}

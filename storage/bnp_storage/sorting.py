@@ -14,8 +14,11 @@ from bnp_storage.block import Block
 from bnp_storage.errors import StoreError
 from bnp_storage.tables.text import Labels
 
-MEMORY_LIMIT = "700MB"
+MEGABYTES, MEGABYTES_PER_COLUMN = 700, 4
+"""What the sort may hold. DuckDB merges a fixed number of rows at a time, however wide they are."""
 BLOCK_CELLS = 2**21
+OUTER_KEYS = 3
+"""DuckDB sorts by this many of the keys. Hundreds exhaust its memory, so Arrow applies the rest by block."""
 STORED = -1
 """The place of a row that the cohort already holds. Other places are `table << ROW_BITS | row`."""
 ROW_BITS = 32
@@ -59,7 +62,7 @@ class Sorter(ExitStack):
         super().__init__()
         # Fields are numbered, since a column's name can be anything.
         self.fields = {name: f"c{position}" for position, name in enumerate(columns)}
-        self.order = ["site", "subject", *(self.fields[name] for name in keys), "place"]
+        self.keys = [self.fields[name] for name in keys]
         self.codebooks = {"site": Codebook()}
         self.spool = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self.writer: Any = None
@@ -94,6 +97,10 @@ class Sorter(ExitStack):
             yield self._block(rows, np.array([0]), types)
 
     def _block(self, rows: pa.RecordBatch, starts: np.ndarray, types: dict) -> tuple[Block, np.ndarray]:
+        if len(self.keys) > OUTER_KEYS:
+            owners = pa.array(np.repeat(np.arange(len(starts)), np.diff(starts, append=len(rows))))
+            order = [(field, "ascending") for field in ["owner", *self.keys, "place"]]
+            rows = rows.append_column("owner", owners).sort_by(order)
         columns = {}
         for name, field in self.fields.items():
             values = rows[field].to_numpy(zero_copy_only=False)
@@ -127,19 +134,23 @@ class Sorter(ExitStack):
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "memory_limit": MEMORY_LIMIT,
+            "memory_limit": f"{MEGABYTES + MEGABYTES_PER_COLUMN * len(self.fields)}MB",
             "threads": 2,  # Each further thread needs its own share of the memory.
             "temp_directory": self.enter_context(tempfile.TemporaryDirectory(prefix="bnp-sort-")),
         }
         database = self.enter_context(closing(duckdb.connect(config=settings)))
         database.execute("SET enable_progress_bar = false")
-        rows = database.from_arrow(self._ranked().__arrow_c_stream__()).order(", ".join(self.order))
+        order = ", ".join(["site", "subject", *self.keys[:OUTER_KEYS], "place"])
+        rows = database.from_arrow(self._ranked().__arrow_c_stream__()).order(order)
         try:
             yield from rows.to_arrow_reader(BLOCK_CELLS // (len(self.fields) + 3))
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
-            raise StoreError(
-                f"Sorting the rows ran out of room. Set TMPDIR to a larger disk. ({error})"
-            ) from None
+            cause = str(error).splitlines()[0]
+            raise StoreError(f"Sorting ran out of room ({cause}). Set TMPDIR to a larger disk.") from None
+        except RuntimeError as error:
+            if "interrupted" in str(error):  # How DuckDB reports Ctrl-C.
+                raise KeyboardInterrupt from None
+            raise
 
 
 def _subject_starts(rows: pa.RecordBatch) -> np.ndarray:

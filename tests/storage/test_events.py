@@ -52,6 +52,11 @@ def test_a_later_log_extends_an_earlier_one(log, load, tmp_path):
     assert extended.fingerprint == load("events", log).fingerprint
 
 
+def test_a_later_log_does_not_change_the_rule(log, load, refusal, tmp_path):
+    load("events", log, into=tmp_path / "c", mastery="80% over 2 sessions")
+    assert "'80% over 2 sessions'" in str(refusal("events", log, into=tmp_path / "c"))
+
+
 def test_a_day_is_a_session(load, contents):
     times = ["2025-01-20 09:00", "2025-01-20 09:01", "2025-01-21 09:00"]
     log = pd.DataFrame({"subject": "a", "task": "x", "date": times, "correct": "+"})

@@ -87,11 +87,22 @@ def test_batch_sizes_and_row_order_change_nothing(monkeypatch, load):
         {name: random.integers(size, size=3000) for name, size in [("subject", 90), ("y", 4)]}
     )
     frame = frame.assign(site=random.choice(["n", "s"], 3000), kind=random.choice(["u", "v", ""], 3000))
+    frame["z"] = random.choice([0.5, -1.5, np.nan], 3000)
     whole = load("visits", frame)
     monkeypatch.setattr("bnp_storage.tables.delimited.BLOCK_BYTES", 2**11)
     monkeypatch.setattr("bnp_storage.sorting.BLOCK_CELLS", 2**11)
     assert load("visits", frame[::-1].to_csv(index=False)).fingerprint == whole.fingerprint
     assert (whole.n_rows, whole.n_subjects) == (3000, 180)
+
+
+def test_many_columns_stay_with_their_rows(load, contents):
+    random = np.random.default_rng(2)
+    frame = pd.DataFrame(random.normal(size=(50, 30))).add_prefix("v")
+    frame["when"] = pd.to_datetime(random.choice(["2024-01-31", None], 50)).as_unit("s")
+    frame["which"] = pd.Categorical(random.choice(["b", "a", None], 50))
+    frame["subject"] = random.choice(["x", "y", "z"], 50)
+    expected = frame.sort_values(["subject", "v0"], ignore_index=True)
+    pd.testing.assert_frame_equal(contents(load("visits", frame))[frame.columns], expected)
 
 
 def test_of_racing_writers_one_publishes(monkeypatch, load, cohort):

@@ -29,6 +29,10 @@ class Events(Shape):
         super().__init__(request, stored, [layout.task, layout.correct, layout.order, layout.session])
         if stored and (self.by_rows or stored.attrs["by_rows"]):
             raise InputError("Trials in file order cannot be merged. Give the whole log, with --replace.")
+        if stored and (rule := stored.attrs["mastery"]) != str(self.mastery):
+            raise InputError(
+                f"The cohort's rule is '{rule}'. Pass it as --mastery, or start afresh with --replace."
+            )
         sessions = {"session" in selection.values for selection in self.selections}
         if len(sessions | ({"session" in stored.columns} if stored else set())) > 1:
             raise InputError("Only some of the trials have sessions. Add them, or pass --session none.")
