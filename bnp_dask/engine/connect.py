@@ -47,7 +47,11 @@ def local_cluster(workers: int) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         scheduler = cluster.scheduler
-        for comm in (client.scheduler_comm, *scheduler.client_comms.values(), *scheduler.stream_comms.values()):
+        for comm in (
+            client.scheduler_comm,
+            *scheduler.client_comms.values(),
+            *scheduler.stream_comms.values(),
+        ):
             comm.interval = BATCH_SECONDS
         yield client
 
@@ -81,6 +85,6 @@ def active_client() -> Client | None:
 
 
 @contextlib.contextmanager
-def reporting_performance(client: Client, path: str) -> Iterator[None]:
-    with client.as_current(), performance_report(path, mode="inline", stacklevel=0):
+def reporting_performance(client: Client, address: str) -> Iterator[None]:
+    with client.as_current(), performance_report(address, mode="inline", stacklevel=0):
         yield

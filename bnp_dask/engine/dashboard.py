@@ -23,7 +23,9 @@ class FitPage(RequestHandler):
 def render(events: list[dict[str, Any]]) -> str:
     names = list(events[-1]["figures"]) if events else []
     traces = {
-        name: _trace([(event["round"], event["figures"][name]) for event in events if name in event["figures"]])
+        name: _trace(
+            [(event["round"], event["figures"][name]) for event in events if name in event["figures"]]
+        )
         for name in names
     }
     pages = Environment(loader=PackageLoader("bnp_dask.engine", "."), autoescape=True)

@@ -17,7 +17,7 @@ from bnp_storage.records import Record
 
 MOST_LOSSES = 5
 """Workers lost in a row, with no checkpoint between, before the fit gives up."""
-WORK = "work"
+WORK = ".work"
 
 T = TypeVar("T")
 
@@ -95,6 +95,14 @@ class Engine:
                 if self._looping:
                     raise
                 self._note_loss()  # outside the loop no step depends on resident state
+
+    def call(self, home: str, function: Callable[..., T], *args: Any) -> T:
+        """Run one function beside a home's data. It must be safe to repeat."""
+        while True:
+            try:
+                return self.homes[home].runner.call(function, *args)
+            except WorkerLostError:
+                self._note_loss()
 
     def _round(self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[dict]:
         self._open()

@@ -80,6 +80,7 @@ class Cohort:
         self.sites = {site.name: site for site in sorted(sites, key=lambda site: site.name)}
         self.n_subjects = sum(site.n_subjects for site in sites)
         self.n_rows = sum(site.n_rows for site in sites)
+        self.columns = [name for name in sites[0].columns if all(name in site.columns for site in sites)]
         marks = "".join(site.fingerprint for site in self.sites.values())
         self.fingerprint = hashlib.sha256(marks.encode()).hexdigest()[:24]
 

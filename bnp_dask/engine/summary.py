@@ -21,7 +21,7 @@ def add(left: Any, right: Any) -> Any:
     """Dictionaries add by key and tuples by position; None adds nothing."""
     if left is None or right is None:
         return right if left is None else left
-    if isinstance(left, dict):
+    if type(left) is dict:
         return {key: add(left.get(key), right.get(key)) for key in left | right}
     if isinstance(left, tuple):
         return tuple(map(add, left, right))

@@ -15,6 +15,8 @@ SAME_PATTERN = 0.8
 LEAST_STABILITY = 0.6
 """The share of draws in which a reported pattern is present: more than half of the chains."""
 LEAST_USERS = 5
+LEAST_INFORMATION = 0.5
+"""A pattern fainter than this cannot be told from noise in any one child."""
 
 
 @dataclass(frozen=True)
@@ -34,23 +36,31 @@ def same_patterns(ours: np.ndarray, theirs: np.ndarray, tasks: Tasks) -> np.ndar
     return match(directions(ours, tasks).T @ directions(theirs, tasks), SAME_PATTERN)
 
 
+def reportable(draw: Parameters, tasks: Tasks) -> np.ndarray:
+    """The columns of the patterns that are neither one child's outliers nor too faint to see."""
+    visible = tasks.observed @ draw.information() >= LEAST_INFORMATION * tasks.n_subjects
+    return 1 + np.flatnonzero((visible & (draw.users >= LEAST_USERS))[1:])
+
+
 def locate(references: np.ndarray, draws: Sequence[Parameters], tasks: Tasks) -> np.ndarray:
     """(draw, reference): the pattern's column in the draw, or -1."""
     columns = np.full((len(draws), references.shape[1]), -1)
     for row, draw in zip(columns, draws, strict=True):
-        common = 1 + np.flatnonzero(draw.users[1:] >= LEAST_USERS)
+        common = reportable(draw, tasks)
         row[:] = np.append(common, -1)[same_patterns(references, draw.loadings[:, common], tasks)]
     return columns
 
 
 def aligned(values: Sequence[np.ndarray], columns: np.ndarray) -> np.ndarray:
     """Each draw's values by reference on the last axis; NaN where the draw lacks the pattern."""
-    return np.array([np.where(row >= 0, value[..., row], np.nan) for value, row in zip(values, columns, strict=True)])
+    return np.array(
+        [np.where(row >= 0, value[..., row], np.nan) for value, row in zip(values, columns, strict=True)]
+    )
 
 
 def find_consensus(chains: Sequence[Sequence[Parameters]], tasks: Tasks) -> Consensus:
     draws = [draw for chain in chains for draw in chain]
-    references = _distinct(_lasting_patterns(chains), tasks)
+    references = _distinct(_lasting_patterns(chains, tasks), tasks)
     for least in (0.1, 0.25, LEAST_STABILITY):
         columns = locate(references, draws, tasks)
         stability = (columns >= 0).mean(axis=0)
@@ -61,12 +71,12 @@ def find_consensus(chains: Sequence[Sequence[Parameters]], tasks: Tasks) -> Cons
     return Consensus(references, stability)
 
 
-def _lasting_patterns(chains: Sequence[Sequence[Parameters]]) -> np.ndarray:
+def _lasting_patterns(chains: Sequence[Sequence[Parameters]], tasks: Tasks) -> np.ndarray:
     """The mean of each pattern that lives through much of a chain, the most used first."""
     lives = defaultdict(list)
     for number, chain in enumerate(chains):
         for draw in chain:
-            for k in 1 + np.flatnonzero(draw.users[1:] >= LEAST_USERS):
+            for k in reportable(draw, tasks):
                 lives[number, draw.labels[k]].append((draw.loadings[:, k], draw.users[k]))
     lasting = [life for life in lives.values() if len(life) >= len(chains[0]) / 4]
     lasting.sort(key=lambda life: (-len(life), -sum(users for _, users in life)))

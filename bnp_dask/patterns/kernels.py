@@ -57,7 +57,9 @@ class Child(NamedTuple):
 @intrinsic
 def _reinterpret(context: Any, value: Any) -> Any:
     other = numba.int64 if value == numba.float64 else numba.float64
-    return other(value), lambda target, builder, _, args: builder.bitcast(args[0], target.get_value_type(other))
+    return other(value), lambda target, builder, _, args: builder.bitcast(
+        args[0], target.get_value_type(other)
+    )
 
 
 @helper
@@ -69,7 +71,9 @@ def _log(value: float) -> float:
     s = (mantissa - 1) / (mantissa + 1)
     t = s * s
     series = 2 / 9 + t * (2 / 11 + t * (2 / 13 + t * (2 / 15)))
-    return np.int32(exponent) * 0.6931471805599453 + s * (2 + t * (2 / 3 + t * (2 / 5 + t * (2 / 7 + t * series))))
+    return np.int32(exponent) * 0.6931471805599453 + s * (
+        2 + t * (2 / 3 + t * (2 / 5 + t * (2 / 7 + t * series)))
+    )
 
 
 @helper
@@ -284,7 +288,9 @@ def allocate_counts(
                 rate += parts[a]
             dispersion, weight = model.dispersion[task], 1.0
             if not model.poisson:
-                weight = (rng.standard_gamma(dispersion + count) if exact else dispersion) / (dispersion + rate)
+                weight = (rng.standard_gamma(dispersion + count) if exact else dispersion) / (
+                    dispersion + rate
+                )
             noise[task] = weight
             if exact:
                 _split(count, parts, size, rate, shares, rng)
@@ -315,7 +321,9 @@ def column_sums(strengths: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def cell_rates(offsets: np.ndarray, tasks: np.ndarray, loadings: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+def cell_rates(
+    offsets: np.ndarray, tasks: np.ndarray, loadings: np.ndarray, strengths: np.ndarray
+) -> np.ndarray:
     rates, active = np.zeros(len(tasks)), np.zeros(strengths.shape[1] + 1, np.uint32)
     for n in range(len(strengths)):
         for a in range(_list_active(strengths, n, active)):
@@ -356,7 +364,13 @@ def draw_at_least(least: int, rate: float, dispersion: float, poisson: bool, rng
 
 @kernel
 def complete_counts(
-    cells: Cells, first: int, last: int, model: Model, strengths: np.ndarray, counts: np.ndarray, rng: Generator
+    cells: Cells,
+    first: int,
+    last: int,
+    model: Model,
+    strengths: np.ndarray,
+    counts: np.ndarray,
+    rng: Generator,
 ) -> None:
     """Draw into `counts` a final count for each task in progress of children `first` to `last`."""
     for n in range(first, last):
@@ -379,32 +393,43 @@ class Draws(NamedTuple):
     information: np.ndarray
     poisson: bool
     rules: np.ndarray
+    index: np.ndarray
+    """The draw that each sample is taken under. This and the rest are by sample."""
     sources: np.ndarray
-    """The column that each column had in the draw before, or -1."""
+    """The column that each column had in the sample before, or -1."""
     sweeps: np.ndarray
 
 
-@kernel
-def infer_strengths(cells: Cells, draws: Draws, seeds: np.ndarray, words: np.ndarray, rng: Generator) -> np.ndarray:
-    """Each child's strengths under each draw: (child, draw, column).
+@helper
+def reseed(seed: int, words: np.ndarray, rng: Generator) -> None:
+    """`words` is `rng`'s own state."""
+    for i in range(4):
+        words[i] = seed + np.uint64(i)
+    for _ in range(12):
+        rng.random()
 
-    `words` is `rng`'s own state. Seeding it child by child keeps an answer from depending on who else is asked.
+
+@kernel
+def infer_strengths(
+    cells: Cells, draws: Draws, seeds: np.ndarray, words: np.ndarray, rng: Generator
+) -> np.ndarray:
+    """Each child's strengths by (child, sample, column).
+
+    A seed for each child keeps an answer from depending on who else is asked.
     """
-    n_draws, columns = draws.log_odds.shape
-    out = np.zeros((len(seeds), n_draws, columns))
+    samples, columns = draws.sources.shape
+    out = np.zeros((len(seeds), samples, columns))
     child, users = _new_child(cells, columns), np.zeros(columns, np.int64)
     filled = Cells(cells.offsets, cells.tasks, cells.counts.copy(), cells.censored, cells.folds)
     for n in range(len(seeds)):
-        for i in range(4):
-            words[i] = seeds[n] + np.uint64(i)
-        for _ in range(12):
-            rng.random()
+        reseed(seeds[n], words, rng)
         for k in range(columns):
             child.order[k] = k
-        censored = False
+        censored, size = False, 0
         for cell in range(cells.offsets[n], cells.offsets[n + 1]):
             censored |= cells.censored[cell]
-        for d in range(n_draws):
+        for s in range(samples):
+            d = draws.index[s]
             model = Model(
                 draws.loadings[d],
                 draws.dispersion[d],
@@ -413,15 +438,28 @@ def infer_strengths(cells: Cells, draws: Draws, seeds: np.ndarray, words: np.nda
                 draws.information[d],
                 draws.poisson,
             )
-            mine, size = out[n, d], 0
+            mine = out[n, s]
             mine[0] = 1.0
             for k in range(columns):
-                if draws.sources[d, k] >= 0:
-                    mine[k] = out[n, d - 1, draws.sources[d, k]]
-            for sweep in range(draws.sweeps[d]):
+                if draws.sources[s, k] >= 0:
+                    mine[k] = out[n, s - 1, draws.sources[s, k]]
+            for sweep in range(draws.sweeps[s]):
                 if censored:
-                    complete_counts(cells, n, n + 1, model, out[n, d : d + 1], filled.counts, rng)
-                if censored or sweep == 0:
+                    complete_counts(cells, n, n + 1, model, out[n, s : s + 1], filled.counts, rng)
+                if censored or (sweep == 0 and (s == 0 or d != draws.index[s - 1])):
                     size = _load(child, filled, n, np.int64(-1), model, mine)
                 _move(child, size, mine, model, draws.rules[d], users, len(seeds), size >= 0, rng)
     return out
+
+
+@kernel
+def sample_rates(draws: Draws, strengths: np.ndarray, children: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    """(row, sample): the rate of each row's child on its task."""
+    rates = np.zeros((len(tasks), len(draws.index)))
+    for row in range(len(tasks)):
+        for s, d in enumerate(draws.index):
+            rate = TINY
+            for k in range(strengths.shape[2]):
+                rate += strengths[children[row], s, k] * draws.loadings[d, tasks[row], k]
+            rates[row, s] = rate
+    return rates

@@ -34,16 +34,23 @@ def cells_of(block: Block, tasks: list[str], floor: int) -> Cells:
     return Cells(block.offsets, codes, counts, censored, np.zeros(len(counts), np.int8))
 
 
+def select_cells(cells: Cells, wanted: np.ndarray) -> Cells:
+    chosen = np.flatnonzero(wanted)
+    return Cells(np.searchsorted(chosen, cells.offsets), *(column[chosen] for column in cells[1:]))
+
+
 def load_counts(resident: Resident, tasks: list[str], floor: int, seed: int) -> Tasks:
     """Read the shard into memory, and count what it holds."""
     block = resident.read()
     cells = cells_of(block, tasks, floor)
-    cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(FOLDS, size=len(cells.folds), dtype=np.int8)
+    cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(
+        FOLDS, size=len(cells.folds), dtype=np.int8
+    )
     resident.derive("cells", lambda: cells)
     weights = (None, cells.censored, cells.counts, np.log1p(cells.counts))
     observed, in_progress, total, total_log = (np.bincount(cells.tasks, w, len(tasks)) for w in weights)
     below_floor = int(((block.rows["count"].to_numpy() < floor) & ~cells.censored).sum())
-    return Tasks(observed, in_progress, total, total_log, below_floor)
+    return Tasks(observed, in_progress, total, total_log, below_floor, len(block))
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,9 @@ def rules_for(rank: int, holders: np.ndarray) -> np.ndarray:
     if rank == 0:
         rules = np.where(holders == NOBODY, kernels.TAIL, kernels.FREE)
     else:
-        rules = np.where(rank < holders, kernels.FROZEN, np.where(rank == holders, kernels.KEPT, kernels.FREE))
+        rules = np.where(
+            rank < holders, kernels.FROZEN, np.where(rank == holders, kernels.KEPT, kernels.FREE)
+        )
     rules[0] = kernels.FROZEN
     return rules
 
@@ -154,8 +163,7 @@ def sweep_children(
 def _validation_cells(resident: Resident, setting: Setting, chain: Chain) -> Cells:
     def select() -> Cells:
         cells = setting.cells(resident)
-        chosen = np.flatnonzero((cells.folds == chain.number % FOLDS) & ~cells.censored)
-        return Cells(np.searchsorted(chosen, cells.offsets), *(column[chosen] for column in cells[1:]))
+        return select_cells(cells, (cells.folds == chain.number % FOLDS) & ~cells.censored)
 
     return resident.derive(("validation", chain.number % FOLDS), select)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bnp_dask.engine.loop import Engine
 from bnp_dask.patterns import centre, search
-from bnp_dask.patterns.alignment import LEAST_USERS, find_consensus, same_patterns
+from bnp_dask.patterns.alignment import find_consensus, reportable, same_patterns
 from bnp_dask.patterns.diagnostics import Verdict, judge
 from bnp_dask.patterns.priors import Priors
 from bnp_dask.patterns.sampler import CYCLE, Sampler
@@ -33,11 +33,13 @@ class Course(Record):
 
     size: int
     searches: list[Search]
-    phase: Literal["search", "sample", "whole", "finished"] = "search"
+    phase: Literal["search", "sample", "finished"] = "search"
     sweeps: int = 0
     thinning: int = CYCLE
     draws: tuple[tuple[Parameters, ...], ...] = ()
     verdict: Verdict | None = None
+    whole: bool = False
+    """The chains ran on a sample, and these are the few sweeps of the whole cohort that follow."""
 
     @property
     def finished(self) -> bool:
@@ -48,11 +50,21 @@ class Course(Record):
         return [search.chain for search in self.searches]
 
     def with_chains(self, chains: list[Chain]) -> "Course":
-        return self.but(searches=[old.but(chain=chain) for old, chain in zip(self.searches, chains, strict=True)])
+        return self.but(
+            searches=[old.but(chain=chain) for old, chain in zip(self.searches, chains, strict=True)]
+        )
 
 
 class Schedule:
-    def __init__(self, engine: Engine, names: list[str], tasks: Tasks, priors: Priors, floor: int, settings: PatternSettings) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        names: list[str],
+        tasks: Tasks,
+        priors: Priors,
+        floor: int,
+        settings: PatternSettings,
+    ) -> None:
         self._engine, self._tasks, self._priors, self._settings = engine, tasks, priors, settings
         self._names, self._floor = names, floor
         self._everyone = engine.cohort.n_subjects
@@ -62,14 +74,19 @@ class Schedule:
 
     def _sampler(self, size: int) -> Sampler:
         shards = self._engine.cohort.shards(SHARD_SIZES, size, self._settings.seed)
-        return Sampler(self._engine, shards, self._names, self._tasks, self._priors, self._floor, self._settings.seed)
+        return Sampler(
+            self._engine, shards, self._names, self._tasks, self._priors, self._floor, self._settings.seed
+        )
 
     def _next_size(self, size: int) -> int:
         return size if 2 * size <= self._chain_size else self._chain_size
 
     def cold(self) -> Course:
         start = centre.initial_parameters(self._priors, self._tasks.typical)
-        searches = [Search(Chain(number, start), births=8, chances=2, splits=3) for number in range(self._settings.chains)]
+        searches = [
+            Search(Chain(number, start), births=8, chances=2, splits=3)
+            for number in range(self._settings.chains)
+        ]
         return Course(self._next_size(FIRST_SAMPLE), searches)
 
     def warm(self, starts: list[Parameters], verdict: Verdict) -> Course:
@@ -77,45 +94,47 @@ class Schedule:
         if self._chain_size < self._everyone:
             return self._whole(Chain(0, starts[0]), verdict, 1)
         chains = [Chain(number, starts[number % len(starts)]) for number in range(self._settings.chains)]
-        return Course(self._everyone, [_search_on(chain, births=6, splits=1) for chain in chains])
+        return Course(self._everyone, [self._search_on(chain, births=6, splits=1) for chain in chains])
 
     def _whole(self, start: Chain, verdict: Verdict, count: int) -> Course:
-        searches = [_search_on(start.but(number=number), births=4, splits=0) for number in range(count)]
-        return Course(self._everyone, searches, verdict=verdict)
+        searches = [self._search_on(start.but(number=number), births=4, splits=0) for number in range(count)]
+        return Course(self._everyone, searches, verdict=verdict, whole=True)
 
     def advance(self, course: Course) -> Course:
         sampler = self._sampler(course.size)
         if course.phase == "sample":
-            return self._sample(sampler, course)
-        if course.phase == "whole":
-            return self._sample_whole(sampler, course)
+            return self._sample_whole(sampler, course) if course.whole else self._sample(sampler, course)
         if not all(search.finished for search in course.searches):
             return course.but(searches=search.advance(sampler, course.searches))
         if course.size < self._chain_size:
             self._engine.release(sampler.shards)
-            searches = [_search_on(chain, births=6, splits=1) for chain in course.chains]
+            searches = [self._search_on(chain, births=6, splits=1) for chain in course.chains]
             return Course(self._next_size(4 * course.size), searches)
         if course.verdict and len(course.searches) < self._settings.chains and self._found_more(course):
             # What only the whole cohort shows must recur too, so every chain searches it.
             earlier = course.chains[0].parameters
-            known = same_patterns(earlier.loadings[:, 1:], course.verdict.consensus.loadings, self._tasks) >= 0
+            known = (
+                same_patterns(earlier.loadings[:, 1:], course.verdict.consensus.loadings, self._tasks) >= 0
+            )
             start = course.chains[0].but(parameters=earlier.select(np.flatnonzero(np.append(True, known))))
             return self._whole(start, course.verdict, self._settings.chains)
         # One more sweep tells each chain which shards hold its patterns, as exact sweeps must know.
         course = course.with_chains(sampler.sweep(course.chains, exact=False))
-        return course.but(phase="whole" if course.verdict else "sample", draws=((),) * len(course.searches))
+        return course.but(phase="sample", draws=((),) * len(course.searches))
 
     def _found_more(self, course: Course) -> bool:
-        """Whether the search of the whole cohort has ended with more sizeable patterns than it began with."""
+        """Whether the search of the whole cohort has ended with more patterns than it began with."""
         (scout,) = course.searches
-        return bool((scout.chain.parameters.users[1:] >= 2 * LEAST_USERS).sum() > scout.began_with)
+        return len(reportable(scout.chain.parameters, self._tasks)) > scout.began_with
 
     def _sample(self, sampler: Sampler, course: Course) -> Course:
         limit = self._settings.max_sweeps or int(np.clip(WORK / (course.size * self._cells_each), 300, 2400))
         warm_up = min(limit // 5, 150)
-        course = self._sweeps(sampler, course, 30, warm_up, "sampling")
+        course = self._sweeps(sampler, course, 30, warm_up)
         if len(course.draws[0]) >= MOST_DRAWS:
-            course = course.but(draws=tuple(chain[1::2] for chain in course.draws), thinning=2 * course.thinning)
+            course = course.but(
+                draws=tuple(chain[1::2] for chain in course.draws), thinning=2 * course.thinning
+            )
         if course.sweeps < limit and (course.sweeps % 150 or course.sweeps < warm_up + 200):
             return course
         verdict = judge(course.draws, find_consensus(course.draws, self._tasks), self._tasks, course.sweeps)
@@ -127,21 +146,22 @@ class Schedule:
         return self._whole(course.chains[int(verdict.trace[..., 0].mean(axis=1).argmax())], verdict, 1)
 
     def _sample_whole(self, sampler: Sampler, course: Course) -> Course:
-        course = self._sweeps(sampler, course.but(thinning=1), CYCLE, WHOLE_WARM_UP, "sampling")
+        course = self._sweeps(sampler, course.but(thinning=1), CYCLE, WHOLE_WARM_UP)
         return course.but(phase="finished") if len(course.draws[0]) >= WHOLE_DRAWS else course
 
-    def _sweeps(self, sampler: Sampler, course: Course, count: int, warm_up: int, stage: str) -> Course:
+    def _sweeps(self, sampler: Sampler, course: Course, count: int, warm_up: int) -> Course:
         chains, draws = course.chains, course.draws
         for sweeps in range(course.sweeps + 1, course.sweeps + count + 1):
             chains = sampler.sweep(chains, exact=True)
             if sweeps > warm_up and sweeps % course.thinning == 0:
                 draws = tuple((*kept, chain.parameters) for kept, chain in zip(draws, chains, strict=True))
-        sampler.report(stage, chains)
+        sampler.report("sampling", chains)
         return course.with_chains(chains).but(sweeps=course.sweeps + count, draws=draws)
 
-
-def _search_on(chain: Chain, births: int, splits: int) -> Search:
-    """A further search from this chain's parameters, on children whose strengths are yet to be found."""
-    fresh = Chain(chain.number, chain.parameters, chain.sweep)
-    sizeable = int((chain.parameters.users[1:] >= LEAST_USERS).sum())
-    return Search(fresh, births=births, chances=1, splits=splits, began_with=sizeable)
+    def _search_on(self, chain: Chain, births: int, splits: int) -> Search:
+        """A further search from this chain's parameters, on children whose strengths are yet to be found."""
+        fresh, count = (
+            Chain(chain.number, chain.parameters, chain.sweep),
+            len(reportable(chain.parameters, self._tasks)),
+        )
+        return Search(fresh, births, chances=1, splits=splits, began_with=count)

@@ -49,7 +49,7 @@ class Search(Record):
 
 
 @dataclass(frozen=True)
-class Deletion:
+class Change:
     loss: float
     key: tuple[int, int]
     parameters: Parameters
@@ -92,7 +92,9 @@ def _decide(sampler: Sampler, search: Search, review: Review) -> Search:
     while (options := _folds(sampler, tidied.parameters)) and options[0].loss < NEGLIGIBLE:
         overlap = options[0].mixing.T @ overlap @ options[0].mixing
         tidied = tidied.mixed(options[0].parameters, options[0].mixing)
-    options = _merges(tidied.parameters, overlap) + [option for option in options if option.loss < OBVIOUS]
+    doubtful = [option for option in options if option.loss < OBVIOUS]
+    swaps = _swaps(tidied.parameters, overlap) if sampler.priors.background else []
+    options = swaps + _merges(tidied.parameters, overlap) + doubtful
     options = [option for option in options if option.key not in search.refused]
     if options and search.streak < REFUSALS:
         trial = tidied.mixed(options[0].parameters, options[0].mixing).but(slot=1 - chain.slot)
@@ -107,19 +109,25 @@ def _decide(sampler: Sampler, search: Search, review: Review) -> Search:
     # Labels are reused once they are free, so what was refused of the dead must not bind the newborn.
     refused = tuple(key for key in search.refused if set(key) <= {SPLIT, *tidied.parameters.labels})
     grown = _with_births(sampler, tidied, search.review, search.births)
-    return search.but(chain=grown, chances=chances, most_patterns=max(count, search.most_patterns), refused=refused)
+    return search.but(
+        chain=grown, chances=chances, most_patterns=max(count, search.most_patterns), refused=refused
+    )
 
 
-def _without(parameters: Parameters, k: int, heirs: np.ndarray, loadings: np.ndarray) -> tuple[Parameters, np.ndarray]:
+def _without(
+    parameters: Parameters, k: int, heirs: np.ndarray, loadings: np.ndarray
+) -> tuple[Parameters, np.ndarray]:
     """Drop column k, and pass its strengths on to other columns in these proportions."""
     mixing, kept = np.eye(len(heirs)), np.delete(np.arange(len(heirs)), k)
     mixing[k] = heirs
     users = np.minimum(parameters.users + (heirs > 0) * parameters.users[k], parameters.users[0])
-    changed = parameters.but(loadings=loadings, users=users, prevalence=np.append(1, users[1:] / (users[0] + 1)))
+    changed = parameters.but(
+        loadings=loadings, users=users, prevalence=np.append(1, users[1:] / (users[0] + 1))
+    )
     return changed.select(kept), mixing[:, kept]
 
 
-def _folds(sampler: Sampler, parameters: Parameters) -> list[Deletion]:
+def _folds(sampler: Sampler, parameters: Parameters) -> list[Change]:
     """For each pattern, its replacement by the closest non-negative mix of the others. Cheapest first."""
     loadings, seen = parameters.loadings, sampler.observed / sampler.n_subjects
     dispersion = 1e9 if sampler.priors.poisson else parameters.dispersion
@@ -132,14 +140,16 @@ def _folds(sampler: Sampler, parameters: Parameters) -> list[Deletion]:
         heirs = nnls(others * weights[:, None], own * weights, maxiter=100 * len(parameters.labels))[0]
         heirs[heirs < 0.2] = 0
         true, folded = base + own, base + others @ heirs
-        divergence = true * np.log(true / folded) - (true + dispersion) * np.log1p((true - folded) / (folded + dispersion))
+        divergence = true * np.log(true / folded) - (true + dispersion) * np.log1p(
+            (true - folded) / (folded + dispersion)
+        )
         loss = users * float(seen @ divergence) if users >= 3 else 0.0
         label = int(parameters.labels[k])
-        folds.append(Deletion(loss, (label, label), *_without(parameters, k, heirs, loadings)))
+        folds.append(Change(loss, (label, label), *_without(parameters, k, heirs, loadings)))
     return sorted(folds, key=lambda fold: fold.loss)
 
 
-def _merges(parameters: Parameters, overlap: np.ndarray) -> list[Deletion]:
+def _merges(parameters: Parameters, overlap: np.ndarray) -> list[Change]:
     """Patterns that much the same children have, added into one. The background can take one too."""
     sizes = np.sqrt(np.diag(overlap))
     cosines = np.triu(overlap / np.outer(sizes, sizes), 1)
@@ -148,11 +158,29 @@ def _merges(parameters: Parameters, overlap: np.ndarray) -> list[Deletion]:
         loadings = parameters.loadings.copy()
         loadings[:, j] += loadings[:, k] * overlap[j, k] / overlap[j, j]
         key = (int(parameters.labels[j]), int(parameters.labels[k]))
-        merges.append(Deletion(-cosines[j, k], key, *_without(parameters, k, np.zeros(len(sizes)), loadings)))
+        merges.append(Change(-cosines[j, k], key, *_without(parameters, k, np.zeros(len(sizes)), loadings)))
     return sorted(merges, key=lambda merge: merge.loss)
 
 
-def _split(chain: Chain, review: Review, refused: tuple[tuple[int, int], ...]) -> tuple[Chain, tuple[int, int]] | None:
+def _swaps(parameters: Parameters, overlap: np.ndarray) -> list[Change]:
+    """A pattern that everyone has, and more evenly than the background, has changed places with it."""
+    swaps = []
+    for k in np.flatnonzero((parameters.prevalence > 0.9) & (np.diag(overlap) < overlap[0, 0])):
+        order = np.arange(len(overlap))
+        order[[0, k]] = k, 0
+        mixing = np.eye(len(order))[:, order]
+        mixing[0, [0, k]] = 1e-3, 0
+        swapped = parameters.but(
+            loadings=np.ascontiguousarray(parameters.loadings[:, order]),
+            prevalence=np.where(order == 0, 0.3, parameters.prevalence),
+        )
+        swaps.append(Change(0.0, (int(parameters.labels[k]), 0), swapped, mixing))
+    return swaps
+
+
+def _split(
+    chain: Chain, review: Review, refused: tuple[tuple[int, int], ...]
+) -> tuple[Chain, tuple[int, int]] | None:
     """The worst-fitting pattern as two, which differ at first in its worst-fitting task."""
     parameters = chain.parameters
     misfit = review.misfit.sum(axis=0) / np.sqrt(parameters.users)

@@ -59,13 +59,18 @@ class Parameters(Record):
         drawn = rng.standard_gamma(shape, (len(self.task_rates), count)) / (shape * self.task_rates[:, None])
         return np.maximum(drawn, kernels.TINY)
 
-    def for_kernels(self, poisson: bool) -> kernels.Model:
+    def information(self, poisson: bool = False) -> np.ndarray:
+        """What a cell of each task tells about each column's log strength, in a typical child."""
         rates = self.loadings + (self.loadings @ self.prevalence)[:, None]
-        variances = rates if poisson else rates + rates**2 / self.dispersion[:, None]
+        return self.loadings**2 / (rates if poisson else rates + rates**2 / self.dispersion[:, None])
+
+    def for_kernels(self, poisson: bool) -> kernels.Model:
         chance = np.clip(self.prevalence, 1e-12, 1 - 1e-12)
-        information = (self.loadings**2 / variances).mean(axis=0)
+        information = self.information(poisson).mean(axis=0)
         log_odds = np.log(chance / (1 - chance))
-        return kernels.Model(self.loadings, self.dispersion, log_odds, self.strength_shapes, information, poisson)
+        return kernels.Model(
+            self.loadings, self.dispersion, log_odds, self.strength_shapes, information, poisson
+        )
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,9 @@ class Chain(Record):
 
     def extended(self, loadings: np.ndarray, prevalence: float) -> Self:
         width = len(self.parameters.labels)
-        return self.mixed(self.parameters.extend(loadings, prevalence), np.eye(width, width + loadings.shape[1]))
+        return self.mixed(
+            self.parameters.extend(loadings, prevalence), np.eye(width, width + loadings.shape[1])
+        )
 
 
 @dataclass(frozen=True)
@@ -127,6 +134,7 @@ class Tasks(Summary):
     total: np.ndarray
     total_log: np.ndarray
     below_floor: int
+    n_subjects: int
 
     @property
     def means(self) -> np.ndarray:

@@ -108,9 +108,10 @@ def write_json(address: Address, value: Any, *, exclusive: bool = False) -> None
     write_bytes(address, f"{text}\n".encode(), exclusive=exclusive)
 
 
-def copy_tree(source: Address, target: Address) -> None:
+def copy_tree(source: Address, target: Address, last: str) -> None:
+    """`last` is the file whose presence says that the folder is whole."""
     system, root = locate(source)
-    for path in system.find(root):
+    for path in sorted(system.find(root), key=lambda path: path == f"{root}/{last}"):
         write_bytes(join(target, path.removeprefix(root).lstrip("/")), system.cat_file(path))
 
 

@@ -20,7 +20,7 @@ from bnp_storage.shapes.events import Events
 from bnp_storage.shapes.shape import Request, Shape
 from bnp_storage.shapes.visits import Visits
 from bnp_storage.sorting import Sorter
-from bnp_storage.tables.sources import Source, file_name
+from bnp_storage.tables.sources import Source, file_name, open_tables
 from bnp_storage.withdrawn import Withdrawn
 
 SHAPES: dict[str, type[Counts | Events | Visits]] = {"counts": Counts, "events": Events, "visits": Visits}
@@ -137,3 +137,13 @@ def _notes(shape: Shape) -> dict[str, Any]:
         "unread_columns": sorted(unread - {""})[:100],
         **shape.notes,
     }
+
+
+def guess_kind(source: Source, layout: Layout) -> Literal["counts", "events", "visits"]:
+    """What a table holds, going by its header."""
+    table = open_tables(source, layout, [layout.subject])[0]
+    if table.find(layout.task) is None:
+        return "counts" if layout.wide else "visits"
+    return (
+        "events" if table.find(layout.count) is None and table.find(layout.correct) is not None else "counts"
+    )

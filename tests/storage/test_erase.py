@@ -31,7 +31,7 @@ def traces(cohort):
 
 def test_a_subject_leaves_every_version_and_stays_out(cohort, load):
     abandoned = cohort / "versions" / "000003-killed"
-    files.copy_tree(open_cohort(cohort).address, abandoned / "rows.zarr")
+    files.copy_tree(open_cohort(cohort).address, abandoned / "rows.zarr", last="checksums.json")
     assert erase(cohort, "withdrawn") == 2
     assert not traces(cohort)
     assert erase(cohort, "withdrawn") == 0

@@ -1,0 +1,225 @@
+"""Commands that make, show and change data."""
+
+from importlib.metadata import entry_points
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show, show_json, show_run
+
+Kind = Literal["counts", "events", "visits"]
+simulate = App(name="simulate", help="Write a simulated cohort whose structure is known.")
+
+
+@simulate.command(name="patterns")
+def simulate_patterns(
+    *,
+    out: str,
+    subjects: int = 500,
+    tasks: int = 60,
+    components: int = 6,
+    missing: float = 0.3,
+    dispersion: float = 5.0,
+    scale: float = 1.0,
+    sites: int = 1,
+    seed: int = 0,
+    truth: str | None = None,
+) -> None:
+    """Counts of children by tasks, with planted patterns.
+
+    Args:
+        out: The CSV file to write.
+        missing: The share of cells that are missing.
+        dispersion: Of the negative binomial noise; 0 gives Poisson counts.
+        scale: Multiplies every rate.
+        truth: A CSV file for who has which pattern.
+    """
+    from bnp_dask import simulate
+    from bnp_storage.csv_out import write_csv
+
+    made = simulate.simulate_patterns(
+        subjects,
+        tasks,
+        components,
+        missing=missing,
+        dispersion=dispersion,
+        scale=scale,
+        sites=sites,
+        seed=seed,
+    )
+    write_csv(out, made.counts)
+    if truth:
+        write_csv(truth, made.members.astype(int).add_prefix("pattern_").reset_index(names="subject"))
+    say(
+        f"Simulated {subjects:,} children with {components} patterns. Next: bnp-dask fit patterns {out} --out run"
+    )
+
+
+@simulate.command(name="trajectories")
+def simulate_trajectories(
+    *,
+    out: str,
+    subjects: int = 500,
+    visits: int = 5,
+    components: int = 3,
+    targets: int = 2,
+    binary: int = 0,
+    separation: float = 3.0,
+    random_sd: float = 0.0,
+    missing: float = 0.0,
+    sites: int = 1,
+    seed: int = 0,
+    truth: str | None = None,
+) -> None:
+    """Visits on quadratic curves, with planted classes.
+
+    Args:
+        out: The CSV file to write.
+        targets: The number of continuous targets.
+        binary: The number of binary targets.
+        separation: Between neighbouring classes, in residual standard deviations.
+        random_sd: The spread of each subject's own level.
+        missing: The share of target cells that are missing.
+        truth: A CSV file for each subject's class.
+    """
+    from bnp_dask import simulate
+    from bnp_storage.csv_out import write_csv
+
+    made = simulate.simulate_trajectories(
+        subjects,
+        visits,
+        components,
+        targets=targets,
+        binary=binary,
+        separation=separation,
+        random_sd=random_sd,
+        missing=missing,
+        sites=sites,
+        seed=seed,
+    )
+    write_csv(out, made.visits)
+    if truth:
+        write_csv(truth, made.classes.rename("class").rename_axis("subject").reset_index())
+    formula = " + ".join(made.visits.filter(regex=r"^[yb]\d")) + " ~ time + I(time**2)"
+    say(
+        f'Simulated {subjects:,} subjects in {components} classes. Next: bnp-dask fit trajectories {out} --out run --formula "{formula}"'
+    )
+
+
+def ingest(
+    kind: Kind,
+    sources: list[str],
+    /,
+    *,
+    out: str,
+    replace: Switch = False,
+    floor: int = 0,
+    layout: LayoutFlags = DEFAULT_LAYOUT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Read tables into a cohort, or add them to one as a new version.
+
+    Args:
+        kind: What the files hold.
+        sources: Files, or patterns such as "exports/*.csv".
+        out: The cohort: a folder, or an address such as s3://bucket/cohort.
+        replace: Make the new version exactly these files, and keep nothing from the last.
+        floor: Refuse a finished count below this.
+    """
+    from bnp_storage import cohort
+    from bnp_storage.ingest import ingest as ingest_files
+
+    _show_cohort(
+        cohort.describe(ingest_files(kind, sources, out, layout, replace=replace, floor=floor)), as_json
+    )
+
+
+def inspect(
+    source: str,
+    /,
+    *,
+    kind: Kind | None = None,
+    layout: LayoutFlags = DEFAULT_LAYOUT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what was understood of a table file, a cohort or a run.
+
+    Args:
+        source: A table file, a cohort or a run folder.
+        kind: What a file holds. By default its columns decide; a wide sheet needs `counts`.
+    """
+    from bnp_dask import fitting, runs
+    from bnp_storage import cohort, files
+    from bnp_storage.ingest import guess_kind
+    from bnp_storage.ingest import ingest as ingest_files
+
+    if cohort.is_cohort(source):
+        return _show_cohort(cohort.describe(source), as_json)
+    if runs.is_run(source) or files.exists(files.join(source, fitting.WORK)):
+        return show_run(runs.Run(source), as_json)
+    with fitting.scratch() as scratch:
+        about = cohort.describe(ingest_files(kind or guess_kind(source, layout), source, scratch, layout))
+    return _show_cohort(
+        {name: value for name, value in about.items() if name not in ("version", "time", "files")}, as_json
+    )
+
+
+def _show_cohort(about: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        return show_json(about)
+    version = f", version {about['version']}" if about.get("version") else ""
+    lines = [
+        f"{about['kind'].capitalize()}{version}: {about['subjects']:,} subjects, {about['rows']:,} rows, {about['missing']:.1%} of cells missing"
+    ]
+    if about["sites"]:
+        lines.append("Sites: " + ", ".join(f"{name} ({count:,})" for name, count in about["sites"].items()))
+    if tasks := about.get("tasks"):
+        lines.append(f"{len(tasks):,} tasks: {_first(list(tasks))}")
+        lines.append(
+            f"Counts: {about['zeros']:,} zeros, {about['in_progress']:,} in progress, the largest {about['largest_count']:,}"
+        )
+    for name, column in about.get("columns", {}).items():
+        values = (
+            _first(column["levels"]) if "levels" in column else f"{column.get('min')} to {column.get('max')}"
+        )
+        lines.append(f"  {name}: {column['kind']}, {column['missing']:.1%} missing; {values}")
+    lines += [f"Dropped, {reason}: {count:,}" for reason, count in about["dropped"].items()] or [
+        "Nothing was dropped."
+    ]
+    return show("\n".join(lines))
+
+
+def _first(names: list[str]) -> str:
+    from bnp_storage.labels import listed
+
+    return listed(names, 8)
+
+
+def erase(
+    store: str,
+    subject: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    site: str | None = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Erase a subject from every stored version and run, and keep them out of later ingests.
+
+    Args:
+        store: A cohort, a run folder or a study file.
+        subject: The subject's id.
+        site: The subject's site, if the id is used at several.
+    """
+    from bnp_dask.erasure import erase_subject
+
+    eraser = (
+        entry_points(group="bnp_dask.erasers")["study"].load()
+        if store.lower().endswith(".toml")
+        else erase_subject
+    )
+    counts = eraser(store, subject, site)
+    if as_json:
+        return show_json(counts)
+    return show(
+        f"Erased from {counts['versions']} cohort versions and {counts['runs']} runs. Aggregates remain until the next fit."
+    )

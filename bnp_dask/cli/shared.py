@@ -1,0 +1,70 @@
+"""Options and printing that several commands have in common."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from bnp_dask.settings import Compute
+from bnp_storage.layout import Layout
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bnp_dask.runs import Run
+
+LayoutFlags = Annotated[Layout, Parameter(name="*", group="Reading the table")]
+ComputeFlags = Annotated[Compute, Parameter(name="*", group="Where it runs")]
+Switch = Annotated[bool, Parameter(negative=())]
+JsonFlag = Annotated[bool, Parameter(name="--json", negative=(), help="Print the result as JSON.")]
+DEFAULT_LAYOUT, DEFAULT_COMPUTE = Layout(), Compute()
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def show(text: str) -> None:
+    """Users' labels may hold anything, and must neither steer the terminal nor fail in its encoding."""
+    plain = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    print(plain.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def show_table(table: "pd.DataFrame", as_json: bool = False) -> None:
+    if as_json:
+        show_json(json.loads(table.to_json(orient="records", double_precision=15)))
+    elif len(table):
+        show(table.to_string(index=False, float_format="{:.3g}".format, na_rep="", max_colwidth=70))
+
+
+def show_run(run: "Run", as_json: bool) -> None:
+    from bnp_dask.runs import table_of
+
+    summary = run.summary
+    if as_json:
+        return show_json(summary)
+    count, patterns = summary["n_components"], run.model == "patterns"
+    noun = ("pattern", "patterns")[count != 1] if patterns else ("class", "classes")[count != 1]
+    state = "converged" if summary["converged"] else "not converged"
+    show(
+        f"{count} {noun} in {summary['n_subjects']:,} subjects and {summary['n_observations']:,} observations ({state})"
+    )
+    views = {
+        "patterns": ["component", "prevalence", "stability", "hardest_tasks"],
+        "classes": ["component", "size", "share", "lower", "upper", "average_probability"],
+        "evidence": ["classes", "elbo", "bic", "icl", "chosen"],
+    }
+    for name, columns in views.items():
+        if (table := table_of(run.tree, name)) is not None:
+            criteria = {
+                column: table[column].map("{:.1f}".format)
+                for column in ("elbo", "bic", "icl")
+                if column in table
+            }
+            show_table(table[columns].assign(**criteria))
+    return None

@@ -1,0 +1,255 @@
+"""The Python interface, after scikit-learn: the constructor only stores settings, and `fit` returns `self`."""
+
+import inspect
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import MISSING, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import pandas as pd
+
+from bnp_dask import api, fitting, runs
+from bnp_dask.engine.progress import Progress
+from bnp_dask.runs import Run
+from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
+from bnp_storage import files
+from bnp_storage.layout import Layout
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class NotFittedError(ValueError, AttributeError):
+    """As scikit-learn's, so that `hasattr(model, "members_")` is false before `fit`."""
+
+
+def _build(kind: type, values: dict[str, Any]) -> Any:
+    def plain(value: Any, default: Any) -> Any:
+        if isinstance(default, tuple):
+            return (value,) if isinstance(value, str) else tuple(value)
+        if isinstance(value, Estimator):
+            return value.run_.address
+        return (
+            os.fspath(value)
+            if isinstance(value, os.PathLike)
+            else value.item()
+            if hasattr(value, "item")
+            else value
+        )
+
+    return kind(**{f.name: plain(values[f.name], f.default) for f in fields(kind) if f.name in values})
+
+
+class Estimator:
+    """Its arguments carry the names of the command's flags. `verbose=False` hides the progress."""
+
+    _settings: ClassVar[type]
+    __signature__: ClassVar[inspect.Signature]
+
+    def __init_subclass__(cls) -> None:
+        declared = [f for kind in (cls._settings, Layout, Compute) for f in fields(kind)]
+        kinds = inspect.Parameter
+        parameters = [
+            kinds(f.name, kinds.POSITIONAL_OR_KEYWORD)
+            if f.default is MISSING
+            else kinds(f.name, kinds.KEYWORD_ONLY, default=f.default)
+            for f in declared
+        ]
+        cls.__signature__ = inspect.Signature(
+            [*parameters, kinds("verbose", kinds.KEYWORD_ONLY, default=True)]
+        )
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        bound = self.__signature__.bind(*args, **settings)
+        bound.apply_defaults()
+        vars(self).update(bound.arguments)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__signature__.parameters}
+
+    def set_params(self, **settings: Any) -> Self:
+        self.__signature__.bind_partial(**settings)
+        vars(self).update(settings)
+        return self
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if value != self.__signature__.parameters[name].default
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def fit(
+        self,
+        data: Any,
+        y: None = None,
+        *,
+        out: files.Address | None = None,
+        overwrite: bool = False,
+        warm: Any = None,
+    ) -> Self:
+        """Fit a DataFrame, an xarray object, a file or a cohort.
+
+        The run is kept in `out`, or else in a private temporary folder that goes when the estimator does.
+        Remote Dask workers need an `out` that they can reach. `warm` is an earlier fit to start from.
+        """
+        values = self.get_params()
+        earlier = warm.run_ if isinstance(warm, Estimator) else warm and Run(warm)
+        job = api.job_for(_build(self._settings, values), earlier)
+        folder = None if out else tempfile.TemporaryDirectory(prefix="bnp-dask-")
+        address = folder.name if folder else str(out)
+        self._run = fitting.fit(
+            job, data, address, _build(Layout, values), _build(Compute, values), self._progress, overwrite
+        )
+        self._folder = folder
+        return self
+
+    @property
+    def _progress(self) -> Progress:
+        return Progress(shown=vars(self)["verbose"])
+
+    @property
+    def run_(self) -> Run:
+        if "_run" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+        return self._run
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_run" in vars(self)
+
+    @property
+    def summary_(self) -> dict[str, Any]:
+        """The content of `summary.json`."""
+        return self.run_.summary
+
+    @property
+    def n_components_(self) -> int:
+        return self.summary_["n_components"]
+
+    @property
+    def converged_(self) -> bool:
+        return self.summary_["converged"]
+
+    @property
+    def components_(self) -> pd.DataFrame:
+        return self._table("components")
+
+    @property
+    def members_(self) -> pd.DataFrame:
+        return self.run_.members()
+
+    @property
+    def posterior_(self) -> "xr.DataTree":
+        """Draws by chain, which ArviZ reads."""
+        import xarray as xr
+
+        return xr.DataTree.from_dict({"posterior": self.run_.tree["posterior"].to_dataset()})
+
+    def _table(self, name: str) -> pd.DataFrame:
+        table = runs.table_of(self.run_.tree, name)
+        if table is None:
+            raise AttributeError(f"This fit has no table of {name}.")
+        return table
+
+    def assign(self, data: Any, **layout: Any) -> pd.DataFrame:
+        """Membership of new subjects, without a refit. Keywords name columns that differ from the fit's."""
+        return pd.concat(api.assign(self.run_, data, _layout(layout), self._progress.say), ignore_index=True)
+
+    def predict(self, rows: Any, given: Any = None, **layout: Any) -> pd.DataFrame:
+        """The rows with each target's mean and central 90% interval, given each subject's data."""
+        return api.predict(self.run_, rows, given, _layout(layout), self._progress.say)
+
+    def save(self, address: files.Address, overwrite: bool = False) -> Self:
+        """Write the run folder, which `bnp_dask.load` and every command read."""
+        fitting.copy_run(self.run_, files.absolute(address), overwrite)
+        return self
+
+
+def _layout(values: dict[str, Any]) -> Layout:
+    Layout(**values)  # refuses an unknown keyword
+    return _build(Layout, values)
+
+
+class PatternModel(Estimator):
+    """Learning patterns in children-by-tasks counts."""
+
+    _settings = PatternSettings
+
+    @property
+    def patterns_(self) -> pd.DataFrame:
+        return self._table("patterns")
+
+    @property
+    def subgroups_(self) -> pd.DataFrame:
+        return self._table("subgroups")
+
+    def summary(self) -> pd.DataFrame:
+        """Each pattern's prevalence, stability and hardest tasks."""
+        return self.patterns_
+
+    def plan(
+        self, syllabus: Any = None, given: Any = None, limit: int | None = None, **layout: Any
+    ) -> pd.DataFrame:
+        """Each child's next tasks, and what each should take."""
+        return pd.concat(
+            api.plan(self.run_, syllabus, given, limit, _layout(layout), self._progress.say),
+            ignore_index=True,
+        )
+
+
+class TrajectoryModel(Estimator):
+    """Classes of trajectories over repeated visits."""
+
+    _settings = TrajectorySettings
+
+    @property
+    def classes_(self) -> pd.DataFrame:
+        return self._table("classes")
+
+    @property
+    def variances_(self) -> pd.DataFrame:
+        return self._table("variances")
+
+    @property
+    def evidence_(self) -> pd.DataFrame:
+        return self._table("evidence")
+
+    @property
+    def sites_(self) -> pd.DataFrame:
+        return self._table("sites")
+
+    @property
+    def validation_(self) -> pd.DataFrame:
+        return self._table("validation")
+
+    def summary(self) -> pd.DataFrame:
+        """The coefficients, beside each class's size and share."""
+        return self.components_.merge(self.classes_[["component", "size", "share"]], on="component")
+
+    def assign(self, data: Any, refit_shares: bool = False, **layout: Any) -> pd.DataFrame:
+        """Class probabilities of new subjects. Refitted shares are in the result's `attrs["shares"]`."""
+        if not refit_shares:
+            return super().assign(data, **layout)
+        members, shares = api.assign_with_new_shares(self.run_, data, _layout(layout), self._progress.say)
+        members.attrs["shares"] = shares.to_dict("records")
+        return members
+
+    def relate(self, data: Any, variables: str | Sequence[str], **layout: Any) -> pd.DataFrame:
+        """Other variables' means in each class, corrected for misclassification."""
+        return api.relate(
+            self.run_, data, [variables] if isinstance(variables, str) else list(variables), _layout(layout)
+        )
+
+
+def load(address: files.Address) -> Any:
+    """The fitted estimator of a run folder, or of its `model.zarr` alone."""
+    run = Run(address)
+    kind = PatternModel if run.model == "patterns" else TrajectoryModel
+    stored = run.summary["settings"] | run.summary["layout"]
+    model = kind(
+        **{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    )
+    model._run = run
+    return model

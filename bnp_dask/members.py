@@ -1,0 +1,63 @@
+"""Per-subject output. It is written where the subjects' rows are, and never passes through the centre."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.engine.loop import WORK, Engine
+from bnp_dask.engine.resident import Resident
+from bnp_dask.engine.shards import Cohort, Shard
+from bnp_dask.runs import MEMBERS, SUBJECTS, members_table
+from bnp_storage import files, records
+from bnp_storage.csv_out import write_csv
+from bnp_storage.ragged import Ragged, RaggedWriter
+
+Labeller = Callable[[np.ndarray], np.ndarray]
+
+
+def _part(workspace: str, shard: Shard) -> str:
+    return files.join(workspace, "members", f"{shard.key}.npz")
+
+
+def keep_membership(resident: Resident, membership: np.ndarray) -> None:
+    records.save(_part(resident.workspace, resident.shard), membership)
+
+
+def kept_membership(resident: Resident) -> np.ndarray:
+    return records.load(_part(resident.workspace, resident.shard))
+
+
+def write_subjects(engine: Engine, shards: list[Shard], model: str, ids: np.ndarray, label: Labeller) -> None:
+    """Gather what the shards kept into `subjects.zarr` and `members.csv`, in each home's run folder."""
+    for name, home in engine.homes.items():
+        if sites := [site for site in engine.cohort.sites.values() if site.home == name]:
+            cohort = Cohort(sites)
+            mine = [shard for shard in shards if shard.site in cohort.sites]
+            engine.call(name, gather_subjects, cohort, mine, home.run, model, ids, label)
+
+
+def gather_subjects(
+    cohort: Cohort, shards: list[Shard], run: str, model: str, ids: np.ndarray, label: Labeller
+) -> None:
+    writer = RaggedWriter(files.join(run, SUBJECTS))
+    stores = {address: Ragged(address) for address in {site.store for site in cohort.sites.values()}}
+    for shard in shards:
+        site = cohort.sites[shard.site]
+        block = stores[site.store].read(shard.subjects(site), cohort.columns)
+        for name, column in block.rows.items():
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                block.rows[name] = column.cat.set_categories(cohort.levels(str(name)))
+        membership = records.load(_part(files.join(run, WORK), shard))
+        writer.append(replace(block, per_subject={"membership": membership, "label": label(membership)}))
+    write_members(
+        writer.close(kind=stores[site.store].attrs["kind"], model=model, components=ids.tolist()), run
+    )
+
+
+def write_members(store: Ragged, run: str) -> None:
+    ids, model = np.array(store.attrs["components"]), store.attrs["model"]
+    write_csv(
+        files.join(run, MEMBERS), (members_table(block, ids, model) for block in store.blocks(columns=()))
+    )

@@ -1,0 +1,254 @@
+"""Fitting the patterns model: from a cohort to an outcome."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnp_dask.engine.loop import Engine
+from bnp_dask.engine.shards import Cohort, Shard
+from bnp_dask.engine.summary import add_all
+from bnp_dask.job import Job, Outcome
+from bnp_dask.matching import name_components
+from bnp_dask.patterns import alignment, assessment, centre, local, results
+from bnp_dask.patterns.diagnostics import LEAST_ESS, MOST_R_HAT
+from bnp_dask.patterns.posterior import Posterior
+from bnp_dask.patterns.priors import Priors, default_hyperpriors, read_hyperpriors
+from bnp_dask.patterns.schedule import SHARD_SIZES, Course, Schedule
+from bnp_dask.patterns.state import Parameters, Tasks
+from bnp_dask.patterns.subgroups import Subgroups
+from bnp_dask.runs import Run, table_node
+from bnp_dask.settings import PatternSettings
+from bnp_storage.errors import InputError
+from bnp_storage.ingest import ingest
+from bnp_storage.layout import Layout
+from bnp_storage.ragged import Ragged
+
+MOST_GROWTH = 0.25
+"""A large cohort that has changed by more than this since its chains last ran gets a cold fit."""
+
+
+class PatternJob(Job):
+    model, kind = "patterns", "counts"
+    settings: PatternSettings
+
+    def ingest(self, source: Any, cohort: str, layout: Layout, site_name: str | None = None) -> Ragged:
+        return ingest(
+            "counts",
+            source,
+            cohort,
+            layout,
+            site_name=site_name,
+            replace=True,
+            floor=self.settings.floor or 0,
+        )
+
+    def memory(self, cohort: Cohort) -> int:
+        return 13 * cohort.n_rows + 300 * cohort.n_subjects
+
+    def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> Outcome:
+        cohort, settings = engine.cohort, self.settings
+        names, shards = cohort.levels("task"), cohort.shards(SHARD_SIZES)
+        floor = (
+            min(site.floor for site in cohort.sites.values()) if settings.floor is None else settings.floor
+        )
+        (by_site,) = engine.by_site(local.load_counts, shards, [(names, floor, settings.seed)])
+        tasks = add_all(list(by_site.values()))
+        if tasks.below_floor:
+            raise InputError(
+                f"{tasks.below_floor:,} finished counts are below the floor of {floor}. Lower --floor, or mark them as in progress."
+            )
+        if not tasks.total.any():
+            raise InputError(
+                f"Every count is {floor}, so there is nothing to explain. Check the count column."
+            )
+        priors = self._priors(tasks)
+        schedule = Schedule(engine, names, tasks, priors, floor, settings)
+        start, chains_ran_at = self._start(schedule, names, tasks, priors)
+        course = engine.run(schedule.advance, start, identity, checkpoint_seconds)
+
+        findings, ids = self._name(results.findings_of(course, tasks), course, names, tasks)
+        chains = results.stored_chains(course, tasks, settings.seed)
+        columns = alignment.locate(findings.loadings, [draw for chain in chains for draw in chain], tasks)
+        posterior = Posterior(names, floor, priors.poisson, chains, columns)
+        engine.report("assigning children", patterns=len(ids))
+        subgroups, nodes = _assess(engine, shards, posterior)
+        assert course.verdict is not None
+        nodes |= {
+            "posterior": results.posterior_node(posterior, ids),
+            "draws": posterior.to_dataset(),
+            "components": results.components_node(course, findings, tasks, names, ids),
+            "chains": results.verdict_node(course.verdict),
+            "tasks": _tasks_node(by_site),
+        }
+        tree = xr.DataTree.from_dict(nodes)
+        summary = _summary(course, tree, priors) | {
+            "n_tasks": len(names),
+            "floor": floor,
+            "chains_ran_at": chains_ran_at,
+        }
+        tables = results.tables(tree)
+        tree["tables"] = xr.DataTree(table_node(tables))
+        return Outcome(tree, summary, tables, ids, shards, subgroups)
+
+    def compare(self, engine: Engine, new: Run, old: Run) -> np.ndarray | None:
+        models = (Posterior.from_tree(run.tree) for run in (new, old))
+        return engine.total(assessment.compare_models, checking_sample(engine.cohort), *models)
+
+    def _priors(self, tasks: Tasks) -> Priors:
+        hyper = default_hyperpriors(float(tasks.typical.mean()))
+        if self.prior_run:
+            draws = self.prior_run.tree["draws"]
+            logs = np.log(draws["hyper"].to_numpy())
+            learned = zip(np.exp(logs.mean(axis=0)).tolist(), logs.std(axis=0).round(9).tolist(), strict=True)
+            hyper |= dict(zip(draws.attrs["names"], learned, strict=True))
+        elif self.settings.prior:
+            hyper |= read_hyperpriors(self.settings.prior)
+        return Priors(hyper, self.settings.likelihood == "poisson", self.settings.background)
+
+    def _start(
+        self, schedule: Schedule, names: list[str], tasks: Tasks, priors: Priors
+    ) -> tuple[Course, int]:
+        """The first state, and the cohort's size when several chains last ran on it."""
+        run = self.earlier or self.prior_run
+        same_model = ("floor", "likelihood", "background", "chains")
+        if run is None or any(
+            run.summary["settings"][name] != getattr(self.settings, name) for name in same_model
+        ):
+            return schedule.cold(), tasks.n_subjects
+        earlier, ran_at = Posterior.from_tree(run.tree), run.summary["chains_ran_at"]
+        blank = centre.initial_parameters(priors, tasks.typical)
+        starts = [_on_tasks(chain[-1], earlier.tasks, names, blank, priors) for chain in earlier.chains]
+        course = schedule.warm(starts, results.read_verdict(run.tree, _earlier_patterns(run, names)))
+        if course.verdict is None:
+            return course, tasks.n_subjects
+        if run is self.prior_run or abs(tasks.n_subjects / ran_at - 1) > MOST_GROWTH:
+            return schedule.cold(), tasks.n_subjects
+        return course, ran_at
+
+    def _name(
+        self, findings: results.Findings, course: Course, names: list[str], tasks: Tasks
+    ) -> tuple[results.Findings, np.ndarray]:
+        draws = [draw for chain in course.draws for draw in chain]
+        columns = alignment.locate(findings.loadings, draws, tasks)
+        sizes = np.nanmean(alignment.aligned([draw.prevalence for draw in draws], columns), axis=0)
+        inherited = np.zeros(len(sizes), np.int64)
+        if run := self.earlier or self.prior_run:
+            shared = np.isin(names, run.tree["draws"].attrs["tasks"])[:, None]
+            same = alignment.same_patterns(
+                findings.loadings * shared + 1e-12, _earlier_patterns(run, names), tasks
+            )
+            inherited = np.append(run.ids, 0)[same]
+        ids = name_components(sizes, inherited, self.last_id)
+        return findings.select(np.argsort(ids)), np.sort(ids)
+
+
+def _earlier_patterns(run: Run, names: list[str]) -> np.ndarray:
+    means = pd.DataFrame(run.tree["components"]["mean"].to_numpy().T, index=run.tree["draws"].attrs["tasks"])
+    return means.reindex(names, fill_value=0).to_numpy() + 1e-12
+
+
+def _on_tasks(
+    draw: Parameters, before: list[str], names: list[str], blank: Parameters, priors: Priors
+) -> Parameters:
+    """An earlier draw for today's tasks and priors. A new task starts in the background."""
+    places = pd.Index(before).get_indexer(names)
+    new, fresh = places < 0, np.outer(blank.loadings[:, 0], np.append(1, np.full(draw.n_patterns, 0.2)))
+    return draw.but(
+        loadings=np.where(new[:, None], fresh, draw.loadings[places]),
+        dispersion=np.where(new, draw.hyper["dispersion_median"], draw.dispersion[places]),
+        task_rates=np.where(new, blank.task_rates, draw.task_rates[places]),
+        hyper={
+            name: draw.hyper[name] if spread else median for name, (median, spread) in priors.hyper.items()
+        },
+    )
+
+
+def checking_sample(cohort: Cohort) -> list[Shard]:
+    return cohort.shards((256, 8192), max(300, assessment.CHECKED_CELLS * cohort.n_subjects // cohort.n_rows))
+
+
+def _assess(
+    engine: Engine, shards: list[Shard], posterior: Posterior
+) -> tuple[Subgroups, dict[str, xr.Dataset]]:
+    (by_site,) = engine.by_site(assessment.assign_children, shards, [(posterior,)])
+    counts = add_all(list(by_site.values())).combinations
+    subgroups = Subgroups.common(counts)
+    sizes = engine.total(assessment.size_subgroups, shards, subgroups)
+    checks = engine.total(assessment.check_forecasts, checking_sample(engine.cohort), posterior)
+    exact = [counts[bytes(combination.astype(np.uint8))] for combination in subgroups.combinations]
+    cells = max(checks.cells, 1)
+    return subgroups, {
+        "subgroups": xr.Dataset(
+            {
+                "combinations": (("subgroup", "component"), subgroups.combinations),
+                "size": ("subgroup", sizes),
+                "exact": ("subgroup", exact),
+            }
+        ),
+        "sites": xr.Dataset(
+            {
+                "shares": (
+                    ("site", "component"),
+                    [m.chances / engine.cohort.sites[name].n_subjects for name, m in by_site.items()],
+                )
+            },
+            {"site": np.array(list(by_site), object)},
+        ),
+        "checks": xr.Dataset(
+            {
+                "covered": ("coverage", checks.covered / cells),
+                "bins": (("sum", "band"), checks.bins[:, checks.bins[0] >= 20]),
+            },
+            {"coverage": list(assessment.COVERAGES)},
+            {"cells": checks.cells, "log_density": checks.log_density / cells},
+        ),
+    }
+
+
+def _tasks_node(by_site: dict[str, Tasks]) -> xr.Dataset:
+    counted = {
+        name: (("site", "task"), [getattr(t, name) for t in by_site.values()])
+        for name in ("observed", "in_progress")
+    }
+    return xr.Dataset(
+        counted | {"subjects": (("site",), [t.n_subjects for t in by_site.values()])},
+        {"site": np.array(list(by_site), object)},
+    )
+
+
+def _summary(course: Course, tree: xr.DataTree, priors: Priors) -> dict[str, Any]:
+    verdict = course.verdict
+    assert verdict is not None
+    (r_hat, ess), chains = verdict.worst, len(verdict.trace)
+    covers = f"{chains} chain{'s' * (chains > 1)} of {verdict.sweeps} sweeps on "
+    covers += f"a sample of {verdict.n_subjects:,} children" if course.whole else "every child"
+    if course.whole:
+        covers += f"; the {course.sweeps} later sweeps of the whole cohort are too few to diagnose"
+    cautions = []
+    if not verdict.converged:
+        cautions.append(
+            f"The chains do not fully agree (worst R-hat {r_hat:.2f}, least effective sample size {ess:.0f}; "
+            f"convergence needs at most {MOST_R_HAT} and at least {LEAST_ESS}). Forecasts average over them all, "
+            "but read the patterns' sizes and intervals as approximate."
+        )
+    if chains == 1:
+        cautions.append("With one chain, nothing shows whether a pattern would recur.")
+    return {
+        "converged": verdict.converged,
+        "diagnostics": {
+            "r_hat": r_hat,
+            "ess": ess,
+            "covers": covers,
+            "sweeps": verdict.sweeps,
+            "patterns_in_a_draw": float(np.median(verdict.trace[..., 1])),
+            "stability": tree["components"]["stability"].to_numpy().tolist(),
+            "log_density": tree["checks"].attrs["log_density"],
+            "coverage_90": float(tree["checks"]["covered"].sel(coverage=0.9)),
+        },
+        "priors": {
+            name: {"median": median, "spread": spread} for name, (median, spread) in priors.hyper.items()
+        },
+        "cautions": cautions,
+    }

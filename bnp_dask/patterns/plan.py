@@ -1,0 +1,87 @@
+"""Each child's plan: the tasks that they can start, and those in progress, with what each should take."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from bnp_dask import queries
+from bnp_dask.patterns.local import select_cells, task_codes
+from bnp_dask.patterns.posterior import Posterior
+from bnp_dask.patterns.queries import known_cells
+from bnp_dask.runs import Run, key_columns
+from bnp_dask.syllabus import Syllabus
+from bnp_storage.block import Block
+
+PAIRS_AT_ONCE = 2**20
+
+
+class Planner:
+    """Without a syllabus, every task of the fit is on it and none has a prerequisite."""
+
+    def __init__(self, run: Run, syllabus: Syllabus | None = None, limit: int | None = None) -> None:
+        run.require("patterns", "A plan")
+        self._posterior, self._limit = Posterior.from_tree(run.tree), limit
+        fitted = self._posterior.tasks
+        syllabus = syllabus or Syllabus(dict.fromkeys(fitted, ""), {})
+        self._tasks = pd.Index(list(dict.fromkeys([*syllabus.areas, *fitted])))
+        self._areas = pd.Categorical([syllabus.areas.get(task, "") for task in self._tasks])
+        self._taught = self._tasks.isin(list(syllabus.areas))
+        self._codes = pd.Index(fitted).get_indexer(self._tasks)
+        pairs = [(need, task) for task, needs in syllabus.prerequisites.items() for need in needs]
+        before, after = (self._tasks.get_indexer([pair[side] for pair in pairs]) for side in (0, 1))
+        self._needs = csr_array(
+            (np.ones(len(pairs), np.float32), (before, after)), shape=(len(self._tasks),) * 2
+        )
+        typical = np.mean([draw.loadings @ draw.prevalence for draw in self._posterior.draws], axis=0)
+        self._typical = np.append(typical + self._posterior.floor, np.nan)[self._codes]
+
+    def plans(self, blocks: Iterable[Block]) -> Iterator[pd.DataFrame]:
+        step = max(1, PAIRS_AT_ONCE // len(self._tasks))
+        parts = (
+            block.take(np.arange(start, min(start + step, len(block))))
+            for block in blocks
+            for start in range(0, len(block), step)
+        )
+        return queries.in_parallel(self.plan, parts)
+
+    def plan(self, block: Block) -> pd.DataFrame:
+        tasks, going = (
+            task_codes(block.rows["task"], self._tasks.tolist()),
+            block.rows["in_progress"].to_numpy(),
+        )
+        so_far, mastered = (
+            np.full((len(block), len(self._tasks)), -1),
+            np.zeros((len(block), len(self._tasks)), bool),
+        )
+        mastered[block.owners[(tasks >= 0) & ~going], tasks[(tasks >= 0) & ~going]] = True
+        begun = (tasks >= 0) & going
+        so_far[block.owners[begun], tasks[begun]] = block.rows["count"].to_numpy()[begun]
+        ready = self._taught & ~mastered & (so_far < 0) & ((~mastered).astype(np.float32) @ self._needs == 0)
+        if self._limit is not None:
+            ready &= ready.cumsum(axis=1) <= self._limit
+        children, listed = np.nonzero(ready | (so_far >= 0))
+        order = np.lexsort((listed, so_far[children, listed] < 0, children))
+        children, listed = children[order], listed[order]
+        spent, figures = so_far[children, listed], np.full((len(listed), 3), np.nan)
+
+        # A task in progress is judged by what the finished ones predict, or its own count would excuse it.
+        cells = known_cells(block, self._posterior)
+        for chosen, given in ((spent < 0, cells), (spent >= 0, select_cells(cells, ~cells.censored))):
+            rows = np.flatnonzero(chosen & (self._codes[listed] >= 0))
+            found = self._posterior.forecast(given, children[rows], self._codes[listed[rows]])
+            figures[rows] = np.column_stack([found.mean, found.quantiles])
+        columns = {
+            "task": pd.Categorical.from_codes(listed, self._tasks),
+            "area": self._areas[listed],
+            "status": pd.Categorical.from_codes((spent >= 0).astype(int), ["next", "in progress"]),
+            "so_far": pd.arrays.IntegerArray(spent, spent < 0),
+            "expected": figures[:, 0].round(2),
+            "lower": pd.array(figures[:, 1], "Int64"),
+            "upper": pd.array(figures[:, 2], "Int64"),
+            "typical": self._typical[listed].round(2),
+            "ratio": (figures[:, 0] / self._typical[listed]).round(2),
+            "overdue": spent > figures[:, 2],
+        }
+        return pd.DataFrame(key_columns(block, children) | columns)

@@ -1,0 +1,245 @@
+"""The fitted model, and the one path from a child's cells to their patterns and forecasts."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from bnp_dask.engine.shards import stream
+from bnp_dask.patterns import kernels
+from bnp_dask.patterns.kernels import Cells
+from bnp_dask.patterns.mixture_kernel import count_quantiles
+from bnp_dask.patterns.state import Parameters
+from bnp_storage.block import row_positions
+
+INTERVAL = (0.05, 0.95)
+BURN_IN = 12
+MEMBERSHIP_SAMPLES, FORECAST_SAMPLES, POPULATION_SAMPLES = 48, 120, 6000
+"""The least numbers of samples of a child's strengths. Draws are repeated to reach them."""
+BATCH = 2**20
+"""Numbers held at once."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Of counts, floor included. `quantiles` is (row, level)."""
+
+    mean: np.ndarray
+    quantiles: np.ndarray
+    log_density: np.ndarray
+
+
+@dataclass(frozen=True)
+class Posterior:
+    tasks: list[str]
+    floor: int
+    poisson: bool
+    chains: list[list[Parameters]]
+    columns: np.ndarray
+    """(draw, reported pattern): its column in that draw, or -1."""
+
+    @cached_property
+    def draws(self) -> list[Parameters]:
+        return [draw for chain in self.chains for draw in chain]
+
+    def to_dataset(self) -> xr.Dataset:
+        width = max(len(draw.labels) for draw in self.draws)
+        stacked = {
+            name: _stack([getattr(d, name) for d in self.draws], width)
+            for name in ("prevalence", "users", "labels")
+        }
+        names = list(self.draws[0].hyper)
+        return xr.Dataset(
+            {
+                "loadings": (("sample", "task", "column"), _stack([d.loadings for d in self.draws], width)),
+                **{name: (("sample", "column"), values) for name, values in stacked.items()},
+                "dispersion": (("sample", "task"), np.array([d.dispersion for d in self.draws])),
+                "task_rates": (("sample", "task"), np.array([d.task_rates for d in self.draws])),
+                "hyper": (
+                    ("sample", "name"),
+                    np.array([[d.hyper[name] for name in names] for d in self.draws]),
+                ),
+                "columns": (("sample", "reported"), self.columns),
+            },
+            attrs={
+                "tasks": self.tasks,
+                "floor": self.floor,
+                "poisson": self.poisson,
+                "chains": len(self.chains),
+                "names": names,
+            },
+        )
+
+    @classmethod
+    def from_tree(cls, tree: xr.DataTree) -> Self:
+        node = tree["draws"]
+        stored, draws = {str(name): values.to_numpy() for name, values in node.data_vars.items()}, []
+        for i, users in enumerate(stored["users"]):
+            fields: dict[str, Any] = {
+                name: stored[name][i]
+                for name in ("loadings", "prevalence", "users", "labels", "dispersion", "task_rates")
+            }
+            hyper = dict(zip(node.attrs["names"], stored["hyper"][i].tolist(), strict=True))
+            draws.append(Parameters(**fields, hyper=hyper).select(np.flatnonzero(users)))
+        length = len(draws) // node.attrs["chains"]
+        chains = [draws[start : start + length] for start in range(0, len(draws), length)]
+        return cls(node.attrs["tasks"], node.attrs["floor"], node.attrs["poisson"], chains, stored["columns"])
+
+    @cached_property
+    def _walks(self) -> dict[int, kernels.Draws]:
+        return {}
+
+    def _walk(self, samples: int) -> kernels.Draws:
+        """The draws in order. A child keeps their strengths from one to the next within a chain."""
+        repeats = -(-samples // len(self.draws))
+        if repeats not in self._walks:
+            width = max(len(draw.labels) for draw in self.draws)
+            models = [draw.for_kernels(self.poisson) for draw in self.draws]
+            index = np.repeat(np.arange(len(models)), repeats)
+            rules = np.full((len(models), width), kernels.FROZEN)
+            sources, sweeps = np.full((len(index), width), -1), np.ones(len(index), np.int64)
+            for row, draw in zip(rules, self.draws, strict=True):
+                row[1 : len(draw.labels)] = kernels.FREE
+            for step, d in enumerate(index):
+                if step % (repeats * len(self.chains[0])) == 0:
+                    sweeps[step] = BURN_IN
+                else:
+                    now, before = np.nonzero(
+                        self.draws[d].labels[:, None] == self.draws[index[step - 1]].labels
+                    )
+                    sources[step, now] = before
+            by_column = [
+                _stack([getattr(m, name) for m in models], width)
+                for name in ("loadings", "log_odds", "strength_shapes", "information")
+            ]
+            dispersion = np.array([model.dispersion for model in models])
+            self._walks[repeats] = kernels.Draws(
+                by_column[0], dispersion, *by_column[1:], self.poisson, rules, index, sources, sweeps
+            )
+        return self._walks[repeats]
+
+    def _strengths(
+        self, cells: Cells, children: np.ndarray, walk: kernels.Draws
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Batches of children, their seeds, and their strengths by (child, sample, column)."""
+        size = max(1, BATCH // walk.sources.size)
+        for start in range(0, len(children), size):
+            batch = children[start : start + size]
+            chosen = take_children(cells, batch)
+            seeds = _seeds(chosen)
+            yield batch, seeds, kernels.infer_strengths(chosen, walk, seeds, *_reseedable())
+
+    def membership(self, cells: Cells) -> np.ndarray:
+        """(child, reported pattern): the chance of having it, over the draws in which it is present."""
+        walk = self._walk(MEMBERSHIP_SAMPLES)
+        columns, chances = self.columns[walk.index], np.zeros((len(cells.offsets) - 1, self.columns.shape[1]))
+        for batch, _, strengths in self._strengths(cells, np.arange(len(chances)), walk):
+            has = (strengths > 0)[:, np.arange(len(columns))[:, None], columns] & (columns >= 0)
+            chances[batch] = has.sum(axis=1) / (columns >= 0).sum(axis=0)
+        return chances
+
+    def forecast(
+        self,
+        cells: Cells,
+        children: np.ndarray,
+        tasks: np.ndarray,
+        counts: np.ndarray | None = None,
+        levels: Sequence[float] = INTERVAL,
+    ) -> Forecast:
+        """For each row, a child of `cells` on a task. `counts` are only scored, never conditioned on."""
+        out = Forecast(np.zeros(len(tasks)), np.zeros((len(tasks), len(levels))), np.full(len(tasks), np.nan))
+        scored = np.full(len(tasks), np.nan) if counts is None else counts - self.floor
+        unknown = np.diff(cells.offsets)[children] == 0
+        if unknown.any():
+            # They all get one answer, so it can afford many samples.
+            rows = np.flatnonzero(unknown)
+            pairs, inverse = np.unique(
+                [tasks[rows], np.nan_to_num(scored[rows], nan=-np.inf)], axis=1, return_inverse=True
+            )
+            part = Forecast(*(np.zeros((pairs.shape[1], *values.shape[1:])) for values in vars(out).values()))
+            nobody = np.full(pairs.shape[1], children[rows[0]])
+            self._fill(
+                part,
+                np.arange(len(nobody)),
+                cells,
+                nobody,
+                pairs[0].astype(int),
+                pairs[1],
+                levels,
+                POPULATION_SAMPLES,
+            )
+            for name, values in vars(part).items():
+                getattr(out, name)[rows] = values[inverse]
+        self._fill(out, np.flatnonzero(~unknown), cells, children, tasks, scored, levels, FORECAST_SAMPLES)
+        log_density = np.where(np.isnan(scored), np.nan, np.where(scored < 0, -np.inf, out.log_density))
+        return Forecast(out.mean + self.floor, out.quantiles + self.floor, log_density)
+
+    def _fill(
+        self,
+        out: Forecast,
+        rows: np.ndarray,
+        cells: Cells,
+        children: np.ndarray,
+        tasks: np.ndarray,
+        counts: np.ndarray,
+        levels: Sequence[float],
+        samples: int,
+    ) -> None:
+        walk, rows = self._walk(samples), rows[np.argsort(children[rows], kind="stable")]
+        owners, step = children[rows], max(1, BATCH // len(walk.index))
+        dispersions = np.ascontiguousarray(walk.dispersion[walk.index].T)
+        for batch, seeds, strengths in self._strengths(cells, np.unique(owners), walk):
+            first, last = np.searchsorted(owners, [batch[0], batch[-1] + 1])
+            for start in range(first, last, step):
+                part = rows[start : min(start + step, last)]
+                who, dispersion = np.searchsorted(batch, children[part]), dispersions[tasks[part]]
+                rates = kernels.sample_rates(walk, strengths, who, tasks[part].astype(np.int64))
+                out.mean[part] = rates.mean(axis=1)
+                if levels:
+                    out.quantiles[part] = count_quantiles(
+                        rates, dispersion, self.poisson, np.array(levels), seeds[who], *_reseedable()
+                    )
+                if (seen := counts[part] >= 0).any():
+                    repeated = np.repeat(counts[part][seen].astype(np.int32), len(walk.index))
+                    each = kernels.log_densities(
+                        repeated, rates[seen].ravel(), dispersion[seen].ravel(), self.poisson
+                    )
+                    out.log_density[part[seen]] = logsumexp(
+                        each.reshape(-1, len(walk.index)), axis=1, b=1 / len(walk.index)
+                    )
+
+
+def take_children(cells: Cells, children: np.ndarray) -> Cells:
+    rows = row_positions(cells.offsets, children)
+    return Cells(
+        np.append(0, np.cumsum(np.diff(cells.offsets)[children])), *(column[rows] for column in cells[1:])
+    )
+
+
+def _stack(arrays: list[np.ndarray], width: int) -> np.ndarray:
+    stacked = np.zeros((len(arrays), *arrays[0].shape[:-1], width), arrays[0].dtype)
+    for row, values in zip(stacked, arrays, strict=True):
+        row[..., : values.shape[-1]] = values
+    return stacked
+
+
+def _seeds(cells: Cells) -> np.ndarray:
+    """A hash of each child's cells, so that the same record always gets the same answer."""
+    words = (cells.tasks.astype(np.uint64) << 33 | cells.counts.astype(np.uint64)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    running = np.append(np.uint64(0), np.cumsum(words ^ words >> 29))
+    return np.diff(running[cells.offsets])
+
+
+def _reseedable() -> tuple[np.ndarray, np.random.Generator]:
+    """A generator, and a view of its four words of state through which a kernel can reseed it."""
+    rng = stream(0)
+    return np.ctypeslib.as_array(
+        (ctypes.c_uint64 * 4).from_address(rng.bit_generator.ctypes.state_address)
+    ), rng

@@ -1,0 +1,92 @@
+"""Patterns of new children, and forecasts for any child, from a finished run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask import queries
+from bnp_dask.patterns.kernels import Cells
+from bnp_dask.patterns.local import cells_of, select_cells, task_codes
+from bnp_dask.patterns.posterior import Posterior
+from bnp_dask.patterns.subgroups import Subgroups
+from bnp_dask.runs import Run, members_table
+from bnp_storage.block import Block
+from bnp_storage.errors import InputError
+from bnp_storage.ingest import ingest
+from bnp_storage.labels import listed
+from bnp_storage.layout import Layout
+from bnp_storage.ragged import Ragged
+from bnp_storage.rows import read_rows
+
+NO_CELLS = pd.DataFrame(
+    {
+        "task": pd.Categorical([], pd.Index([], dtype=str)),
+        "count": np.zeros(0, np.int32),
+        "in_progress": np.zeros(0, bool),
+    }
+)
+
+
+def ingest_new(run: Run, source: Any, cohort: str, layout: Layout) -> Ragged:
+    return ingest("counts", source, cohort, layout, floor=run.summary["floor"])
+
+
+def check_new(run: Run, store: Ragged, say: Callable[[str], None]) -> None:
+    tasks = store.columns["task"]["levels"]
+    strangers = sorted(set(tasks) - set(run.tree["draws"].attrs["tasks"]))
+    if len(strangers) == len(tasks):
+        raise InputError(f"None of the tasks is in the fit: {listed(strangers, 5)}. Check their spelling.")
+    if strangers:
+        say(f"Note: the fit does not know these tasks, so they are left out: {listed(strangers, 10)}.")
+
+
+def known_cells(block: Block, posterior: Posterior) -> Cells:
+    cells = cells_of(block, posterior.tasks, posterior.floor)
+    return select_cells(cells, cells.tasks >= 0)
+
+
+def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
+    posterior, subgroups = (
+        Posterior.from_tree(run.tree),
+        Subgroups(run.tree["subgroups"]["combinations"].to_numpy()),
+    )
+
+    def members(block: Block) -> pd.DataFrame:
+        chances = posterior.membership(known_cells(block, posterior))
+        return members_table(
+            replace(block, per_subject={"membership": chances, "label": subgroups(chances)}),
+            run.ids,
+            run.model,
+        )
+
+    return queries.in_parallel(members, queries.blocks_of(store))
+
+
+def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
+    posterior, keys, name = Posterior.from_tree(run.tree), queries.key_names(layout), layout.count
+    rows = read_rows(source, layout, text=[*keys, layout.task], counts=[name], optional=[*keys, name])
+    tasks = task_codes(rows.parsed[layout.task], posterior.tasks)
+    for row in np.flatnonzero(tasks < 0)[:1]:
+        remedy = "is not in the fit. Check its spelling, or fit again with data for it."
+        raise InputError(
+            f"{rows.where(row)}: the task '{rows.parsed[layout.task][row]}' {remedy}", f"A task {remedy}"
+        )
+    counts = rows.parsed[name].to_numpy(float) if name in rows.parsed else None
+
+    def forecast(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        numbers, sizes, history = batch
+        children, scored = (
+            np.repeat(np.arange(len(sizes)), sizes),
+            None if counts is None else counts[numbers],
+        )
+        found = posterior.forecast(known_cells(history, posterior), children, tasks[numbers], scored)
+        lower, upper = found.quantiles.T.astype(np.int64)
+        columns = {f"{name}_mean": found.mean, f"{name}_lower": lower, f"{name}_upper": upper}
+        return numbers, columns if counts is None else columns | {f"{name}_log_density": found.log_density}
+
+    return queries.beside(
+        rows, queries.in_parallel(forecast, queries.with_histories(rows, layout, stores, NO_CELLS))
+    )

@@ -1,0 +1,5 @@
+import xarray as xr
+
+
+def render_run(tree: xr.DataTree) -> str:
+    return ""

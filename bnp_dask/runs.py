@@ -1,0 +1,125 @@
+"""A finished run folder, read lazily."""
+
+from dataclasses import fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bnp_storage import checked, files
+from bnp_storage.block import NO_SITE, Block
+from bnp_storage.errors import InputError, StoreError
+from bnp_storage.layout import Layout
+from bnp_storage.ragged import Ragged
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+SUMMARY, MODEL, SUBJECTS = "summary.json", "model.zarr", "subjects.zarr"
+MEMBERS, REPORT = "members.csv", "report.html"
+TABLES = ("components", "patterns", "subgroups", "classes", "variances", "evidence", "sites", "validation")
+LABELS = {"patterns": "subgroup", "trajectories": "component"}
+"""The column of `members.csv` that puts each subject in one group."""
+
+
+def is_run(address: files.Address) -> bool:
+    return files.exists(files.join(address, SUMMARY)) or is_model(address)
+
+
+def is_model(address: files.Address) -> bool:
+    return files.exists(files.join(address, "components", "zarr.json"))
+
+
+class Run:
+    """A run folder, or its `model.zarr` alone, as another site may receive it."""
+
+    def __init__(self, address: files.Address) -> None:
+        self.address = files.absolute(address)
+        self.model_address = self.address if is_model(address) else self.path(MODEL)
+        alone = files.names(address) == [MODEL]
+        if not (is_run(address) or alone):
+            state = (
+                "is unfinished: repeat its `fit` to resume it" if files.exists(address) else "does not exist"
+            )
+            raise StoreError(f"The run {address} {state}.")
+
+    def path(self, name: str) -> str:
+        return files.join(self.address, name)
+
+    @cached_property
+    def tree(self) -> "xr.DataTree":
+        return checked.read_tree(self.model_address)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        if not files.exists(self.path(SUMMARY)):
+            return self.tree.attrs["summary"]
+        summary = files.read_json(self.path(SUMMARY))
+        files.check_format(summary["format"], self.address)
+        return summary
+
+    @property
+    def model(self) -> str:
+        return self.summary["model"]
+
+    def require(self, model: str, purpose: str) -> None:
+        if self.model != model:
+            raise InputError(f"{purpose} needs a run of {model}, and {self.address} is one of {self.model}.")
+
+    @property
+    def ids(self) -> np.ndarray:
+        return np.array(self.summary["components"], np.int64)
+
+    @property
+    def layout(self) -> Layout:
+        """The column names of the fit. How its file was saved says nothing about another file."""
+        named = ("subject", "site", "task", "count", "in_progress", "text", "missing", "distinct_labels")
+        stored = {f.name: self.summary["layout"][f.name] for f in fields(Layout) if f.name in named}
+        return Layout(**{name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()})
+
+    @cached_property
+    def subjects(self) -> Ragged | None:
+        return Ragged(self.path(SUBJECTS)) if files.exists(self.path(SUBJECTS)) else None
+
+    def require_subjects(self) -> Ragged:
+        if self.subjects is None:
+            raise InputError(
+                f"{self.address} holds no subjects, only the model. Give their data with --given."
+            )
+        return self.subjects
+
+    def members(self) -> pd.DataFrame:
+        blocks = self.require_subjects().blocks(columns=())
+        return pd.concat([members_table(block, self.ids, self.model) for block in blocks], ignore_index=True)
+
+
+def table_node(tables: dict[str, pd.DataFrame]) -> "xr.Dataset":
+    """Small tables, kept as attributes: Zarr spends longer on each array than on its numbers."""
+    import xarray as xr
+
+    return xr.Dataset(attrs={name: _plain(table) for name, table in tables.items()})
+
+
+def _plain(table: pd.DataFrame) -> dict[str, list]:
+    return {
+        "columns": list(table),
+        "data": table.astype(object).where(table.notna(), None).to_numpy().tolist(),
+    }
+
+
+def table_of(tree: "xr.DataTree", name: str) -> pd.DataFrame | None:
+    stored = tree["tables"].attrs.get(name)
+    return stored and pd.DataFrame(stored["data"], columns=stored["columns"])
+
+
+def key_columns(block: Block, positions: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+    sites = {"site": block.sites[positions]} if (block.sites != NO_SITE).any() else {}
+    return {"subject": block.subjects[positions], **sites}
+
+
+def members_table(block: Block, ids: np.ndarray, model: str) -> pd.DataFrame:
+    chances = {
+        f"p_{name}": values for name, values in zip(ids, block.per_subject["membership"].T, strict=True)
+    }
+    return pd.DataFrame({**key_columns(block), **chances, LABELS[model]: block.per_subject["label"]})

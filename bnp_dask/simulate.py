@@ -1,0 +1,134 @@
+"""Simulated cohorts whose structure is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bnp_storage.errors import InputError
+
+
+@dataclass(frozen=True)
+class SimulatedPatterns:
+    counts: pd.DataFrame
+    loadings: pd.DataFrame
+    """Tasks by patterns."""
+    members: pd.DataFrame
+    """Children by patterns: who has which."""
+
+
+@dataclass(frozen=True)
+class SimulatedTrajectories:
+    visits: pd.DataFrame
+    coefficients: np.ndarray
+    """(class, target, term), for 1, time and time squared."""
+    classes: pd.Series
+
+
+def _names(prefix: str, count: int) -> pd.Index:
+    return pd.Index([f"{prefix}{number:0{len(str(count))}d}" for number in range(1, count + 1)])
+
+
+def _with_sites(table: pd.DataFrame, owners: np.ndarray, sites: int) -> pd.DataFrame:
+    if sites > 1:
+        table.insert(1, "site", pd.Categorical.from_codes(owners % sites, _names("site", sites)))
+    return table
+
+
+def simulate_patterns(
+    subjects: int = 500,
+    tasks: int = 60,
+    components: int = 6,
+    *,
+    missing: float = 0.3,
+    dispersion: float | None = 5.0,
+    scale: float = 1.0,
+    prevalence: list[float] | None = None,
+    sites: int = 1,
+    seed: int = 0,
+) -> SimulatedPatterns:
+    """Each pattern makes a sixth of the tasks harder. Cells are missing at random; no `dispersion` is Poisson."""
+    if (
+        min(subjects, tasks, sites) < 1
+        or components < 0
+        or not 0 <= missing < 1
+        or scale <= 0
+        or (dispersion or 1) < 0
+    ):
+        raise InputError("Sizes, --scale and --dispersion must be positive, and --missing from 0 to below 1.")
+    rng = np.random.default_rng(seed)
+    hard = rng.random((tasks, components)).argsort(axis=0) < max(3, tasks // 6)
+    loadings = scale * hard * rng.uniform(5, 16, hard.shape)
+    members = rng.random((subjects, components)) < (prevalence or rng.uniform(0.12, 0.4, components))
+    strengths, background = members * rng.gamma(5, 1 / 5, members.shape), scale * rng.uniform(0.7, 2, tasks)
+    parts = []
+    for start in range(0, subjects, step := max(1, 2**22 // tasks)):
+        rates = strengths[start : start + step] @ loadings.T + background
+        children, seen = np.nonzero(rng.random(rates.shape) >= missing)
+        noise = rng.gamma(dispersion, 1 / dispersion, len(seen)) if dispersion else 1
+        parts.append(np.array([start + children, seen, rng.poisson(rates[children, seen] * noise)], np.int32))
+    children, seen, counts = np.hstack(parts)
+    ids, names, numbers = _names("child", subjects), _names("task", tasks), range(1, components + 1)
+    table = pd.DataFrame(
+        {
+            "subject": pd.Categorical.from_codes(children, ids),
+            "task": pd.Categorical.from_codes(seen, names),
+            "count": counts,
+        }
+    )
+    return SimulatedPatterns(
+        _with_sites(table, children, sites),
+        pd.DataFrame(loadings, names, numbers),
+        pd.DataFrame(members, ids, numbers),
+    )
+
+
+def simulate_trajectories(
+    subjects: int = 500,
+    visits: int = 5,
+    components: int = 3,
+    *,
+    targets: int = 2,
+    binary: int = 0,
+    separation: float = 3.0,
+    random_sd: float = 0.0,
+    missing: float = 0.0,
+    sites: int = 1,
+    seed: int = 0,
+) -> SimulatedTrajectories:
+    """Quadratic curves over 4 years at irregular times, with a residual spread of 1.
+
+    Continuous targets are y1, y2, ... and binary ones b1, b2, ... Neighbouring classes are `separation` apart
+    halfway through. `random_sd` is the spread of each subject's own level, and four times that of their slope.
+    """
+    if (
+        min(subjects, visits, components, sites, targets + binary) < 1
+        or min(targets, binary) < 0
+        or not 0 <= missing < 1
+    ):
+        raise InputError("Sizes must be positive, and --missing from 0 to below 1.")
+    rng, count = np.random.default_rng(seed), targets + binary
+    levels = (np.arange(components) - (components - 1) / 2) * separation / np.sqrt(count)
+    middle = np.column_stack([levels, *(rng.permutation(levels) for _ in range(count - 1))])
+    slope, bend = rng.normal(0, 0.5, middle.shape), rng.normal(0, 0.1, middle.shape)
+    coefficients = np.stack([middle - 2 * slope + 4 * bend, slope - 4 * bend, bend], axis=-1)
+    shares = np.linspace(2, 1, components)
+    classes, owners = (
+        rng.choice(components, subjects, p=shares / shares.sum()),
+        np.repeat(np.arange(subjects), visits),
+    )
+    time = (4 * (np.tile(np.arange(visits), subjects) + rng.random(len(owners))) / visits).round(3)
+    ids = _names("subject", subjects)
+    table = pd.DataFrame({"subject": pd.Categorical.from_codes(owners, ids), "time": time})
+    for d in range(count):
+        own = coefficients[classes, d] + (d < targets) * random_sd * rng.normal(size=(subjects, 3)) * [
+            1,
+            0.25,
+            0,
+        ]
+        line = np.polynomial.polynomial.polyval(time, own[owners].T, tensor=False)
+        values = line + rng.normal(size=len(line)) if d < targets else rng.random(len(line)) < expit(line)
+        name = f"y{d + 1}" if d < targets else f"b{d - targets + 1}"
+        table[name] = np.where(rng.random(len(line)) < missing, np.nan, np.round(values.astype(float), 4))
+    return SimulatedTrajectories(_with_sites(table, owners, sites), coefficients, pd.Series(classes + 1, ids))

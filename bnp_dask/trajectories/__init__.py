@@ -1,0 +1,1 @@
+"""Trajectories: a Dirichlet-process mixture of regressions over visits, by variational inference."""

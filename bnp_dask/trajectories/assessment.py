@@ -1,0 +1,153 @@
+"""Shard steps after the fit: each subject's classes, the quality of the classification, and model checks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logsumexp, xlogy
+
+from bnp_dask.engine.resident import Resident
+from bnp_dask.engine.shards import LEAST_GROUP
+from bnp_dask.engine.summary import Summary
+from bnp_dask.members import keep_membership
+from bnp_dask.trajectories import local
+from bnp_dask.trajectories.design import Design
+from bnp_dask.trajectories.information import effect_posterior
+from bnp_dask.trajectories.posterior import Posterior
+from bnp_dask.trajectories.state import Expectations
+from bnp_dask.trajectories.statistics import reduce_visits
+from bnp_dask.trajectories.survey import read_block
+from bnp_dask.trajectories.transforms import Extent
+
+TIME_BINS = 60
+RESIDUAL_EDGES = np.linspace(-5, 5, 41)
+CERTAINTY_BINS = 20
+
+
+def likeliest(ids: np.ndarray, membership: np.ndarray) -> np.ndarray:
+    return ids[membership.argmax(axis=1)]
+
+
+@dataclass(frozen=True)
+class Classification(Summary):
+    confusion: np.ndarray
+    """(likeliest class, class): the summed probabilities."""
+    entropy: float
+    certainty: np.ndarray
+    """A histogram of each subject's largest probability."""
+
+
+def classify(chances: np.ndarray) -> Classification:
+    confusion = np.eye(chances.shape[1])[chances.argmax(axis=1)].T @ chances
+    certainty = np.histogram(np.minimum(chances.max(axis=1), 1), CERTAINTY_BINS, (0, 1))[0]
+    return Classification(confusion, float(-xlogy(chances, chances).sum()), certainty)
+
+
+def assign_subjects(resident: Resident, design: Design, model: Expectations) -> Classification:
+    chances = local.chances_of(local.tiles_of(resident, design), model)[0]
+    keep_membership(resident, chances)
+    return classify(chances)
+
+
+def measure_likelihood(resident: Resident, design: Design, model: Expectations) -> np.ndarray:
+    """The log likelihood of a model at a point, and the entropy of its classification."""
+    chances, evidence = local.chances_of(local.tiles_of(resident, design), model)
+    return np.array([evidence.sum(), -xlogy(chances, chances).sum()])
+
+
+def measure_waic(resident: Resident, design: Design, draws: Expectations) -> np.ndarray:
+    """Over subjects: the sums of the expected log predictive density, of its square, and of the penalty."""
+    sums = np.zeros(3)
+    for group in local.passes(local.tiles_of(resident, design), draws):
+        evidence = np.concatenate([one.evidence for one in group])
+        penalty = evidence.var(axis=0, ddof=1)
+        each = logsumexp(evidence, axis=0) - np.log(len(draws)) - penalty
+        sums += each.sum(), each @ each, penalty.sum()
+    return sums
+
+
+def cross_classify(resident: Resident, new: Posterior, old: Posterior) -> tuple[np.ndarray, np.ndarray]:
+    """The joint class probabilities under two models, and `Job.compare`'s sums of the gain in log density."""
+    block = read_block(resident, new.design.recipe)
+    each = [local.chances_of(p.tiles(block), p.model) for p in (new, old)]
+    seen = [np.isfinite(p.design.visits(block)[0].y) for p in (new, old)]
+    counted = [np.bincount(block.owners, rows.sum(axis=1), len(block)) for rows in seen]
+    jacobians = [
+        np.bincount(block.owners, rows @ np.log(p.design.scales), len(block))
+        for rows, p in zip(seen, (new, old), strict=True)
+    ]
+    # A subject with a level that the old model never saw cannot be compared.
+    gains = (each[0][1] - jacobians[0] - each[1][1] + jacobians[1])[counted[0] == counted[1]]
+    return each[0][0].T @ each[1][0], np.array([len(gains), counted[0].sum(), gains.sum(), gains @ gains])
+
+
+@dataclass(frozen=True)
+class Checks(Summary):
+    """Residuals are standardised, under each subject's likeliest class and own effects."""
+
+    observed: np.ndarray
+    """(visits, sum, sum of squares; class; target; time bin), in the data's units, weighted by probability."""
+    residuals: np.ndarray
+    """(visits, sum, sum of squares; target; time bin)"""
+    histogram: np.ndarray
+    pairs: np.ndarray
+    """(pairs of visits within a subject, the sum of their residuals' products; target)"""
+
+
+def check_fit(
+    resident: Resident,
+    design: Design,
+    model: Expectations,
+    time: str | None,
+    extent: Extent | None,
+    every: int,
+) -> Checks:
+    """Of every `every`th subject."""
+    block, split = read_block(resident, design.recipe), design.recipe.n_continuous
+    block = block.take(np.arange(0, len(block), min(every, max(1, len(block) // LEAST_GROUP))))
+    frame, visits = design.recipe.frame(block), design.visits(block)[0]
+    tiles = reduce_visits(visits, split)
+    chances, owners, values = (
+        local.chances_of(tiles, model)[0],
+        block.owners,
+        design.recipe.target_values(frame),
+    )
+    classes = chances.argmax(axis=1)
+    bins = (
+        extent.bins(np.nan_to_num(frame[time].to_numpy(float)), TIME_BINS)
+        if extent
+        else np.zeros(len(frame), int)
+    )
+    n_targets = values.shape[1]
+    checks = Checks(
+        np.zeros((3, chances.shape[1], n_targets, TIME_BINS)),
+        np.zeros((3, n_targets, TIME_BINS)),
+        np.zeros((n_targets, len(RESIDUAL_EDGES) - 1)),
+        np.zeros((2, n_targets)),
+    )
+    for d in range(n_targets):
+        rows = np.flatnonzero(~np.isnan(visits.y[:, d]))
+        who, when, y = owners[rows], bins[rows], values[rows, d]
+        fitted = np.vecdot(visits.x[rows], model.means[0, classes[who], d])
+        if d >= split:
+            chance = np.clip(expit(fitted), 1e-6, 1 - 1e-6)
+            residuals = (y - chance) / np.sqrt(chance * (1 - chance))
+        else:
+            own = [effect_posterior(tile, d, model) for tile in tiles]
+            inverse, effects = (
+                np.concatenate(parts, axis=1)[classes[who], who] for parts in zip(*own, strict=True)
+            )
+            z = visits.z[rows]
+            left = (
+                np.maximum(1 - np.vecdot(np.matvec(inverse, z), z), 1e-6)
+                / model.precision[0, classes[who], d]
+            )
+            residuals = (visits.y[rows, d] - fitted - np.vecdot(effects, z)) / np.sqrt(left)
+        for power in range(3):
+            checks.residuals[power, d] = np.bincount(when, residuals**power, TIME_BINS)
+            checks.observed[power, :, d] = [
+                np.bincount(when, weights[who] * y**power, TIME_BINS) for weights in chances.T
+            ]
+        checks.histogram[d] = np.histogram(np.clip(residuals, -5, 5), RESIDUAL_EDGES)[0]
+        counts, sums, squares = (np.bincount(who, residuals**power, len(block)) for power in range(3))
+        checks.pairs[:, d] = counts @ (counts - 1), (sums**2 - squares).sum()
+    return checks

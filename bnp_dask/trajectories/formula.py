@@ -1,0 +1,137 @@
+"""A model's formulas: their terms, the columns they need, and their matrices in the user's units."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
+
+from bnp_dask.trajectories import expressions
+from bnp_dask.trajectories.expressions import Node
+from bnp_dask.trajectories.transforms import Learned
+from bnp_storage.errors import InputError
+
+ONE = "1"
+INTERCEPT = "Intercept"
+Terms = list[list[Node]]
+"""Each term is a product of factors; the intercept is the empty product."""
+
+
+def _terms(text: str, flag: str, intercept: bool = True) -> Terms:
+    try:
+        parsed: Any = Formula(text.replace("^", "**"), _ordering="none")
+    except (FormulaicError, SyntaxError, ValueError) as error:
+        raise InputError(f"{flag} `{text}` cannot be read: {str(error).splitlines()[0]}") from None
+    if not isinstance(parsed, SimpleFormula):
+        hint = 'Give only the terms, and random effects as --random "1 + age", without `| id`.'
+        raise InputError(f"{flag} cannot hold `~` or `|` in `{text}`. {hint}")
+    terms = [[_node(factor) for factor in term.factors if factor.expr != ONE] for term in parsed]
+    return sorted((term for term in terms if term or intercept), key=bool)
+
+
+def _node(factor: Factor) -> Node:
+    if factor.eval_method is Factor.EvalMethod.LOOKUP:
+        return expressions.column(factor.expr)
+    return expressions.parse(factor.expr)
+
+
+@dataclass(frozen=True)
+class Formulas:
+    formula: str
+    random: str | None = None
+    shared: str | None = None
+
+    @cached_property
+    def _sides(self) -> list[str]:
+        sides = self.formula.split("~")
+        if len(sides) != 2 or not all(side.strip() for side in sides):
+            raise InputError(
+                f'--formula `{self.formula}` needs targets, `~` and predictors, as in "score ~ age".'
+            )
+        return sides
+
+    @cached_property
+    def targets(self) -> list[Node]:
+        terms = _terms(self._sides[0], "--formula", intercept=False)
+        if not terms or any(len(term) != 1 or any(n.transform for n in term[0].walk()) for term in terms):
+            raise InputError(
+                f"The targets `{self._sides[0].strip()}` must be columns, or plain functions of them, joined by `+`."
+            )
+        return [term[0] for term in terms]
+
+    @cached_property
+    def shared_terms(self) -> Terms:
+        return _terms(self.shared, "--shared", intercept=False) if self.shared else []
+
+    @cached_property
+    def typed_terms(self) -> Terms:
+        """A term in both the formula and `shared` is shared."""
+        terms = _terms(self._sides[1], "--formula")
+        return terms + [term for term in self.shared_terms if _key(term) not in map(_key, terms)]
+
+    @cached_property
+    def random_terms(self) -> Terms:
+        return _terms(self.random, "--random") if self.random else []
+
+    def is_shared(self, term: list[Node]) -> bool:
+        return _key(term) in map(_key, self.shared_terms)
+
+    @cached_property
+    def factors(self) -> list[Node]:
+        return [factor for term in self.random_terms + self.typed_terms for factor in term]
+
+    @cached_property
+    def predictors(self) -> list[str]:
+        return _columns(self.factors)
+
+    @cached_property
+    def target_columns(self) -> list[str]:
+        return _columns(self.targets)
+
+
+def _key(term: list[Node]) -> frozenset[str]:
+    return frozenset(factor.text for factor in term)
+
+
+def _columns(nodes: Sequence[Node]) -> list[str]:
+    return list(dict.fromkeys(inner.column for node in nodes for inner in node.walk() if inner.column))
+
+
+def factor_values(factor: Node, frame: pd.DataFrame, learned: Mapping[str, Learned]) -> Any:
+    """A column of text is a category without being called one."""
+    category = expressions.as_category(factor)
+    is_text = factor.transform is None and category.text in learned and learned[category.text].get("implied")
+    return expressions.evaluate(category if is_text else factor, frame, learned)
+
+
+def model_matrix(
+    terms: Terms, frame: pd.DataFrame, learned: Mapping[str, Learned]
+) -> tuple[pd.DataFrame, list[int]]:
+    """The matrix, and each column's term. A row with an unknown level is NaN.
+
+    Formulaic codes the categories and interactions. It is handed finished values, so it evaluates nothing.
+    """
+    if not terms:
+        return pd.DataFrame(index=frame.index), []
+    values = {_name(f): factor_values(f, frame, learned) for term in terms for f in term}
+    categories = {name: value for name, value in values.items() if isinstance(value, pd.Categorical)}
+    lookups = [
+        [Factor(_name(f), eval_method="lookup") for f in term] or [Factor(ONE, eval_method="literal")]
+        for term in terms
+    ]
+    formula = SimpleFormula(map(Term, lookups), _ordering="none")
+    data = pd.DataFrame(categories, index=pd.RangeIndex(len(frame)))
+    matrix: Any = formula.get_model_matrix(data, context=values, na_action="ignore", output="numpy")
+    numbers = np.array(matrix, float)
+    numbers[data.isna().any(axis=1).to_numpy()] = np.nan
+    owners = [i for i, part in enumerate(matrix.model_spec.structure) for _ in part.columns]
+    return pd.DataFrame(numbers, columns=list(matrix.model_spec.column_names)), owners
+
+
+def _name(factor: Node) -> str:
+    return factor.text.replace(" ** ", "**")

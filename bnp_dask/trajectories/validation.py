@@ -1,0 +1,59 @@
+"""Leave-one-site-out validation: do the classes learned elsewhere hold at each site?"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.engine.resident import Resident
+from bnp_dask.trajectories import centre, local
+from bnp_dask.trajectories.ascent import Ascent
+from bnp_dask.trajectories.design import Design
+from bnp_dask.trajectories.state import Expectations, Fits
+
+CYCLES = 8
+TOLERANCE = 0.5
+LEAST_AGREEMENT = 0.8
+
+
+def _judge_site(
+    resident: Resident, design: Design, models: dict[str, tuple[Expectations, ...]]
+) -> np.ndarray:
+    """Subjects, the log density under the classes from elsewhere and under one class, and the agreement."""
+    tiles = local.tiles_of(resident, design)
+    elsewhere, here, single = (local.chances_of(tiles, model) for model in models[resident.shard.site])
+    agreeing = (elsewhere[0].argmax(axis=1) == here[0].argmax(axis=1)).sum()
+    return np.array([len(single[1]), elsewhere[1].sum(), single[1].sum(), agreeing])
+
+
+def leave_one_site_out(
+    ascent: Ascent, fits: Fits, single: Ascent, one_class: Fits, site_shares: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """Refit from the whole fit, once without each site and once on that site alone."""
+    sites = list(site_shares)
+    only = {site: np.arange(len(sites)) == place for place, site in enumerate(sites)}
+    others = {site: ~chosen for site, chosen in only.items()}
+
+    def refit(base: Ascent, start: Fits, seen: dict[str, np.ndarray]) -> Expectations:
+        each, model = replace(base, sites=seen), centre.expectations(start.factors, base.prior)
+        found = each.climb(each.start(model[np.zeros(len(sites), int)]), CYCLES, TOLERANCE)
+        return centre.at_means(found.factors, base.prior)
+
+    # A site may have more or fewer of a class without that class being any different there.
+    log_shares = np.log([site_shares[site][0] for site in sites])
+    models = [refit(ascent, fits, seen).but(log_shares=log_shares) for seen in (others, only)]
+    models.append(refit(single, one_class, others))
+    by_site = {site: tuple(model[[place]] for model in models) for place, site in enumerate(sites)}
+    (sums,) = ascent.engine.by_site(_judge_site, ascent.shards, [(ascent.design, by_site)])
+    count, classes, one, agreeing = np.array([sums[site] for site in sites]).T
+    gain, agreement = (classes - one) / count, agreeing / count
+    holds = ((gain > 0) | (fits.n_classes == 1)) & (agreement >= LEAST_AGREEMENT)
+    return pd.DataFrame(
+        {
+            "site": sites,
+            "subjects": count.astype(int),
+            "gain_over_one_class": gain,
+            "agreement": agreement,
+            "holds": holds,
+        }
+    )
