@@ -23,7 +23,7 @@ def initial_parameters(priors: Priors, task_means: np.ndarray) -> Parameters:
         prevalence=np.ones(1),
         users=np.ones(1),
         labels=np.zeros(1, np.int64),
-        dispersion=hyper["dispersion_median"] * ones,
+        dispersion=2 * hyper["dispersion_median"] * ones,
         task_rates=ones / hyper["loading_mean"],
         hyper=hyper,
     )

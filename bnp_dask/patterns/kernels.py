@@ -19,7 +19,9 @@ helper = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=
 
 FREE, FROZEN, KEPT, TAIL = range(4)
 """What a shard may do with a pattern: anything; nothing; keep its last user; treat it as its own."""
-LANES = 8
+LANES = 16
+"""Loops of this fixed length compile to straight vector code."""
+MOST_DARTS = 128
 TINY = 1e-30
 
 
@@ -99,14 +101,20 @@ def _new_child(cells: Cells, columns: int) -> Child:
 
 
 @helper
-def _load(child: Child, cells: Cells, n: int, held_fold: int, model: Model, strengths: np.ndarray) -> int:
-    """Gather child n's cells and rates. Returns their padded number."""
-    size = 0
-    for cell in range(cells.offsets[n], cells.offsets[n + 1]):
+def _load_cells(child: Child, cells: Cells, n: int, held_fold: int, model: Model) -> int:
+    size = np.uint64(0)
+    for cell in range(np.uint64(cells.offsets[n]), np.uint64(cells.offsets[n + 1])):
         child.tasks[size] = cells.tasks[cell]
         child.counts[size] = cells.counts[cell]
-        child.dispersion[size] = model.dispersion[cells.tasks[cell]]
-        size += cells.folds[cell] != held_fold
+        child.dispersion[size] = model.dispersion[np.uint32(cells.tasks[cell])]
+        size += np.uint64(cells.folds[cell] != held_fold)
+    return np.int64(size)
+
+
+@helper
+def _load(child: Child, cells: Cells, n: int, held_fold: int, model: Model, strengths: np.ndarray) -> int:
+    """Gather child n's cells, loadings and rates. Returns their padded number."""
+    size = _load_cells(child, cells, n, held_fold, model)
     padded = (size + LANES - 1) // LANES * LANES
     for j in range(padded):
         child.rates[j] = 0.0
@@ -132,12 +140,15 @@ def _shift(child: Child, size: int, k: int, change: float) -> None:
 def _log_likelihood(child: Child, size: int, k: int, change: float, poisson: bool) -> float:
     """Up to a constant, with strength k changed, and with the noise g and the split summed out."""
     total = 0.0
-    if poisson:
-        for j in range(size):
-            rate = max(child.rates[j] + change * child.loadings[k, j], TINY)
-            total += child.counts[j] * _log(rate) - rate
-    else:
-        for j in range(size):
+    for start in range(0, size, LANES):
+        if poisson:
+            for lane in range(LANES):
+                j = np.uint64(start + lane)
+                rate = max(child.rates[j] + change * child.loadings[k, j], TINY)
+                total += child.counts[j] * _log(rate) - rate
+            continue
+        for lane in range(LANES):
+            j = np.uint64(start + lane)
             rate = max(child.rates[j] + change * child.loadings[k, j], TINY)
             count, dispersion = child.counts[j], child.dispersion[j]
             total += count * _log(rate) - (count + dispersion) * _log(rate + dispersion)
@@ -243,68 +254,87 @@ def _list_active(strengths: np.ndarray, n: int, active: np.ndarray) -> int:
 
 
 @helper
-def _split(count: int, parts: np.ndarray, size: int, rate: float, shares: np.ndarray, rng: Generator) -> None:
-    """shares ~ Multinomial(count, parts / rate), in a time that is bounded however large the count."""
-    for a in range(size):
-        shares[a] = 0.0
-    if size > 1 and count <= 12 * size:
-        for _ in range(count):
-            position, chosen = rng.random() * rate, 0
-            for a in range(size - 1):
-                position -= parts[a]
-                chosen += position >= 0
-            shares[chosen] += 1
-        return
-    for a in range(size - 1, 0, -1):
-        taken = rng.binomial(count, min(parts[a] / rate, 1.0))
-        shares[a], count, rate = taken, count - taken, max(rate - parts[a], parts[0])
-    shares[0] = count
+def _fill_gammas(shapes: np.ndarray, size: int, out: np.ndarray, spare: np.ndarray, rng: Generator) -> None:
+    """Marsaglia and Tsang's test on whole vectors. The few that fail it are drawn afresh, one by one."""
+    for j in range(size):
+        out[j], spare[j] = rng.standard_normal(), 1 - rng.random()
+    for j in range(size):
+        normal, base = out[j], max(shapes[j] - 1 / 3, 0.5)
+        cube = max(1 + normal / math.sqrt(9 * base), 1e-9) ** 3
+        passed = _log(spare[j]) < normal * normal / 2 + base * (1 - cube + _log(cube))
+        out[j] = base * cube if passed & (shapes[j] >= 1) & (cube > 1e-26) else -1.0
+    for j in range(size):
+        if out[j] < 0:
+            out[j] = rng.standard_gamma(shapes[j])
+
+
+@helper
+def _throw(darts: np.ndarray, first: int, count: int, share: float) -> int:
+    """How many of `count` uniform 32-bit darts fall below this share of their range."""
+    limit, hits = np.uint32(min(share * 2.0**32, 2.0**32 - 1)), 0
+    for i in range(np.uint64(first), np.uint64(first + count)):
+        hits += darts[i] < limit
+    return hits
 
 
 @kernel
 def allocate_counts(
-    cells: Cells, held_fold: int, model: Model, strengths: np.ndarray, exact: bool, rng: Generator
+    cells: Cells, held_fold: int, model: Model, strengths: np.ndarray, darts: np.ndarray, rng: Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw the noise g and split each count among the child's patterns, then redraw the strengths.
 
-    Returns the split counts and the exposures, by task and column. If not `exact`, which is for the search
-    alone, expected splits under Fisher-scoring weights stand in: cheaper, and quicker to converge.
+    Returns the split counts and the exposures, by task and column. `darts` come from
+    `draw_darts`. With none, which is for the search alone, expected splits under Fisher-scoring weights
+    stand in: cheaper, and quicker to converge.
     """
-    columns = strengths.shape[1]
+    columns, exact, thrown = strengths.shape[1], len(darts) > 0, 0
     allocated, exposure = np.zeros(model.loadings.shape), np.zeros(model.loadings.shape)
-    active, noise = np.zeros(columns + 1, np.uint32), np.zeros(len(model.dispersion))
-    parts, shares, got, exposed = np.zeros(columns), np.zeros(columns), np.zeros(columns), np.zeros(columns)
+    child, active = _new_child(cells, columns), np.zeros(columns + 1, np.uint32)
+    noise, spare, shapes = np.ones(len(child.rates)), np.ones(len(child.rates)), np.ones(len(child.rates))
+    shares = np.zeros(child.loadings.shape)
     for n in range(len(strengths)):
-        size = _list_active(strengths, n, active)
-        for a in range(size):
-            got[a] = exposed[a] = model.strength_shapes[active[a]]
-        for cell in range(cells.offsets[n], cells.offsets[n + 1]):
-            task, count, rate = np.uint32(cells.tasks[cell]), cells.counts[cell], 0.0
-            noise[task] = 0.0
-            if cells.folds[cell] == held_fold:
-                continue
-            for a in range(size):
-                parts[a] = strengths[n, active[a]] * model.loadings[task, active[a]]
-                rate += parts[a]
-            dispersion, weight = model.dispersion[task], 1.0
-            if not model.poisson:
-                weight = (rng.standard_gamma(dispersion + count) if exact else dispersion) / (
-                    dispersion + rate
-                )
-            noise[task] = weight
+        size, used = _load_cells(child, cells, n, held_fold, model), _list_active(strengths, n, active)
+        for j in range(size):
+            rate = 0.0
+            for a in range(used):
+                child.loadings[a, j] = model.loadings[np.uint32(child.tasks[j]), active[a]]
+                rate += strengths[n, active[a]] * child.loadings[a, j]
+            child.rates[j], shapes[j] = rate, child.dispersion[j] + child.counts[j]
+        if not model.poisson:
             if exact:
-                _split(count, parts, size, rate, shares, rng)
-            for a in range(size):
-                share = shares[a] if exact else parts[a] * (count * weight / rate)
-                allocated[task, active[a]] += share
-                got[a] += share
-                exposed[a] += weight * model.loadings[task, active[a]]
-        for a in range(size):
-            strength = strengths[n, active[a]] = _draw_strength(got[a], exposed[a], rng)
-            for cell in range(cells.offsets[n], cells.offsets[n + 1]):
-                task = np.uint32(cells.tasks[cell])
-                exposure[task, active[a]] += noise[task] * strength
+                _fill_gammas(shapes, size, noise, spare, rng)
+            for j in range(size):
+                noise[j] = (noise[j] if exact else child.dispersion[j]) / (child.dispersion[j] + child.rates[j])
+        for j in range(size if exact else 0):
+            count, rate, given, passed = int(child.counts[j]), child.rates[j], 0, 0.0
+            for a in range(used - 1, 0, -1):
+                part = strengths[n, active[a]] * child.loadings[a, j]
+                if count <= MOST_DARTS:
+                    taken = _throw(darts, thrown, count, (passed + part) / rate) - given
+                else:  # a time that is bounded however large the count
+                    taken = rng.binomial(count - given, part / max(rate - passed, part))
+                shares[a, j], given, passed = taken, given + taken, passed + part
+            shares[0, j] = count - given
+            thrown += count if count <= MOST_DARTS else 0
+        for a in range(used):
+            k, old = active[a], strengths[n, active[a]]
+            for j in range(0 if exact else size):
+                shares[a, j] = child.counts[j] * noise[j] * old * child.loadings[a, j] / child.rates[j]
+            got = exposed = model.strength_shapes[k]
+            for j in range(size):
+                got += shares[a, j]
+                exposed += noise[j] * child.loadings[a, j]
+            new = strengths[n, k] = _draw_strength(got, exposed, rng)
+            for j in range(size):
+                allocated[np.uint32(child.tasks[j]), k] += shares[a, j]
+                exposure[np.uint32(child.tasks[j]), k] += noise[j] * new
     return allocated, exposure
+
+
+def draw_darts(counts: np.ndarray, rng: Generator) -> np.ndarray:
+    """A random word for each unit of each small count, drawn in bulk."""
+    needed = int(np.minimum(counts, MOST_DARTS).sum())
+    return rng.bit_generator.random_raw(needed // 2 + 1).view(np.uint32)
 
 
 @kernel

@@ -104,7 +104,7 @@ def _slot(chain: Chain, slot: int | None, what: str = "strengths") -> str:
     return f"{what} {chain.number} {slot}"
 
 
-def _strengths(resident: Resident, chain: Chain) -> np.ndarray:
+def strengths_of(resident: Resident, chain: Chain) -> np.ndarray:
     if chain.source is None:
         return np.eye(1, len(chain.parameters.labels)).repeat(resident.shard.n_subjects, axis=0)
     stored = resident.state[_slot(chain, chain.source)]
@@ -121,7 +121,7 @@ def sweep_children(
     resident: Resident, setting: Setting, chain: Chain, kind: Kind, proposal: Parameters | None, scored: int
 ) -> Sweep:
     """One sweep of one chain. `scored` counts the sweeps so far whose validation score is to be kept."""
-    cells, parameters, strengths = setting.cells(resident), chain.parameters, _strengths(resident, chain)
+    cells, parameters, strengths = setting.cells(resident), chain.parameters, strengths_of(resident, chain)
     rng = stream(setting.seed, chain.number, resident.shard.key, chain.sweep)
     held = chain.number % FOLDS if kind is Kind.SEARCH else NO_FOLD
     rules, parents = np.full(len(parameters.labels), kernels.FREE), np.zeros(0, np.int64)
@@ -144,7 +144,8 @@ def sweep_children(
     kernels.move_children(cells, held, model, strengths, rules, setting.n_subjects, parents, walk, rng)
     allocated = exposure = np.zeros((0, strengths.shape[1]))
     if kind is not Kind.METROPOLIS:
-        allocated, exposure = kernels.allocate_counts(cells, held, model, strengths, kind is Kind.GIBBS, rng)
+        darts = kernels.draw_darts(cells.counts, rng) if kind is Kind.GIBBS else np.zeros(0, np.uint32)
+        allocated, exposure = kernels.allocate_counts(cells, held, model, strengths, darts, rng)
     resident.state[_slot(chain, chain.slot)] = strengths
 
     users, total, total_log = kernels.column_sums(strengths)
@@ -191,7 +192,7 @@ class Review(Summary):
 
 
 def review_chain(resident: Resident, setting: Setting, chain: Chain) -> Review:
-    cells, parameters, strengths = setting.cells(resident), chain.parameters, _strengths(resident, chain)
+    cells, parameters, strengths = setting.cells(resident), chain.parameters, strengths_of(resident, chain)
     mine = resident.state[_slot(chain, chain.slot, "density")]
     other = resident.state.get(_slot(chain, 1 - chain.slot, "density"), mine)
     running = np.append(0, np.cumsum(np.log(mine / other)))

@@ -13,6 +13,8 @@ from bnp_dask.patterns.state import Chain, Tasks
 
 CYCLE = 3
 """Every third sweep weighs a proposal of the centre's."""
+NARROW_SWEEPS = 45
+"""A search's first sweeps keep the noise narrow, or it would widen to hide the patterns still to be found."""
 
 
 class Sampler:
@@ -53,7 +55,8 @@ class Sampler:
                 sweep=chain.sweep + 1, source=chain.slot, mixing=None, holders=total.usage.holders
             )
             if proposal and total.gains is not None and total.log_density is not None:
-                parameters = centre.weigh(parameters, proposal, total.gains, self.priors, rng)
+                if exact or chain.sweep > NARROW_SWEEPS:
+                    parameters = centre.weigh(parameters, proposal, total.gains, self.priors, rng)
                 parameters = parameters.but(log_density=total.log_density / self.observed.sum())
             moved.append(
                 centre.global_step(chain, parameters, total.usage, self.priors, rng) if learn else chain

@@ -23,6 +23,8 @@ CHAIN_SUBJECTS = (3000, 8000)
 """The chains run on a sample with about this many cells, and this many children at least and at most."""
 WORK = 50e6
 """Cells times sweeps, after which a chain that has not converged stops."""
+PATIENCE, HOPELESS_R_HAT = 900, 1.5
+"""Chains still this far apart after this many sweeps sit in different modes, which more sweeps seldom join."""
 MOST_DRAWS = 128
 WHOLE_WARM_UP, WHOLE_DRAWS = 9, 30
 
@@ -138,7 +140,8 @@ class Schedule:
         if course.sweeps < limit and (course.sweeps % 150 or course.sweeps < warm_up + 200):
             return course
         verdict = judge(course.draws, find_consensus(course.draws, self._tasks), self._tasks, course.sweeps)
-        if course.sweeps < limit and not verdict.converged:
+        hopeless = course.sweeps >= PATIENCE and verdict.worst[0] > HOPELESS_R_HAT and not self._settings.max_sweeps
+        if course.sweeps < limit and not verdict.converged and not hopeless:
             return course
         if course.size == self._everyone:
             return course.but(phase="finished", verdict=verdict)

@@ -17,8 +17,11 @@ from bnp_storage.records import Record
 ARRIVAL_SWEEPS = 4
 SETTLING_SWEEPS = 12
 SCORED_SWEEPS = 12
-STANDARD_ERRORS = 2.0
-"""A deletion may lower the validation log density by this much; a split must raise it by as much."""
+STANDARD_ERRORS = 0.7
+"""A deletion may lower the validation log density by this much; a split must raise it by as much.
+
+A wider margin prunes patterns that real data need, and exact sampling is slow to bring them back.
+"""
 NEGLIGIBLE = 8.0
 OBVIOUS = 600.0
 """Estimated losses of log likelihood: below the first a pattern just goes, and above the second it stays."""
