@@ -46,7 +46,7 @@ def fit(
 ) -> Run:
     """Fit `data`, a table or a cohort, or resume the interrupted fit in `out`."""
     out = files.absolute(out)
-    _claim(out)
+    claim(out)
     try:
         cohort = Cohort(sites_of(read(job, data, files.join(out, WORK, "cohort"), layout)))
         if files.exists(files.join(out, runs.SUMMARY)) and not overwrite:
@@ -182,7 +182,7 @@ def copy_run(run: Run, out: str, overwrite: bool) -> None:
         return
     if runs.is_run(out) and not overwrite and Run(out).summary["identity"] != run.summary["identity"]:
         raise InputError(f"{out} holds another run. Choose another folder, or pass overwrite=True.")
-    _claim(out)
+    claim(out)
     for name in (runs.SUMMARY, runs.MODEL, runs.SUBJECTS, *(f"{table}.csv" for table in runs.TABLES)):
         files.remove(files.join(out, name))
     if runs.is_model(run.address):
@@ -192,7 +192,7 @@ def copy_run(run: Run, out: str, overwrite: bool) -> None:
     tidy(out)
 
 
-def _claim(out: str) -> None:
+def claim(out: str) -> None:
     """A fit deletes its own scratch files, so it never shares a folder with anything else."""
     system, path = files.locate(out)
     present = [name for name in files.names(out) if name == WORK or not name.startswith(".")]
@@ -206,7 +206,9 @@ def _claim(out: str) -> None:
 
 
 def tidy(out: str) -> None:
-    for name in (checkpoints.FOLDER, WORK):
+    """Delete the scratch files, and whatever a killed process left half written."""
+    drafts = [name for name in files.names(out) if name.startswith(".") and name.endswith(".draft")]
+    for name in (checkpoints.FOLDER, f"{checkpoints.FOLDER}.first", *drafts, WORK):
         files.remove(files.join(out, name))
 
 

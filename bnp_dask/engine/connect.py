@@ -3,13 +3,15 @@
 import contextlib
 import logging
 import socket
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, Security, default_client, performance_report
+from distributed import Client, LocalCluster, Scheduler, Security, default_client
 
 from bnp_dask.engine.cluster import ClusterError
+from bnp_storage import files
 
 LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787
@@ -85,6 +87,18 @@ def active_client() -> Client | None:
 
 
 @contextlib.contextmanager
-def reporting_performance(client: Client, address: str) -> Iterator[None]:
-    with client.as_current(), performance_report(address, mode="inline", stacklevel=0):
+def reporting_performance(client: Client, address: str | None) -> Iterator[None]:
+    """Dask's own `performance_report` writes only local files, and asks even a scheduler that has died."""
+    if address is None:
         yield
+        return
+    start = client.run_on_scheduler(_clock)
+    yield
+    scheduler, (since, count) = client.scheduler, start
+    page = client.sync(scheduler.performance_report, start=since, last_count=count, code="", mode="inline")
+    files.write_bytes(address, page.encode())
+
+
+def _clock(dask_scheduler: Scheduler) -> tuple[float, int]:
+    dask_scheduler.get_task_stream(start=0, stop=0)  # The first request starts the recording.
+    return time.time(), dask_scheduler.monitor.count

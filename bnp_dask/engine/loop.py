@@ -44,6 +44,10 @@ class Checkpoint(Record):
     round: int
     shards: list[Shard]
 
+    def name(self, identity: str) -> str:
+        """Of the folder that holds its shards' state, which another fit's checkpoint must not overwrite."""
+        return f"{identity}-{self.round}"
+
 
 class Engine:
     """Runs a step on shards and adds the results. The pooled home's run folder is the centre's too."""
@@ -153,33 +157,38 @@ class Engine:
         try:
             while True:
                 try:
-                    state, due = self._restore(saved), time.monotonic() + checkpoint_seconds
+                    state, due = self._restore(saved, identity), time.monotonic() + checkpoint_seconds
                     while not state.finished:
                         state = advance(state)
                         if time.monotonic() >= due and not state.finished:
-                            saved, due = self._save(state, identity), time.monotonic() + checkpoint_seconds
+                            saved = self._save(state, identity)
+                            self._drop_older(saved, identity)
+                            due = time.monotonic() + checkpoint_seconds
                     return state
                 except WorkerLostError:
                     self._note_loss()
         finally:
             self._looping = False
 
-    def _restore(self, saved: Checkpoint) -> Any:
+    def _restore(self, saved: Checkpoint, identity: str) -> Any:
         for shards in _by_sample(saved.shards):
-            self.total(restore_shards, shards, saved.round)
+            self.total(restore_shards, shards, saved.name(identity))
         self.round = saved.round
         return saved.state
 
     def _save(self, state: Any, identity: str) -> Checkpoint:
         saved = Checkpoint(state, self.round, list(self._live))
         for shards in _by_sample(saved.shards):
-            self.total(checkpoint_shards, shards, saved.round)
+            self.total(checkpoint_shards, shards, saved.name(identity))
         checkpoints.write(self.homes[POOLED].run, identity, saved.round, saved)
-        for name, home in self.homes.items():
-            if any(self.cohort.sites[shard.site].home == name for shard in saved.shards):
-                home.runner.call(drop_old_checkpoints, files.join(home.run, WORK), saved.round)
         self.round, self._losses = saved.round, 0
         return saved
+
+    def _drop_older(self, saved: Checkpoint, identity: str) -> None:
+        """Apart from saving, since a worker lost here must send the fit back to the new checkpoint."""
+        for name, home in self.homes.items():
+            if any(self.cohort.sites[shard.site].home == name for shard in saved.shards):
+                home.runner.call(drop_old_checkpoints, files.join(home.run, WORK), saved.name(identity))
 
     def report(self, stage: str, **figures: float) -> None:
         numbers = "".join(f", {name.replace('_', ' ')} {value:.6g}" for name, value in figures.items())
@@ -204,22 +213,22 @@ def _by_sample(shards: list[Shard]) -> list[list[Shard]]:
     return list(groups.values())
 
 
-def _shard_file(resident: Resident, number: int) -> str:
-    return files.join(resident.workspace, "shards", str(number), f"{resident.shard.key}.npz")
+def _shard_file(resident: Resident, name: str) -> str:
+    return files.join(resident.workspace, "shards", name, f"{resident.shard.key}.npz")
 
 
-def checkpoint_shards(resident: Resident, number: int) -> None:
-    records.save(_shard_file(resident, number), resident.state)
+def checkpoint_shards(resident: Resident, name: str) -> None:
+    records.save(_shard_file(resident, name), resident.state)
 
 
-def restore_shards(resident: Resident, number: int) -> None:
-    resident.state = records.load(_shard_file(resident, number))
+def restore_shards(resident: Resident, name: str) -> None:
+    resident.state = records.load(_shard_file(resident, name))
 
 
 def release_shards(resident: Resident) -> None:
     resident.forget()
 
 
-def drop_old_checkpoints(workspace: str, newest: int) -> None:
-    for name in set(files.names(files.join(workspace, "shards"))) - {str(newest)}:
+def drop_old_checkpoints(workspace: str, newest: str) -> None:
+    for name in set(files.names(files.join(workspace, "shards"))) - {newest}:
         files.remove(files.join(workspace, "shards", name))

@@ -1,6 +1,102 @@
-"""The `demo` and `study` commands."""
+"""The `demo` and `study` commands. `--help` loads this, so each imports what it needs when it runs."""
+
+from importlib.resources import files as package_files
 
 from cyclopts import App
 
-demo = App(name="demo")
-study = App(name="study")
+from bnp_dask.cli.shared import JsonFlag, Switch, say, show, show_json
+from bnp_storage.errors import InputError
+
+study = App(name="study", help="Refit and publish a study of several sites, once or every night.")
+
+
+def demo(*, out: str = "bnp-demo") -> None:
+    """Simulate a three-site therapy cohort, and run its study with Prefect on a Dask cluster.
+
+    Args:
+        out: The folder for the simulated exports, the study file and its results.
+    """
+    from bnp_flows.demo import run_demo
+
+    run_demo(out)
+
+
+@study.command
+def init(file: str = "study.toml", /) -> None:
+    """Write a commented study file to edit."""
+    from bnp_storage import files
+
+    try:
+        files.write_bytes(file, (package_files("bnp_flows") / "template.toml").read_bytes(), exclusive=True)
+    except FileExistsError:
+        raise InputError(f"{file} exists already. Choose another name.") from None
+    say(f"Wrote {file}. Edit its sites and models, then: bnp-dask study run {file}")
+
+
+@study.command
+def run(file: str, /, *, accept: Switch = False) -> None:
+    """Ingest each site, fit what has changed, check it and publish it.
+
+    Args:
+        file: The study file.
+        accept: Publish even if a site's data has shrunk, the new model fits worse, or it was rolled back.
+    """
+    from bnp_flows.launch import run_once
+    from bnp_flows.study import Study
+
+    run_once(Study(file), accept)
+
+
+@study.command
+def serve(file: str, /, *, port: int = 4200) -> None:
+    """Run the study on its schedule, until stopped.
+
+    Args:
+        file: The study file.
+        port: Of Prefect's UI on 127.0.0.1, unless PREFECT_API_URL names a server. 0 takes any free one.
+    """
+    from bnp_flows import launch
+    from bnp_flows.study import Study
+
+    launch.serve(Study(file), port)
+
+
+@study.command
+def status(file: str, /, *, as_json: JsonFlag = False) -> None:
+    """List what the study has published, and what is in force."""
+    from bnp_flows.ledger import Ledger
+    from bnp_flows.study import Study
+    from bnp_flows.wording import describe
+
+    opened = Study(file)
+    ledger = Ledger(opened.store)
+    models = {model: ledger.status(model) for model in opened.models}
+    if as_json:
+        return show_json(models)
+    if ledger.current is None:
+        return show(f"{opened.name} has published nothing yet.")
+    lines = []
+    for one in ledger.state.publications:
+        lines.append(f"{one.number}: {one.time}{' (in force)' * (one == ledger.current)}")
+        lines += [f"   {line}" for line in describe(one)]
+    lines += [f"{model.capitalize()}: {about['latest'] or 'no run yet'}" for model, about in models.items()]
+    return show("\n".join([*lines, f"Report: {ledger.report(ledger.current.name)}"]))
+
+
+@study.command
+def rollback(file: str, /, *, to: int | None = None) -> None:
+    """Put an earlier publication back in force. It stands until the data or settings change again.
+
+    Args:
+        file: The study file.
+        to: Its number in `study status`. By default the one that the current one was built on.
+    """
+    from bnp_flows.homes import settle
+    from bnp_flows.ledger import exclusively
+    from bnp_flows.study import Study
+
+    opened = Study(file)
+    with exclusively(opened.store) as ledger:
+        target = ledger.roll_back(to)
+        notes = settle(opened, ledger)
+    show("\n".join([f"Publication {target.number} of {target.time} is in force.", *notes]))

@@ -24,8 +24,8 @@ CHECKSUMS = "checksums.json"
 warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
 
 
-def _checksum(value: Buffer) -> str:
-    return hashlib.sha256(value.as_numpy_array()).hexdigest()[:24]
+def _checksum(value: Buffer | bytes) -> str:
+    return hashlib.sha256(value if isinstance(value, bytes) else value.as_numpy_array()).hexdigest()[:24]
 
 
 class CheckedStore(WrapperStore[Store]):
@@ -93,6 +93,14 @@ def _plain(address: files.Address, read_only: bool) -> Store:
         return LocalStore(files.absolute(address), read_only=read_only)
     options: dict[str, Any] = {"use_listings_cache": False}
     return FsspecStore.from_url(files.absolute(address), storage_options=options, read_only=read_only)
+
+
+def verify(address: files.Address) -> None:
+    """Read every object of a sealed store."""
+    for key, checksum in CheckedStore.sealed(address).checksums.items():
+        path = files.join(address, key)
+        if not files.exists(path) or _checksum(files.read_bytes(path)) != checksum:
+            raise StoreError(f"{address}: {key} is missing or damaged. Make it again.")
 
 
 def write_tree(address: files.Address, tree: "xr.DataTree") -> None:

@@ -1,0 +1,95 @@
+"""What runs beside a site's rows. Only sizes and sums are returned; what is about one subject stays."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask import queries, runs
+from bnp_dask.engine.shards import LEAST_GROUP, POOLED, Site, sites_of
+from bnp_dask.erasure import MOVED, PLAN
+from bnp_dask.job import Job
+from bnp_dask.patterns.plan import Planner
+from bnp_dask.trajectories.relate import class_sums
+from bnp_storage import files
+from bnp_storage.block import Block
+from bnp_storage.checked import CHECKSUMS
+from bnp_storage.csv_out import write_csv
+from bnp_storage.errors import InputError
+from bnp_storage.ingest import ingest
+from bnp_storage.layout import Layout
+from bnp_storage.ragged import Ragged
+
+
+def ingest_export(
+    job: Job, kind: str, paths: list[str], cohort: str, layout: Layout, site: str, home: str
+) -> Site:
+    if kind == "events":
+        rows = ingest("events", paths, cohort, layout, site_name=site, replace=True)
+    else:
+        rows = job.ingest(paths, cohort, layout, site)
+    if home != POOLED and rows.n_subjects < LEAST_GROUP:
+        raise InputError(
+            f"A site that keeps its rows needs at least {LEAST_GROUP} subjects, since sums over fewer "
+            "say too much about each. Leave the site out for now, or pool its files."
+        )
+    (found,) = sites_of(rows, home)
+    return found
+
+
+def has_subjects(run: str) -> bool:
+    return files.exists(files.join(run, runs.SUBJECTS, CHECKSUMS))
+
+
+def _subjects(run: str) -> Ragged:
+    return Ragged(files.join(run, runs.SUBJECTS))
+
+
+def _everyone(store: Ragged) -> Block:
+    return store.read(slice(0, store.n_subjects), columns=())
+
+
+def write_plan(planner: Planner, run: str) -> None:
+    write_csv(files.join(run, PLAN), planner.plans(queries.blocks_of(_subjects(run))))
+
+
+def _groups(store: Ragged, block: Block) -> np.ndarray:
+    """Each subject's likeliest class, or the patterns that they more likely have than not, as text."""
+    if store.attrs["model"] == "trajectories":
+        return block.per_subject["label"].astype(str)
+    sets, which = np.unique(block.per_subject["membership"] > 0.5, axis=0, return_inverse=True)
+    ids = np.array(store.attrs["components"], str)
+    return np.array([" and ".join(ids[held]) or "none" for held in sets])[which]
+
+
+def count_moves(run: str, earlier: str | None) -> Counter[str]:
+    """How many are new, or in another group than in the `earlier` run. The latter are listed in the run."""
+    if not has_subjects(run):
+        return Counter()
+    new = _subjects(run)
+    if earlier is None or not has_subjects(earlier):
+        return Counter(added=new.n_subjects)
+    old, block = _subjects(earlier), _everyone(new)
+    places = old.find(block.sites, block.subjects)
+    both = np.flatnonzero(places >= 0)
+    before, after = _groups(old, _everyone(old))[places[both]], _groups(new, block)[both]
+    moved = pd.DataFrame(runs.key_columns(block, both) | {"before": before, "after": after})[before != after]
+    write_csv(files.join(run, MOVED), moved)
+    return Counter(added=new.n_subjects - len(both), moved=len(moved), compared=len(both))
+
+
+def relation_sums(patterns: str, trajectories: str, home: str) -> dict[str, dict[int, tuple]]:
+    """By site and pattern, what relating the two models needs, over the children who are in both."""
+    if not (has_subjects(patterns) and has_subjects(trajectories)):
+        return {}
+    store, classes = _subjects(patterns), _everyone(_subjects(trajectories))
+    places, chances = store.find(classes.sites, classes.subjects), _everyone(store).per_subject["membership"]
+    sums = {}
+    for site in store.sites:
+        both = np.flatnonzero((places >= 0) & (classes.sites == site.name))
+        if len(both) >= (1 if home == POOLED else LEAST_GROUP):
+            sums[site.name] = {
+                pattern: class_sums(classes.per_subject["membership"][both], chances[places[both]][:, [k]])
+                for k, pattern in enumerate(store.attrs["components"])
+            }
+    return sums

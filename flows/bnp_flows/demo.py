@@ -1,0 +1,78 @@
+"""The demo: simulate a study's exports, run its flow, and set what it found beside what was planted."""
+
+import os
+from importlib.resources import files as package_files
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.cli.shared import say, show
+from bnp_dask.matching import match
+from bnp_dask.runs import Run
+from bnp_flows.demo_cohort import CLASSES, PATTERNS, SITES, DemoCohort, simulate_cohort
+from bnp_flows.launch import run_once
+from bnp_flows.ledger import REPORT, Ledger
+from bnp_flows.study import Study
+from bnp_storage import files
+from bnp_storage.csv_out import write_csv
+from bnp_storage.errors import InputError
+
+STUDY, PLANTED = "study.toml", "planted.csv"
+
+
+def run_demo(out: str) -> None:
+    folder, cohort = Path(out).expanduser(), simulate_cohort()
+    if (folder / STUDY).exists() and (folder / PLANTED).exists():
+        say(f"{folder} holds the demo already. Running its study as it stands.")
+    else:
+        write_study(folder, cohort)
+        say(
+            f"Simulated {len(cohort.truth)} children at {len(SITES)} sites, on {len(cohort.syllabus)} skills."
+        )
+    study = Study(folder / STUDY)
+    run_once(study)
+    ledger = Ledger(study.store)
+    runs = {model: Run(ledger.status(model)["latest"]) for model in study.models}
+    for model, run in runs.items():
+        planted = cohort.truth[list(PATTERNS)]
+        if model == "trajectories":
+            planted = pd.get_dummies(cohort.truth["trajectory"])[list(CLASSES)]
+        show(f"\n{model.capitalize()}: {planted.shape[1]} planted, {len(run.ids)} found")
+        show(beside_planted(run, planted).to_string(index=False))
+    places = {"Report": files.join(study.store, REPORT), "Study file, to edit": study.path}
+    if study.file.plan:
+        places["Each child's plan"] = runs["patterns"].path("plan.csv")
+    show("\n" + "\n".join(f"{name}: {os.path.relpath(path)}" for name, path in places.items()))
+
+
+def write_study(folder: Path, cohort: DemoCohort) -> None:
+    if folder.is_file() or (files.names(folder) and not (folder / PLANTED).exists()):
+        raise InputError(f"{folder} holds something that is not the demo. Choose another --out.")
+    write_csv(folder / PLANTED, cohort.truth.reset_index())
+    write_csv(folder / "syllabus.csv", cohort.syllabus)
+    for site in SITES:
+        for name, table in (("counts", cohort.counts), ("visits", cohort.visits)):
+            write_csv(
+                folder / site / f"{name}.csv", table[table["subject"].map(cohort.truth["site"]) == site]
+            )
+    files.write_bytes(folder / STUDY, (package_files("bnp_flows") / "demo.toml").read_bytes())
+
+
+def beside_planted(run: Run, planted: pd.DataFrame) -> pd.DataFrame:
+    """`planted` says, by child, who has each component."""
+    chances = run.members().set_index("subject").filter(regex="^p_")
+    chances, planted = chances.align(planted, join="inner", axis=0)
+    found, truth = chances.to_numpy() > 0.5, planted.to_numpy()
+    overlap = truth.T.astype(float) @ found / np.sqrt(np.outer(truth.sum(axis=0), found.sum(axis=0)) + 1e-9)
+    rows = []
+    for name, has, column in zip(planted, truth.T, match(overlap, 0.5), strict=True):
+        row = {"planted": f"{name} is hard" if name in PATTERNS else name, "children": has.sum()}
+        if column >= 0:
+            row |= {
+                "found as": str(run.ids[column]),
+                "children found": str(found[:, column].sum()),
+                "placed rightly": f"{(found[:, column] == has).mean():.0%}",
+            }
+        rows.append(row)
+    return pd.DataFrame(rows).fillna("-")

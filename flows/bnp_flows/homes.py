@@ -1,0 +1,68 @@
+"""Where each site's rows live: with the coordinator, or on a cluster and in a store of the site's own."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from bnp_dask.engine.runner import InProcess, Runner
+from bnp_dask.engine.shards import POOLED
+from bnp_dask.machine import cores
+from bnp_flows import store
+from bnp_flows.ledger import Ledger
+from bnp_flows.study import Study
+from bnp_storage.errors import UserError
+
+T = TypeVar("T")
+
+
+def home_of(study: Study, site: str) -> str:
+    return site if study.sites[site].scheduler else POOLED
+
+
+def homes_of(study: Study, sites: Iterable[str]) -> list[str]:
+    """The coordinator always has a run folder, if only for the model."""
+    return sorted({POOLED, *(home_of(study, site) for site in sites)})
+
+
+def store_of(study: Study, home: str) -> str:
+    return study.store if home == POOLED else str(study.sites[home].store)
+
+
+@contextmanager
+def reach(study: Study, home: str, performance_report: str | None = None) -> Iterator[Runner]:
+    if home == POOLED:
+        yield InProcess(cores())
+        return
+    from bnp_dask.engine import cluster, connect
+
+    site = study.sites[home]
+    tls = site.tls and (study.resolve(site.tls.ca), study.resolve(site.tls.cert), study.resolve(site.tls.key))
+    with (
+        connect.remote_cluster(str(site.scheduler), tls) as client,
+        connect.reporting_performance(client, performance_report),
+    ):
+        yield cluster.OnCluster(client, private=True)
+
+
+def call_at(study: Study, home: str, function: Callable[..., T], *args: Any) -> T:
+    with reach(study, home) as runner:
+        return runner.call(function, *args)
+
+
+def settle(study: Study, ledger: Ledger) -> list[str]:
+    """Point each store at the runs in force, and delete those no longer kept. Returns what must wait.
+
+    The commit has already decided everything, so the next run finishes whatever fails here.
+    """
+    latest, notes = {model: entry.name for model, entry in ledger.latest.items()}, []
+    kept = {model: ledger.kept(model) for model in store.MODELS}
+    for home in homes_of(study, study.sites):
+        try:
+            if home == POOLED:
+                ledger.settle_reports()
+            here = {m: name for m, name in latest.items() if home == POOLED or home in ledger.latest[m].sizes}
+            call_at(study, home, store.settle, store_of(study, home), here, kept, ledger.number)
+        except (UserError, OSError) as error:
+            reason = error.public if isinstance(error, UserError) else f"{error.strerror}."
+            notes.append(f"The next run will update the store of {home or 'the coordinator'}. {reason}")
+    return notes

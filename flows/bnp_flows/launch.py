@@ -1,0 +1,52 @@
+"""Starting the flow from a terminal: once, or on the study's schedule."""
+
+import os
+
+from bnp_dask.cli.shared import say, show
+from bnp_flows.server import prefect_api
+from bnp_flows.study import Study
+from bnp_storage.errors import InputError, UserError
+
+
+def run_once(study: Study, accept: bool = False) -> None:
+    with prefect_api():
+        from bnp_flows import flow
+
+        faults: list[tuple[str, Exception]] = []
+        flow.faults.set(faults)
+        state = flow.study_flow(study.path, accept, return_state=True)
+    if state.is_completed():
+        return show(state.message or "")
+    if not faults:
+        raise UserError(f"The flow ended as {state.name}. {state.message}")
+    stage, error = faults[-1]
+    if not isinstance(error, UserError | OSError) and not flow.is_transient(error):
+        raise error
+    reason = str(error) if isinstance(error, UserError) else flow.public_words(error)
+    raise UserError(f"Nothing was published. Could not {stage}. {reason}")
+
+
+def serve(study: Study, port: int) -> None:
+    schedule = study.file.schedule
+    if schedule is None:
+        raise InputError(f'{study.path}: `schedule` is missing. Add `[schedule]` with `cron = "0 2 * * *"`.')
+    chosen_login = "PREFECT_API_AUTH_STRING" in os.environ
+    with prefect_api(ui_port=port) as embedded:
+        from prefect.schedules import Cron
+        from prefect.types.entrypoint import EntrypointType
+
+        from bnp_flows.flow import study_flow
+
+        say(f'Serving {study.name} at "{schedule.cron}", {schedule.timezone}. Ctrl-C stops it.')
+        if embedded:
+            login = "PREFECT_API_AUTH_STRING" if chosen_login else os.environ["PREFECT_API_AUTH_STRING"]
+            say(f"Prefect's UI: {os.environ['PREFECT_API_URL'].removesuffix('/api')} (log in with {login})")
+        study_flow.serve(
+            study.name,
+            schedule=Cron(schedule.cron, timezone=schedule.timezone, active=True),
+            parameters={"study_file": study.path},
+            limit=1,
+            global_limit=1,
+            print_starting_message=False,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )

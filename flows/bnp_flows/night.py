@@ -1,0 +1,161 @@
+"""A night's stages in their order. Each can be repeated, and only `publish` changes the study."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from bnp_dask import api
+from bnp_dask.engine.progress import Progress
+from bnp_dask.engine.shards import LEAST_GROUP, POOLED, Site
+from bnp_dask.engine.summary import add_all
+from bnp_dask.runs import Run
+from bnp_dask.trajectories.relate import relation_table
+from bnp_flows import at_site, store
+from bnp_flows.homes import call_at, home_of, homes_of, reach, settle, store_of
+from bnp_flows.ledger import Entry, Ledger, Publication, exclusively
+from bnp_flows.refit import UNCHANGED, Refit
+from bnp_flows.study import Study
+from bnp_storage import files
+from bnp_storage.cohort import new_version
+from bnp_storage.errors import InputError, UserError
+
+Stage = Callable[[str, Callable[[], Any]], Any]
+"""Runs a piece of work under a name. The flow makes a Prefect task of it."""
+
+
+class GateError(UserError):
+    """The night's result is suspect, and the user has not accepted it."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`publication` is None after a night with no news."""
+
+    publication: Publication | None
+    notes: list[str]
+
+
+def run_night(study: Study, stage: Stage, progress: Progress, accept: bool = False) -> Outcome:
+    with exclusively(study.store) as ledger:
+        return Night(study, ledger, stage, progress, accept).run()
+
+
+class Night:
+    def __init__(self, study: Study, ledger: Ledger, stage: Stage, progress: Progress, accept: bool) -> None:
+        self.study, self.ledger, self.stage = study, ledger, stage
+        self.progress, self.accept = progress, accept
+        self.accepted: list[str] = []
+        self.notes: list[str] = []
+
+    def run(self) -> Outcome:
+        found = [self.stage(f"ingest {site}", partial(self.ingest, site)) for site in self.study.sites]
+        refits = self.stage("check the data", lambda: self.choose(found))
+        publication = None
+        if refits:
+            for refit in refits:
+                self.stage(f"fit the {refit.name}", partial(refit.fit, self.progress))
+            self.stage("check the fits", lambda: self.gate([why for r in refits for why in r.worse_fit()]))
+            for refit in refits:
+                if refit.plan:
+                    self.stage("update the plans", refit.write_plans)
+            publication = self.stage("report", lambda: self.prepare(refits))
+            self.stage("publish", lambda: self.publish(publication, refits))
+        self.stage("tidy", self.tidy)
+        return Outcome(publication, self.notes)
+
+    def ingest(self, site: str) -> dict[str, Site]:
+        home, found = home_of(self.study, site), {}
+        address = store_of(self.study, home)
+        store.claim(self.study.store, self.study.name, POOLED)
+        with reach(self.study, home) as runner:
+            runner.call(store.claim, address, self.study.name, home)
+            for name, model in self.study.models.items():
+                if export := model.exports.get(site):
+                    job, cohort = api.job_for(model.settings), store.cohort_folder(address, site, name)
+                    found[name] = runner.call(
+                        at_site.ingest_export,
+                        job,
+                        export.kind,
+                        export.paths,
+                        cohort,
+                        model.layout,
+                        site,
+                        home,
+                    )
+        return found
+
+    def choose(self, found: list[dict[str, Site]]) -> list[Refit]:
+        """The models whose data or settings have changed."""
+        due = []
+        for name in self.study.models:
+            refit = Refit(self.study, self.ledger, name, [sites[name] for sites in found if name in sites])
+            if refit.last and refit.last.inputs == refit.inputs:
+                continue
+            if refit.last and refit.inputs in self.ledger.state.rejected and not self.accept:
+                self.notes.append(f"The {name} of this data were rolled back. --accept fits them again.")
+                continue
+            due.append(refit)
+        self.gate([reason for refit in due for reason in refit.shrinkage()])
+        return due
+
+    def gate(self, reasons: list[str]) -> None:
+        if reasons and not self.accept:
+            raise GateError(" ".join([*reasons, "If that is expected, use `study run --accept`."]))
+        self.accepted += reasons
+
+    def prepare(self, refits: list[Refit]) -> Publication:
+        """Put the runs and the report in their final places, where nothing names them yet."""
+        from bnp_dask.report.study import render_study
+
+        number = self.ledger.number + 1
+        name = new_version(number)
+        entries = {model: entry for model, entry in self.ledger.latest.items() if model in self.study.models}
+        changes = dict.fromkeys(self.study.models, UNCHANGED)
+        for refit in refits:
+            changes[refit.name] = refit.changes()
+            entry = entries[refit.name] = Entry(name=name, inputs=refit.inputs, sizes=refit.sizes)
+            for home in refit.homes:
+                call_at(self.study, home, store.stage_run, refit.work(home), refit.published(home, entry))
+        runs = {model: Run(self._folder(POOLED, model, entries)) for model in self.study.models}
+        page = render_study(self.study.name, runs, changes, self.relate(runs, entries))
+        files.write_bytes(self.ledger.report(name), page.encode())
+        return Publication(
+            number=number,
+            name=name,
+            built_on=self.ledger.state.current,
+            runs=entries,
+            changes=changes,
+            accepted=self.accepted,
+        )
+
+    def _folder(self, home: str, model: str, entries: dict[str, Entry]) -> str:
+        return store.run_folder(store_of(self.study, home), model, entries[model].name)
+
+    def relate(self, runs: dict[str, Run], entries: dict[str, Entry]) -> pd.DataFrame | None:
+        """How common each pattern is in each class of trajectories."""
+        if len(runs) < 2 or not len(runs["patterns"].ids):
+            return None
+        by_site: dict[str, dict[int, tuple]] = {}
+        for home in homes_of(self.study, self.study.sites):
+            folders = [self._folder(home, model, entries) for model in store.MODELS]
+            by_site |= call_at(self.study, home, at_site.relation_sums, *folders, home)
+        if not by_site:
+            return None
+        sums, classes = add_all([by_site[site] for site in sorted(by_site)]), runs["trajectories"].ids
+        try:
+            table = pd.concat(
+                [relation_table(str(k), [""], classes, *sums[k]) for k in sums], ignore_index=True
+            )
+        except InputError:  # Some class has none of the children who are in both fits.
+            return None
+        return table if table["subjects"].min() >= LEAST_GROUP else None
+
+    def publish(self, publication: Publication, refits: list[Refit]) -> None:
+        last_ids = {r.name: Run(r.work(POOLED)).summary["last_component_id"] for r in refits}
+        self.ledger.publish(publication, last_ids, self.study.file.keep)
+
+    def tidy(self) -> None:
+        self.notes += settle(self.study, self.ledger)
