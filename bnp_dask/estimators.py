@@ -1,9 +1,10 @@
 """The Python interface, after scikit-learn: the constructor only stores settings, and `fit` returns `self`."""
 
+import html
 import inspect
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from bnp_dask import api, fitting, runs
 from bnp_dask.engine.progress import Progress
+from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
 from bnp_dask.runs import Run
 from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
 from bnp_storage import files
@@ -18,6 +20,8 @@ from bnp_storage.layout import Layout
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from bnp_dask.report.canvas import Figure
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -45,6 +49,7 @@ class Estimator:
     """Its arguments carry the names of the command's flags. `verbose=False` hides the progress."""
 
     _settings: ClassVar[type]
+    _overview: ClassVar[str]
     __signature__: ClassVar[inspect.Signature]
 
     def __init_subclass__(cls) -> None:
@@ -80,6 +85,19 @@ class Estimator:
             if value != self.__signature__.parameters[name].default
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def _repr_html_(self) -> str:
+        """The settings, and once fitted the report's opening sentences and the components."""
+        heading = f"<pre>{html.escape(repr(self))}</pre>"
+        if not self.__sklearn_is_fitted__():
+            return f"{heading}<p>Not fitted yet.</p>"
+        from bnp_dask.report.page import run_page
+
+        (opening,) = run_page(self.run_.tree).openings
+        words = "".join(f"<p>{html.escape(text)}</p>" for text in (opening.found, opening.sure))
+        cautions = "".join(f"<li>{html.escape(text)}</li>" for text in opening.cautions)
+        table = self._table(self._overview).to_html(index=False, float_format="{:.3g}".format, border=0)
+        return f"{heading}{words}<ul>{cautions}</ul>{table}"
 
     def fit(
         self,
@@ -172,10 +190,10 @@ def _layout(values: dict[str, Any]) -> Layout:
     return _build(Layout, values)
 
 
-class PatternModel(Estimator):
+class PatternModel(Estimator, PatternPlots):
     """Learning patterns in children-by-tasks counts."""
 
-    _settings = PatternSettings
+    _settings, _overview = PatternSettings, "patterns"
 
     @property
     def patterns_(self) -> pd.DataFrame:
@@ -199,10 +217,10 @@ class PatternModel(Estimator):
         )
 
 
-class TrajectoryModel(Estimator):
+class TrajectoryModel(Estimator, TrajectoryPlots):
     """Classes of trajectories over repeated visits."""
 
-    _settings = TrajectorySettings
+    _settings, _overview = TrajectorySettings, "classes"
 
     @property
     def classes_(self) -> pd.DataFrame:
@@ -235,6 +253,13 @@ class TrajectoryModel(Estimator):
         members, shares = api.assign_with_new_shares(self.run_, data, _layout(layout), self._progress.say)
         members.attrs["shares"] = shares.to_dict("records")
         return members
+
+    def plot_prior(self, data: Any, at: Mapping[str, Any] | None = None) -> "Figure":
+        """Curves drawn from the prior, over a summary of `data`. It needs no fit."""
+        from bnp_dask.report.prior import prior_chart
+
+        values = self.get_params()
+        return prior_chart(_build(TrajectorySettings, values), data, _build(Layout, values), at).figure()
 
     def relate(self, data: Any, variables: str | Sequence[str], **layout: Any) -> pd.DataFrame:
         """Other variables' means in each class, corrected for misclassification."""

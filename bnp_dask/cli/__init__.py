@@ -7,7 +7,7 @@ from importlib.metadata import entry_points, version
 
 from cyclopts import App, Parameter
 
-from bnp_dask.cli import data, fit, results
+from bnp_dask.cli import data, fit, report, results
 from bnp_storage.errors import UserError
 
 app = App(
@@ -27,6 +27,8 @@ for command in (
     results.predict,
     results.plan,
     results.relate,
+    report.report,
+    report.prior,
 ):
     app.command(command)
 for plugin in entry_points(group="bnp_dask.commands"):

@@ -91,6 +91,8 @@ class Checks(Summary):
     histogram: np.ndarray
     pairs: np.ndarray
     """(pairs of visits within a subject, the sum of their residuals' products; target)"""
+    subjects: np.ndarray
+    """(class, target, time bin): subjects by the bin of their last visit, weighted by probability."""
 
 
 def check_fit(
@@ -123,6 +125,7 @@ def check_fit(
         np.zeros((3, n_targets, TIME_BINS)),
         np.zeros((n_targets, len(RESIDUAL_EDGES) - 1)),
         np.zeros((2, n_targets)),
+        np.zeros((chances.shape[1], n_targets, TIME_BINS)),
     )
     for d in range(n_targets):
         rows = np.flatnonzero(~np.isnan(visits.y[:, d]))
@@ -147,6 +150,9 @@ def check_fit(
             checks.observed[power, :, d] = [
                 np.bincount(when, weights[who] * y**power, TIME_BINS) for weights in chances.T
             ]
+        last = np.full(len(block), -1)
+        np.maximum.at(last, who, when)
+        checks.subjects[:, d] = chances.T @ (last[:, None] == np.arange(TIME_BINS))
         checks.histogram[d] = np.histogram(np.clip(residuals, -5, 5), RESIDUAL_EDGES)[0]
         counts, sums, squares = (np.bincount(who, residuals**power, len(block)) for power in range(3))
         checks.pairs[:, d] = counts @ (counts - 1), (sums**2 - squares).sum()

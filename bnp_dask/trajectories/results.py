@@ -12,7 +12,7 @@ from bnp_dask.trajectories.state import Expectations
 
 CHAINS, DRAWS = 4, 250
 LEAST_CELL = 5
-"""A summary of fewer visits than this is not stored, since it would describe single subjects."""
+"""A summary of fewer visits or subjects than this is not stored, since it would describe single subjects."""
 
 
 def labels(names: list[str]) -> np.ndarray:
@@ -72,8 +72,11 @@ def checks_node(checks: Checks, time: str | None, span: tuple[float, float]) -> 
         ]
     )
     variables = {
-        "observed": (dims, _pooled(checks.observed, centres)),
-        "residuals": (("sum", "target", "time"), _pooled(checks.residuals, centres)),
+        "observed": (dims, _pooled(checks.observed, checks.subjects, centres)),
+        "residuals": (
+            ("sum", "target", "time"),
+            _pooled(checks.residuals, checks.subjects.sum(axis=0), centres),
+        ),
         "histogram": (("target", "residual"), checks.histogram),
         "follow_up": (("component", "end"), follow_up),
         "pairs": (("target",), checks.pairs[0]),
@@ -87,9 +90,13 @@ def checks_node(checks: Checks, time: str | None, span: tuple[float, float]) -> 
     )
 
 
-def _pooled(sums: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Adds the sum of the times. Bins that were pooled into a later one are 0."""
-    sums = np.concatenate([sums, sums[:1] * centres])
+def _pooled(sums: np.ndarray, leaving: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Adds the sum of the times. Bins that were pooled into a later one are 0.
+
+    So are those by which all but a few subjects have left, since one subject's visits could fill them.
+    """
+    followed = np.cumsum(leaving[..., ::-1], axis=-1)[..., ::-1]
+    sums = np.concatenate([sums, sums[:1] * centres]) * (followed >= LEAST_CELL)
     enough, pooled, carried = (
         np.maximum(LEAST_CELL, sums[0].sum(axis=-1) / 16),
         np.zeros_like(sums),

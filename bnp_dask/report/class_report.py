@@ -1,0 +1,189 @@
+"""The words and tables of a trajectories report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bnp_dask.report import class_charts as charts
+from bnp_dask.report.class_methods import methods
+from bnp_dask.report.curves import class_curves
+from bnp_dask.report.document import Item, Opening, Section, Table, wide_tables
+from bnp_dask.report.sites import FEW
+from bnp_dask.report.wording import counted, decimals, estimates, joined, named, number, percent, span, whole
+from bnp_dask.runs import table_of
+
+TITLE = "Trajectory classes"
+CLEAR_ENTROPY, CLEAR_CLASS = 0.8, 0.7
+SMALL_SHARE, SMALL_SIZE = 0.05, 30
+MOST_TERMS = 30
+
+
+def subtitle(summary: dict[str, Any]) -> str:
+    sizes = [(summary["n_subjects"], "subject"), (summary["n_observations"], "visit")]
+    sizes += [(len(summary["sites"]), "site")] * bool(summary["sites"])
+    return " · ".join([*(counted(*size) for size in sizes), summary["settings"]["formula"]])
+
+
+def _table(tree: xr.DataTree, name: str) -> pd.DataFrame:
+    return pd.DataFrame(table_of(tree, name))
+
+
+def _count_verdict(tree: xr.DataTree) -> str:
+    summary, rows = tree.attrs["summary"], charts.evidence_rows(tree)
+    count, rows = summary["n_components"], rows[~rows["empty"] | rows["chosen"]].set_index("classes")
+    fixed = "The number of classes was fixed, not learned. " * bool(summary["settings"]["components"])
+    if len(rows) == 1:
+        return fixed or "A second class, when tried, stayed empty or did not improve the fit."
+    best = {name: rows[name.lower()].idxmin() for name in ("BIC", "ICL")}
+    if dissent := [f"{name} prefers {counted(n, 'class')}" for name, n in best.items() if n != count]:
+        return f"{fixed}The count is open to doubt: {joined(dissent)}."
+    return f"{fixed}Of the counts compared, BIC and ICL both prefer {count}."
+
+
+def opening(tree: xr.DataTree) -> Opening:
+    summary, classes = tree.attrs["summary"], _table(tree, "classes")
+    count, subjects, targets = (
+        len(classes),
+        counted(summary["n_subjects"], "subject"),
+        joined(summary["targets"]),
+    )
+    sure, cautions = [_count_verdict(tree)], list(summary["cautions"])
+    if not summary["converged"]:
+        sure.insert(0, "The fit did not converge, so treat these results as provisional.")
+    if count == 1:
+        return Opening(
+            f"One class describes the course of {targets} in all {subjects}.", " ".join(sure), cautions
+        )
+    shares = (
+        f"They hold {joined(classes['share'].map(percent))} of subjects."
+        if count <= 6
+        else f"They hold from {span(classes['share'].min(), classes['share'].max(), percent)} of subjects each."
+    )
+    found = f"The {subjects} fall into {count} classes, each with its own course of {targets}. {shares}"
+    entropy, right = summary["diagnostics"]["entropy"], tree["components"]["confusion"].to_numpy().trace()
+    sure.append(
+        f"The classes {'are well separated' if entropy >= CLEAR_ENTROPY else 'overlap'} (entropy {entropy:.2f}): "
+        f"if the model is right, the likeliest class is the true one for {percent(right / summary['n_subjects'])} "
+        "of subjects."
+    )
+    ids = classes["component"]
+    if len(vague := ids[classes["average_probability"].astype(float) < CLEAR_CLASS]):
+        cautions.append(
+            f"Membership of {named('class', vague)} is uncertain: on average below {CLEAR_CLASS:.0%}."
+        )
+    if len(small := ids[(classes["share"] < SMALL_SHARE) & (classes["size"] < SMALL_SIZE)]):
+        cautions.append(
+            f"Few subjects are in {named('class', small)}, which may not recur in another cohort."
+        )
+    if len(tiny := ids[classes["size"] < FEW]):
+        cautions.append(
+            f"With fewer than {FEW} subjects, the curves of {named('class', tiny)} come close to describing "
+            "individuals. Consider that before passing this page on."
+        )
+    cautions.append(
+        "Classes summarise the data. They need not be distinct conditions, and they assume that missed visits "
+        "and dropout depend only on what was observed."
+    )
+    return Opening(found, " ".join(sure), cautions)
+
+
+def _classes(tree: xr.DataTree) -> Table:
+    classes, setting = _table(tree, "classes"), charts.stored_setting(tree)
+    columns = {
+        "Class": classes["component"],
+        "Subjects": classes["size"].map(whole),
+        "Share": estimates(classes, "share", percent),
+    }
+    if setting.time:
+        columns["Follow-up"] = [
+            span(*ends, decimals(1) if ends[1] - ends[0] > 2 else number)
+            for ends in tree["checks"]["follow_up"].to_numpy()
+        ]
+    note = (
+        "Subjects are counted in their likeliest class. Shares use the probabilities, and have 95% intervals."
+    )
+    return Table("The classes", columns, note=note)
+
+
+def _coefficients(tree: xr.DataTree) -> list[Item]:
+    table, kinds = _table(tree, "components"), tree.attrs["summary"]["targets"]
+    shared = tree["components"]["shared"].to_series()
+    table = table.assign(text=estimates(table, "mean"))
+    items: list[Item] = ["Posterior means with 95% intervals, in the data's own units."]
+    if len(kinds) > charts.MOST_TARGETS or len(shared) > MOST_TERMS:
+        items.append(
+            f"Up to {charts.MOST_TARGETS} targets and {MOST_TERMS} terms are shown. All are in components.csv."
+        )
+    for target in list(kinds)[: charts.MOST_TARGETS]:
+        cells = table[table["target"] == target].pivot(index="component", columns="term", values="text")
+        cells = cells[shared.index[:MOST_TERMS]].rename_axis("Class")
+        cells.columns = [term + " (shared)" * bool(shared[term]) for term in cells]
+        items += wide_tables(target + ", in log odds" * (kinds[target] == "binary"), cells)
+    return items
+
+
+def _variances(tree: xr.DataTree) -> list[Item]:
+    table = _table(tree, "variances")
+    table = table.assign(text=estimates(table, "mean"))
+    spreads, effects = table[table["parameter"] == "residual_sd"], table[table["parameter"] != "residual_sd"]
+    cells = spreads.astype({"component": int}).pivot(index="component", columns="target", values="text")
+    items: list[Item] = [*wide_tables("Residual standard deviations", cells.rename_axis("Class"))]
+    if len(effects):
+        pairs = zip(effects["term"], effects["other_term"], strict=True)
+        columns = {
+            "Target": effects["target"],
+            "Parameter": [f"Variance of {a}" if a == b else f"Covariance of {a} and {b}" for a, b in pairs],
+            "Estimate": effects["text"],
+        }
+        items.append(Table("Random effects, common to all classes", columns, ["Target", "Parameter"]))
+    return items
+
+
+def _evidence(tree: xr.DataTree) -> list[Item]:
+    rows, tenth = charts.evidence_rows(tree), decimals(1)
+    columns = {
+        "Classes": rows["classes"],
+        "ELBO": rows["elbo"].map(tenth),
+        "BIC": rows["bic"].map(tenth),
+        "ICL": rows["icl"].map(tenth),
+        "WAIC": rows["waic"].map(tenth),
+        "Log likelihood": rows["log_likelihood"].map(tenth),
+        "Parameters": rows["parameters"],
+        "Entropy": rows["entropy"].where(rows["classes"] > 1).map(decimals(2)),
+        "Smallest class": rows["smallest_class"].map(whole).mask(rows["empty"], "empty"),
+    }
+    note = (
+        "The chosen fit is in bold. A higher ELBO is better, and a lower BIC, ICL or WAIC. WAIC is computed for the "
+        "chosen fit and for one class."
+    ) + " A fit with an empty class is really one with fewer classes." * bool(rows["empty"].any())
+    table = Table("Fits compared", columns, note=note, marked=rows["chosen"].tolist())
+    return [_count_verdict(tree), table, *([charts.evidence(tree)] if len(rows) > 1 else [])]
+
+
+def _classification(tree: xr.DataTree) -> list[Item]:
+    classes = _table(tree, "classes")
+    columns = {
+        "Class": classes["component"],
+        "Average probability": classes["average_probability"].map(percent),
+        "Odds of correct classification": [
+            ">999" if odds > 999 else number(odds) for odds in classes["odds_of_correct"].astype(float)
+        ],
+    }
+    note = "Among the subjects whose likeliest class it is. Above 70%, and odds above 5, are the usual marks."
+    return [Table("Classification by class", columns, note=note), charts.classification(tree)]
+
+
+def sections(
+    tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None
+) -> list[Section]:
+    several = tree.attrs["summary"]["n_components"] > 1
+    return [
+        Section("Curves", [class_curves(tree, at, time), *[_classes(tree)] * several]),
+        Section("Coefficients", [*_coefficients(tree), *_variances(tree)]),
+        Section("How many classes", _evidence(tree)),
+        *([Section("Classification", _classification(tree))] if several else []),
+        Section("Residuals", [charts.residuals(tree)]),
+        Section("Methods", methods(tree)),
+    ]

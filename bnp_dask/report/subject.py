@@ -1,0 +1,88 @@
+"""One child's page: their patterns and plan, and their curve and forecast. It is never kept in a run."""
+
+import posixpath
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bnp_dask.report.document import Opening, Page, Section
+from bnp_dask.report.page import page_address, syllabus_for
+from bnp_dask.runs import Run, is_run
+from bnp_dask.syllabus import Syllabus
+from bnp_storage import files
+from bnp_storage.block import Block
+from bnp_storage.erase import sites_of
+from bnp_storage.errors import InputError
+from bnp_storage.labels import clean_label, listed
+
+PRIVATE = (
+    "This page is about one person. Keep it with their record: erasing them from a cohort does not remove it."
+)
+
+
+def find_subject(run: Run, subject: str, site: str | None) -> Block | None:
+    if run.subjects is None:
+        raise InputError(f"{run.address} holds no subjects, only the model. Use the whole run folder.")
+    subject = clean_label(subject)
+    sites = sites_of(run.subjects, subject, site)
+    if len(sites) > 1:
+        raise InputError(f"The id '{subject}' is used at the sites {listed(sites)}. Choose one with --site.")
+    if not sites:
+        return None
+    return run.subjects.read(run.subjects.find(np.array(sites, object), np.array([subject], object)))
+
+
+def require_subject(run: Run, subject: str, site: str | None) -> Block:
+    if (child := find_subject(run, subject, site)) is None:
+        where = f" at the site '{site}'" if site else ""
+        raise InputError(f"{run.address} has no subject '{subject}'{where}. Ids are as in its members.csv.")
+    return child
+
+
+def _describe(
+    run: Run, child: Block, syllabus: Syllabus | None, time: str | None
+) -> tuple[Opening, list[Section]]:
+    if run.model == "patterns":
+        from bnp_dask.report.subject_patterns import describe_patterns
+
+        return describe_patterns(run, child, syllabus)
+    from bnp_dask.report.subject_curves import describe_course
+
+    return describe_course(run, child, time)
+
+
+def render_subject(
+    runs: Sequence[Run], subject: str, site: str | None = None, syllabus: Any = None, time: str | None = None
+) -> str:
+    if len({run.model for run in runs}) < len(runs):
+        raise InputError(f"Both runs are of {runs[0].model}. --with takes a run of the other model.")
+    # The same id at another site is another person, so the second run is held to the first one's site.
+    site = require_subject(runs[0], subject, site).sites[0] or site
+    openings, sections, order = [], [], syllabus_for(runs, syllabus)
+    for run in sorted(runs, key=lambda run: run.model):
+        if (child := find_subject(run, subject, site)) is None:
+            openings.append(Opening(f"This child is not in the run of {run.model}."))
+            continue
+        opening, parts = _describe(run, child, order, time)
+        openings.append(opening)
+        sections += parts
+    return Page(
+        subject, f"One child's page{f' · {site}' if site else ''}", openings, {"": sections}, PRIVATE
+    ).html()
+
+
+def write_subject_page(
+    runs: Sequence[Run],
+    subject: str,
+    out: files.Address,
+    site: str | None = None,
+    syllabus: Any = None,
+    time: str | None = None,
+) -> None:
+    address = page_address(out)
+    if any(address.startswith(f"{run.address}/") for run in runs) or is_run(posixpath.dirname(address)):
+        raise InputError(
+            f"--out {out} is inside a run folder, where erasure would miss this child's page. Put it elsewhere."
+        )
+    files.write_bytes(address, render_subject(runs, subject, site, syllabus, time).encode())
