@@ -132,7 +132,7 @@ class Posterior:
             batch = children[start : start + size]
             chosen = take_children(cells, batch)
             seeds = _seeds(chosen)
-            yield batch, seeds, kernels.infer_strengths(chosen, walk, seeds, *_reseedable())
+            yield batch, seeds, kernels.infer_strengths(chosen, walk, seeds, *reseedable())
 
     def membership(self, cells: Cells) -> np.ndarray:
         """(child, reported pattern): the chance of having it, over the draws in which it is present."""
@@ -202,7 +202,7 @@ class Posterior:
                 out.mean[part] = rates.mean(axis=1)
                 if levels:
                     out.quantiles[part] = count_quantiles(
-                        rates, dispersion, self.poisson, np.array(levels), seeds[who], *_reseedable()
+                        rates, dispersion, self.poisson, np.array(levels), seeds[who], *reseedable()
                     )
                 if (seen := counts[part] >= 0).any():
                     repeated = np.repeat(counts[part][seen].astype(np.int32), len(walk.index))
@@ -237,7 +237,7 @@ def _seeds(cells: Cells) -> np.ndarray:
     return np.diff(running[cells.offsets])
 
 
-def _reseedable() -> tuple[np.ndarray, np.random.Generator]:
+def reseedable() -> tuple[np.ndarray, np.random.Generator]:
     """A generator, and a view of its four words of state through which a kernel can reseed it."""
     rng = stream(0)
     return np.ctypeslib.as_array(

@@ -1,5 +1,6 @@
 """A model's formulas: their terms, the columns they need, and their matrices in the user's units."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,13 +24,13 @@ Terms = list[list[Node]]
 
 
 def _terms(text: str, flag: str, intercept: bool = True) -> Terms:
+    if re.search(r"[|~]", re.sub("`[^`]*`", "", text)):
+        hint = 'Give only the terms, and random effects as --random "1 + age", without `| id`.'
+        raise InputError(f"{flag} cannot hold `~` or `|` in `{text.strip()}`. {hint}")
     try:
         parsed: Any = Formula(text.replace("^", "**"), _ordering="none")
     except (FormulaicError, SyntaxError, ValueError) as error:
         raise InputError(f"{flag} `{text}` cannot be read: {str(error).splitlines()[0]}") from None
-    if not isinstance(parsed, SimpleFormula):
-        hint = 'Give only the terms, and random effects as --random "1 + age", without `| id`.'
-        raise InputError(f"{flag} cannot hold `~` or `|` in `{text}`. {hint}")
     terms = [[_node(factor) for factor in term.factors if factor.expr != ONE] for term in parsed]
     return sorted((term for term in terms if term or intercept), key=bool)
 

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bnp_dask.engine.loop import Engine
@@ -25,6 +24,7 @@ from bnp_dask.trajectories.posterior import Posterior
 from bnp_dask.trajectories.priors import PriorFile, build_prior, prior_from_run
 from bnp_dask.trajectories.search import FINAL_TOLERANCE, SHARD_SIZES, Ladder, Search, prior_start
 from bnp_dask.trajectories.state import Expectations, Factors, Fits
+from bnp_dask.trajectories.summary import cautions_of, summarise
 from bnp_dask.trajectories.survey import Survey, needed_columns
 from bnp_dask.trajectories.validation import leave_one_site_out
 from bnp_storage.errors import InputError
@@ -36,7 +36,6 @@ SAME_CLASS = 0.5
 """The least cosine between two classes' probabilities over the subjects."""
 MOST_GROWTH = 0.25
 """A cohort that has changed by more than this since its last cold fit gets another."""
-CORRELATED = 0.05
 CHECKED_SUBJECTS = 50_000
 FORMULA_SETTINGS = ("formula", "random", "shared", "binary", "continuous", "time_unit", "time_origin")
 
@@ -194,8 +193,8 @@ class TrajectoryJob(Job):
         checks = _checks(ascent, posterior, survey)
         nodes = {"posterior": draws, "components": found, "inner": posterior.to_dataset(), "checks": checks}
         nodes["tables"] = table_node(tables)
-        summary = _summary(ascent, fits, rows[0], survey) | {
-            "cautions": _cautions(ascent, fits, uncertainty.identified, survey, tables, checks)
+        summary = summarise(ascent, fits, rows[0], survey) | {
+            "cautions": cautions_of(ascent, fits, uncertainty.identified, survey, tables, checks)
         }
         return Outcome(
             xr.DataTree.from_dict(nodes),
@@ -277,72 +276,3 @@ def _checks(ascent: Ascent, posterior: Posterior, survey: Survey) -> xr.Dataset:
     node = results.checks_node(checks, time, (extent.low, extent.high) if extent else (0, 1))
     ranges = {name: {"mean": e.mean, "low": e.low, "high": e.high} for name, e in extents.items()}
     return node.assign_attrs(predictors=ranges)
-
-
-def _summary(ascent: Ascent, fits: Fits, criteria: dict[str, float], survey: Survey) -> dict[str, Any]:
-    recipe, rows = ascent.design.recipe, survey.rows
-    missing = {
-        name: rows[f"missing {name}"] for name in recipe.formulas.predictors if rows[f"missing {name}"]
-    }
-    return {
-        "converged": bool(fits.converged[0]),
-        "n_observations": rows["used"],
-        "elbo": criteria["elbo"],
-        "log_likelihood": criteria["log_likelihood"],
-        "alpha": ascent.prior.alpha,
-        "targets": {name: "binary" if name in recipe.binary else "continuous" for name in recipe.targets},
-        "observed": dict(zip(recipe.targets, ascent.design.observed.astype(int).tolist(), strict=True)),
-        "dropped_rows": {
-            "missing_predictor": rows["incomplete"],
-            "no_target": rows["empty"],
-            "by_predictor": missing,
-        },
-        "diagnostics": {
-            name: criteria[name] for name in ("bic", "icl", "waic", "waic_se", "entropy", "parameters")
-        },
-    }
-
-
-def _cautions(
-    ascent: Ascent,
-    fits: Fits,
-    identified: bool,
-    survey: Survey,
-    tables: dict[str, pd.DataFrame],
-    checks: xr.Dataset,
-) -> list[str]:
-    recipe, rows, cautions = ascent.design.recipe, survey.rows, []
-    if rows["incomplete"]:
-        names = ", ".join(name for name in recipe.formulas.predictors if rows[f"missing {name}"])
-        cautions.append(f"{rows['incomplete']:,} rows were dropped for a missing predictor ({names}).")
-    if rows["idle"]:
-        cautions.append(
-            f"{rows['idle']:,} subjects have no usable row, and get the cohort's shares as their probabilities."
-        )
-    if not recipe.random:
-        for name, correlation, pairs in zip(
-            recipe.targets[: recipe.n_continuous],
-            checks["correlation"].to_numpy(),
-            checks["pairs"].to_numpy(),
-            strict=False,
-        ):
-            # Classes that have soaked up the subjects' levels leave little behind, so a small one counts.
-            if correlation > max(CORRELATED, 3 * np.sqrt(2 / max(pairs, 1))):
-                flag = f"1 + {checks.attrs['time']}" if checks.attrs["time"] else "1"
-                cautions.append(
-                    f"The residuals of {name} correlate within subjects ({correlation:.2f}), so some classes may only "
-                    f'reflect each subject\'s own level. Pass --random "{flag}" to allow for that.'
-                )
-    if not fits.converged[0]:
-        cautions.append(
-            "The fit was still improving slowly when it stopped, as happens when classes overlap heavily."
-        )
-    if ascent.prior.finite:
-        cautions.append(
-            "The data do not need this many classes, so a finite prior kept them all in use. Some may be copies."
-        )
-    if not identified:
-        cautions.append("Some classes can hardly be told apart, so their intervals are rough.")
-    if "validation" in tables and (failed := tables["validation"].query("not holds")["site"].tolist()):
-        cautions.append(f"The classes learned at the other sites do not hold at: {', '.join(failed)}.")
-    return cautions

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from bnp_dask.engine.shards import stream
+from bnp_dask.patterns import kernels
+from bnp_dask.patterns.diagnostics import r_hat_and_ess
+from bnp_dask.patterns.mixture_kernel import count_quantiles
+from bnp_dask.patterns.posterior import reseedable
+
+
+def distribution(rate, dispersion, poisson):
+    return stats.poisson(rate) if poisson else stats.nbinom(dispersion, dispersion / (dispersion + rate))
+
+
+@pytest.mark.parametrize("poisson", [False, True])
+def test_log_densities_match_scipy(poisson):
+    rng = np.random.default_rng(0)
+    rates, dispersion = 10 ** rng.uniform(-3, 6, 2000), 10 ** rng.uniform(-2, 4, 2000)
+    counts = rng.poisson(rates * rng.gamma(2, 0.5, 2000)).astype(np.int32)
+    expected = distribution(rates, dispersion, poisson).logpmf(counts)
+    np.testing.assert_allclose(
+        kernels.log_densities(counts, rates, dispersion, poisson), expected, 1e-8, 1e-7
+    )
+
+
+@pytest.mark.parametrize(
+    ("least", "rate", "dispersion", "poisson"),
+    [(3, 8.0, 2.0, False), (30, 4.0, 3.0, False), (9, 2.0, 0.3, False), (12, 3.0, 1.0, True)],
+)
+def test_censored_counts_follow_the_truncated_distribution(least, rate, dispersion, poisson):
+    rng, whole = stream(1), distribution(rate, dispersion, poisson)
+    drawn = np.array([kernels.draw_at_least(least, rate, dispersion, poisson, rng) for _ in range(8000)])
+    grid = least + np.arange(60)
+    gaps = (drawn[:, None] <= grid).mean(axis=0) - (1 - whole.sf(grid) / whole.sf(least - 1))
+    assert drawn.min() == least
+    assert np.abs(gaps).max() < 1.63 / np.sqrt(len(drawn))
+
+
+@pytest.mark.parametrize("count", [5, 100, 5000])
+def test_a_count_is_split_in_proportion_and_its_noise_is_gamma(count):
+    children, loadings, r = 20_000, np.array([[1.0, 3.0, 6.0]]), 2.0
+    cells = kernels.Cells(
+        np.arange(children + 1),
+        np.zeros(children, np.int32),
+        np.full(children, count, np.int32),
+        np.zeros(children, bool),
+        np.zeros(children, np.int8),
+    )
+    # A huge shape holds the strengths at 1, so that the exposures are sums of the noise alone.
+    model, rng = (
+        kernels.Model(loadings, np.array([r]), np.zeros(3), np.full(3, 1e12), np.ones(3), False),
+        stream(2),
+    )
+    darts = kernels.draw_darts(cells.counts, rng)
+    allocated, exposure = kernels.allocate_counts(cells, -1, model, np.ones((children, 3)), darts, rng)
+    assert allocated.sum() == count * children
+    assert stats.chisquare(allocated[0], count * children * loadings[0] / 10).pvalue > 1e-3
+    assert abs(exposure[0, 0] * (r + 10) - children * (r + count)) < 4 * np.sqrt(children * (r + count))
+
+
+@pytest.mark.parametrize(("scale", "tolerance"), [(1, 0), (1000, 0.1)])
+def test_predictive_quantiles_are_those_of_the_mixture(scale, tolerance):
+    rates, dispersion = scale * np.array([[2.0, 9.0, 30.0]]), np.array([[3.0, 5.0, 8.0]])
+    levels, grid = np.array([0.05, 0.5, 0.95]), np.arange(200 * scale)
+    exact = np.searchsorted(distribution(rates.T, dispersion.T, False).cdf(grid).mean(axis=0), levels)
+    found = count_quantiles(rates, dispersion, False, levels, np.ones(1, np.uint64), *reseedable())
+    np.testing.assert_allclose(found[0], exact, rtol=tolerance)
+
+
+def test_diagnostics_match_arviz():
+    import arviz
+
+    rng = np.random.default_rng(3)
+    chains = np.zeros((4, 400))
+    for t in range(1, 400):
+        chains[:, t] = 0.7 * chains[:, t - 1] + rng.normal(size=4)
+    assert r_hat_and_ess(chains) == pytest.approx((arviz.rhat(chains), arviz.ess(chains)), rel=0.05)
+    apart = chains + np.arange(4)[:, None]
+    assert r_hat_and_ess(apart)[0] == pytest.approx(arviz.rhat(apart), rel=1e-3)

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bnp_dask as bnp
+from bnp_dask.patterns.subgroups import Subgroups, count_combinations
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return bnp.simulate_patterns(500, 24, 3, missing=0.1, scale=4, seed=7)
+
+
+@pytest.fixture(scope="module")
+def held(cohort):
+    """A fifth of the cells, and every cell of the last hundred children."""
+    return (
+        np.random.default_rng(0).random(len(cohort.counts)) < 0.2,
+        cohort.counts["subject"].cat.codes >= 400,
+    )
+
+
+@pytest.fixture(scope="module")
+def model(cohort, held):
+    return bnp.PatternModel(max_sweeps=240, verbose=False).fit(cohort.counts[~held[0] & ~held[1]])
+
+
+def test_assigning_the_fitted_children_gives_the_members_from_the_model_alone(model, cohort, held):
+    alone = bnp.load(model.run_.path("model.zarr"))
+    pd.testing.assert_frame_equal(alone.assign(cohort.counts[~held[0] & ~held[1]]), model.members_)
+
+
+def test_intervals_are_calibrated_for_known_and_new_children(model, cohort, held):
+    given = cohort.counts[~held[0] & held[1]]
+    rows = model.predict(cohort.counts[held[0]], given=given)
+    covered = rows["count"].between(rows["count_lower"], rows["count_upper"])
+    nobody = model.predict(cohort.counts[held[0]].drop(columns="subject"))
+    for group in (held[1][held[0]], ~held[1][held[0]]):
+        assert 0.89 < covered[group].mean() < 0.96
+        assert rows["count_log_density"][group].mean() > nobody["count_log_density"][group].mean() + 0.1
+
+
+def test_a_forecast_depends_neither_on_the_answer_nor_on_the_other_rows(model, cohort, held):
+    rows = cohort.counts[held[0]].sample(frac=1, random_state=0)
+    together, apart = model.predict(rows), model.predict(rows.head(7).drop(columns="count"))
+    assert together.index.equals(rows.index)
+    pd.testing.assert_frame_equal(together.head(7)[apart.columns], apart)
+
+
+def test_an_unknown_child_gets_the_populations_mean(model, cohort):
+    rows = model.predict(pd.DataFrame({"subject": "stranger", "task": cohort.loadings.index}))
+    plan = model.plan().groupby("task", observed=True)["typical"].first()
+    np.testing.assert_allclose(rows["count_mean"], plan[rows["task"]], rtol=0.08)
+
+
+def test_an_unknown_task_is_an_error_that_names_it(model):
+    with pytest.raises(bnp.InputError, match="juggling"):
+        model.predict(pd.DataFrame({"subject": ["child001"], "task": ["juggling"]}))
+
+
+def test_a_plan_follows_prerequisites_and_flags_an_overrun(model):
+    syllabus = pd.DataFrame(
+        [
+            ("task01", "play", ""),
+            ("task02", "play", ""),
+            ("task03", "play", ""),
+            ("task04", "talk", "task01"),
+            ("task05", "talk", "task01; task02"),
+            ("Brand new", "talk", "Task01"),
+        ],
+        columns=["task", "area", "prerequisites"],
+    )
+    child = pd.DataFrame(
+        {"subject": "n", "task": ["task01", "task02", "task03"], "count": [5, 900, 1], "open": [0, 1, 1]}
+    )
+    plan = model.plan(syllabus, given=child, in_progress="open").set_index("task")
+    assert plan["status"].to_dict() == {
+        "task02": "in progress",
+        "task03": "in progress",
+        "task04": "next",
+        "Brand new": "next",
+    }
+    assert plan["overdue"].tolist() == [True, False, False, False]
+    assert plan.loc["task04", "lower"] <= plan.loc["task04", "expected"] <= plan.loc["task04", "upper"]
+    assert np.isnan(plan.loc["Brand new", "expected"])
+    assert len(model.plan(syllabus, given=child, in_progress="open", limit=1)) == 3
+
+
+@pytest.mark.parametrize(("needs", "words"), [("task02", "cycle.*task0"), ("task99", "task99.*not a task")])
+def test_a_broken_syllabus_is_refused(model, needs, words):
+    with pytest.raises(bnp.InputError, match=words):
+        model.plan(pd.DataFrame({"task": ["task01", "task02"], "prerequisites": [needs, "task01"]}))
+
+
+def test_a_rare_combination_joins_the_nearest_common_one():
+    membership = np.array([[0.0, 0, 0]] * 50 + [[1, 1, 0]] * 30 + [[1, 1, 1], [0.9, 0.4, 0], [0.6, 0.1, 0]])
+    subgroups = Subgroups.common(count_combinations(membership))
+    assert subgroups(membership)[[0, 50, 80, 81, 82]].tolist() == [1, 2, 2, 2, 1]

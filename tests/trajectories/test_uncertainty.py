@@ -1,0 +1,105 @@
+"""Coverage and bias, by simulation with classes that overlap."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import pair_classes
+
+import bnp_dask as bnp
+from bnp_dask.trajectories.relate import class_sums, corrected_means
+
+FORMULA = "y1 + b1 ~ time + I(time**2)"
+
+
+@pytest.mark.parametrize("random", [None, "1 + time"])
+def test_95_percent_intervals_cover(random):
+    covered, certainty = [], []
+    for seed in range(20):
+        cohort = bnp.simulate_trajectories(
+            500, 4, 2, targets=1, binary=1, separation=1.2, random_sd=0.5 * bool(random), seed=seed
+        )
+        model = bnp.TrajectoryModel(FORMULA, random=random, components=2, verbose=False).fit(cohort.visits)
+        if any("favours fewer" in note for note in model.summary_["cautions"]):
+            continue  # such a fit says that its intervals are not to be trusted
+        ids, _ = pair_classes(model, cohort.classes)
+        found, shares = (
+            table.set_index("component").loc[ids] for table in (model.components_, model.classes_)
+        )
+        for table, truth in ((found, cohort.coefficients.ravel()), (shares[:1], 2 / 3)):
+            covered += ((table["lower"] <= truth) & (truth <= table["upper"])).tolist()
+        certainty.append(shares["average_probability"].mean())
+    assert len(certainty) >= 14
+    assert np.mean(certainty) < 0.93
+    assert 0.9 <= np.mean(covered) <= 0.99
+
+
+def test_the_bch_correction_removes_the_bias_of_plain_assignment():
+    rng, plain, corrected, covered, rejected = np.random.default_rng(0), [], [], [], []
+    for _ in range(400):
+        classes = rng.random(800) < 0.35
+        odds = 0.35 / 0.65 * np.exp(1.5 * rng.normal(1.5 * classes) - 1.125)
+        chances, outcome = (
+            np.column_stack([np.ones(800), odds]) / (1 + odds[:, None]),
+            rng.normal(2.0 * classes),
+        )
+        means, errors, _ = corrected_means(*class_sums(chances, outcome[:, None]))
+        plain.append(outcome[odds > 1].mean())
+        corrected.append(means[:, 0])
+        covered.append(abs(means[1, 0] - 2) < 1.96 * errors[1, 0])
+        rejected.append(corrected_means(*class_sums(chances, np.eye(3)[rng.integers(3, size=800)]))[2] < 0.05)
+    assert np.mean(plain) < 1.6
+    np.testing.assert_allclose(np.mean(corrected, axis=0), [0, 2], atol=0.025)
+    assert np.mean(covered) > 0.9
+    assert 0.02 < np.mean(rejected) < 0.08
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return bnp.simulate_trajectories(1200, 6, 2, targets=1, binary=1, random_sd=1, separation=4, seed=1)
+
+
+@pytest.fixture(scope="module")
+def held(cohort):
+    return pd.Series(np.arange(len(cohort.visits)) % 6 == 3)
+
+
+@pytest.fixture(scope="module")
+def model(cohort, held):
+    return bnp.TrajectoryModel(FORMULA, random="1 + time", verbose=False).fit(cohort.visits[~held])
+
+
+def test_forecasts_use_each_subjects_own_effects_and_are_calibrated(model, cohort, held):
+    own, strangers = (
+        model.predict(cohort.visits[held]),
+        model.predict(cohort.visits[held].drop(columns="subject")),
+    )
+    for rows in (own, strangers):
+        assert rows["y1"].between(rows["y1_lower"], rows["y1_upper"]).mean() == pytest.approx(0.9, abs=0.03)
+        assert rows["b1_mean"].mean() == pytest.approx(rows["b1"].mean(), abs=0.04)
+    assert (own["y1"] - own["y1_mean"]).std() < 1.35
+    assert own["y1_log_density"].mean() > strangers["y1_log_density"].mean() + 0.3
+
+
+def test_the_model_alone_repeats_the_members_and_the_forecasts(model, cohort, held):
+    alone, rows = bnp.load(model.run_.path("model.zarr")), cohort.visits[held].sample(50, random_state=0)
+    pd.testing.assert_frame_equal(alone.assign(cohort.visits[~held]), model.members_)
+    blind = alone.predict(rows.drop(columns=["y1", "b1"]), given=cohort.visits[~held])
+    pd.testing.assert_frame_equal(blind, model.predict(rows)[blind.columns])
+
+
+def test_refitted_shares_follow_the_new_cohort(model, cohort):
+    chosen = cohort.classes[(cohort.classes == 2) | (np.arange(1200) % 8 == 0)]
+    members = model.assign(cohort.visits[cohort.visits["subject"].isin(chosen.index)], refit_shares=True)
+    first = members.attrs["shares"][0]
+    assert first["lower"] < (chosen == 1).mean() < first["upper"] < 0.3
+    assert members["p_1"].mean() == pytest.approx(first["share"], abs=0.002)
+
+
+def test_relating_classes_to_a_number_and_a_category(model, cohort):
+    noise = np.random.default_rng(2).normal(size=1200)
+    others = pd.DataFrame({"iq": 90 + 10 * cohort.classes + noise, "arm": np.where(noise > 0, "a", "b")})
+    table = model.relate(others.reset_index(names="subject"), ["iq", "arm"])
+    np.testing.assert_allclose(table["mean"], [100, 110, 0.5, 0.5, 0.5, 0.5], rtol=0.01, atol=0.05)
+    assert table["p_value"].iloc[0] < 1e-9 < 0.01 < table["p_value"].iloc[-1]
+    with pytest.raises(bnp.InputError, match="changes within a subject"):
+        model.relate(cohort.visits, "y1")
