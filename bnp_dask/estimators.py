@@ -1,11 +1,15 @@
-"""The Python interface, after scikit-learn: the constructor only stores settings, and `fit` returns `self`."""
+"""The Python interface, after scikit-learn: the constructor stores settings, and `fit` returns `self`."""
 
 import html
 import inspect
 import os
 import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
@@ -19,8 +23,6 @@ from bnp_storage import files
 from bnp_storage.layout import Layout
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from bnp_dask.report.canvas import Figure
 
 
@@ -121,7 +123,8 @@ class Estimator:
         self._run = fitting.fit(
             job, data, address, _build(Layout, values), _build(Compute, values), self._progress, overwrite
         )
-        self._folder = folder
+        if folder:
+            weakref.finalize(self._run, folder.cleanup)  # `run_` may outlive the estimator
         return self
 
     @property
@@ -133,6 +136,11 @@ class Estimator:
         if "_run" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
         return self._run
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_run" in vars(self)
@@ -159,11 +167,17 @@ class Estimator:
         return self.run_.members()
 
     @property
-    def posterior_(self) -> "xr.DataTree":
-        """Draws by chain, which ArviZ reads."""
+    def posterior_(self) -> Any:
+        """Draws by chain, which ArviZ reads: a DataTree, or InferenceData if ArviZ 0.x is installed."""
         import xarray as xr
 
-        return xr.DataTree.from_dict({"posterior": self.run_.tree["posterior"].to_dataset()})
+        draws = self.run_.tree["posterior"].to_dataset()
+        draws = draws.drop_dims([name for name, size in draws.sizes.items() if not size])
+        tree = xr.DataTree.from_dict({"posterior": draws})
+        # ArviZ refuses a DataTree before 1.0, and 1.0 needs Python 3.12.
+        if find_spec("arviz") and version("arviz").startswith("0."):
+            return import_module("arviz").from_datatree(tree)
+        return tree
 
     def _table(self, name: str) -> pd.DataFrame:
         table = runs.table_of(self.run_.tree, name)

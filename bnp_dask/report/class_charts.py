@@ -77,11 +77,10 @@ def residuals(tree: xr.DataTree) -> Chart:
     targets = setting.recipe.targets
 
     def over_time(d: int, axes: Axes) -> None:
-        when, mean, sd, visits = binned(checks["residuals"][:, d])
+        when, mean, sd, visits = binned(checks["residuals"].to_numpy()[:, d])
         axes.fill_between(when, mean - sd, mean + sd, color=BLUE, alpha=0.15, linewidth=0)
-        axes.hlines(
-            [-1, 0, 1], 0, 1, MUTED, [":", "-", ":"], linewidth=0.7, transform=axes.get_yaxis_transform()
-        )
+        for level in (-1, 0, 1):
+            axes.axhline(level, color=MUTED, linewidth=0.7, linestyle=":" if level else "-")
         axes.vlines(
             when, mean - 2 * sd / np.sqrt(visits), mean + 2 * sd / np.sqrt(visits), color=BLUE, linewidth=1
         )
@@ -89,7 +88,7 @@ def residuals(tree: xr.DataTree) -> Chart:
         name_axes(axes, f"{targets[d]}: over time", setting.label, "Standardised residual")
 
     def shape(d: int, axes: Axes) -> None:
-        middles, visits = checks["residual"].to_numpy(), checks["histogram"][d].to_numpy()
+        middles, visits = checks["residual"].to_numpy(), checks["histogram"].to_numpy()[d]
         step, smooth = middles[1] - middles[0], np.linspace(-5, 5, 101)
         axes.stairs(
             visits, np.append(middles, middles[-1] + step) - step / 2, fill=True, color=BLUE, alpha=0.5

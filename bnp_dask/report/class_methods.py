@@ -5,12 +5,12 @@ from typing import Any
 import xarray as xr
 
 from bnp_dask.report.class_charts import evidence_rows, stored_setting
-from bnp_dask.report.wording import counted, joined, number
+from bnp_dask.report.wording import counted, decimals, joined, number
 
 LEFT_TO_AUTHORS = (
-    "The GRoLTS checklist also asks for what only the authors know: the unit and schedule of the visits, why values "
-    "are missing and what predicts dropout, which other shapes and random-effect structures were tried, plots of "
-    "individual trajectories, and where the commands can be found."
+    "The GRoLTS checklist also asks for what only the authors know: the unit and schedule of the visits, "
+    "why values are missing and what predicts dropout, which other shapes and random-effect structures "
+    "were tried, plots of individual trajectories, and where the commands can be found."
 )
 
 
@@ -20,24 +20,27 @@ def _data(tree: xr.DataTree) -> str:
         f"{name} ({kind}, {summary['observed'][name]:,} values)" for name, kind in summary["targets"].items()
     ]
     text = (
-        f"We analysed {counted(summary['n_observations'], 'visit')} of {counted(summary['n_subjects'], 'subject')}, "
-        f"with the outcome{'s' * (len(targets) > 1)} {joined(targets, 50)}."
+        f"We analysed {counted(summary['n_observations'], 'visit')} of "
+        f"{counted(summary['n_subjects'], 'subject')}, with the outcome{'s' * (len(targets) > 1)} "
+        f"{joined(targets, 50)}."
     )
     if setting.time:
         mean, low, high = (setting.ranges[setting.time][name] for name in ("mean", "low", "high"))
-        text += f" Time was “{setting.label}”, as recorded at each visit, within {low:g} to {high:g} (mean {number(mean)})."
+        text += f" Time was “{setting.label}”, as recorded at each visit,"
+        text += f" within {low:g} to {high:g} (mean {number(mean)})."
     dropped = summary["dropped_rows"]
     return (
-        f"{text} Missing outcomes were left out of the likelihood, which assumes that they are missing at random; "
-        f"nothing was imputed. Rows dropped: {dropped['missing_predictor']:,} for a missing predictor, and "
-        f"{dropped['no_target']:,} for having no outcome."
+        f"{text} Missing outcomes were left out of the likelihood, which assumes that they are missing at "
+        f"random; nothing was imputed. Rows dropped: {dropped['missing_predictor']:,} for a missing "
+        f"predictor, and {dropped['no_target']:,} for having no outcome."
     )
 
 
 def _model(summary: dict[str, Any]) -> str:
     settings, kinds = summary["settings"], set(summary["targets"].values())
     text = [
-        f"We fitted a Bayesian mixture of regressions, {settings['formula']}, with coefficients for each class."
+        f"We fitted a Bayesian mixture of regressions, {settings['formula']}, with coefficients for each "
+        "class."
     ]
     if settings["shared"]:
         text.append(f"The coefficients of {settings['shared']} were shared by all classes.")
@@ -46,8 +49,8 @@ def _model(summary: dict[str, Any]) -> str:
     if "binary" in kinds:
         text.append("Binary outcomes had a logistic link.")
     text.append(
-        f"Each subject had random effects ({settings['random']}) on each continuous outcome, with one covariance "
-        "for all classes: a growth mixture model."
+        f"Each subject had random effects ({settings['random']}) on each continuous outcome, with one "
+        "covariance for all classes: a growth mixture model."
         if settings["random"]
         else "There were no random effects: a latent class growth analysis."
     )
@@ -64,16 +67,17 @@ def _estimation(tree: xr.DataTree) -> str:
     choice = (
         f"The number of classes was fixed at {count}."
         if summary["settings"]["components"]
-        else f"Under a Dirichlet process prior, the evidence lower bound (ELBO) chose {counted(count, 'class')}."
+        else f"Under a Dirichlet process prior, the evidence lower bound chose {counted(count, 'class')}."
     )
     entropy = f", and a relative entropy of {diagnostics['entropy']:.2f}" * (count > 1)
     return (
-        f"The model was estimated by variational inference in bnp-dask {summary['versions']['bnp-dask']}, with a "
-        "deterministic search over the classes in place of random starts. The fit "
+        f"The model was estimated by variational inference in bnp-dask {summary['versions']['bnp-dask']}, "
+        "with a deterministic search over the classes in place of random starts. The fit "
         f"{'converged' if summary['converged'] else 'stopped without converging'}. {choice} Class counts of "
-        f"{joined(evidence_rows(tree)['classes'])} are reported, with BIC and ICL counting subjects. The final model "
-        f"had {counted(diagnostics['parameters'], 'parameter')}, a log likelihood of {summary['log_likelihood']:,.1f}, "
-        f"a BIC of {diagnostics['bic']:,.1f}{entropy}. Intervals allow for the uncertainty of class membership."
+        f"{joined(evidence_rows(tree)['classes'])} are reported, with BIC and ICL counting subjects. The "
+        f"final model had {counted(diagnostics['parameters'], 'parameter')}, a log likelihood of "
+        f"{decimals(1)(summary['log_likelihood'])}, a BIC of {diagnostics['bic']:,.1f}{entropy}. Intervals "
+        "allow for the uncertainty of class membership."
     )
 
 

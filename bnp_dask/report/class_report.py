@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -17,6 +18,7 @@ from bnp_dask.runs import table_of
 TITLE = "Trajectory classes"
 CLEAR_ENTROPY, CLEAR_CLASS = 0.8, 0.7
 SMALL_SHARE, SMALL_SIZE = 0.05, 30
+CLOSE_ELBO = 3
 MOST_TERMS = 30
 
 
@@ -39,7 +41,9 @@ def _count_verdict(tree: xr.DataTree) -> str:
     best = {name: rows[name.lower()].idxmin() for name in ("BIC", "ICL")}
     if dissent := [f"{name} prefers {counted(n, 'class')}" for name, n in best.items() if n != count]:
         return f"{fixed}The count is open to doubt: {joined(dissent)}."
-    return f"{fixed}Of the counts compared, BIC and ICL both prefer {count}."
+    close = rows.index[rows["elbo"] > rows["elbo"][count] - CLOSE_ELBO].drop(count)
+    nearly = f", though a count of {' or '.join(map(str, close))} fits almost as well" * bool(len(close))
+    return f"{fixed}The criteria BIC and ICL both prefer {counted(count, 'class')}{nearly}."
 
 
 def opening(tree: xr.DataTree) -> Opening:
@@ -59,14 +63,14 @@ def opening(tree: xr.DataTree) -> Opening:
     shares = (
         f"They hold {joined(classes['share'].map(percent))} of subjects."
         if count <= 6
-        else f"They hold from {span(classes['share'].min(), classes['share'].max(), percent)} of subjects each."
+        else f"They hold from {span(classes['share'].min(), classes['share'].max(), percent)} each."
     )
     found = f"The {subjects} fall into {count} classes, each with its own course of {targets}. {shares}"
     entropy, right = summary["diagnostics"]["entropy"], tree["components"]["confusion"].to_numpy().trace()
     sure.append(
-        f"The classes {'are well separated' if entropy >= CLEAR_ENTROPY else 'overlap'} (entropy {entropy:.2f}): "
-        f"if the model is right, the likeliest class is the true one for {percent(right / summary['n_subjects'])} "
-        "of subjects."
+        f"The classes {'are well separated' if entropy >= CLEAR_ENTROPY else 'overlap'} (entropy "
+        f"{entropy:.2f}): if the model is right, the likeliest class is the true one for "
+        f"{percent(right / summary['n_subjects'])} of subjects."
     )
     ids = classes["component"]
     if len(vague := ids[classes["average_probability"].astype(float) < CLEAR_CLASS]):
@@ -83,8 +87,8 @@ def opening(tree: xr.DataTree) -> Opening:
             "individuals. Consider that before passing this page on."
         )
     cautions.append(
-        "Classes summarise the data. They need not be distinct conditions, and they assume that missed visits "
-        "and dropout depend only on what was observed."
+        "Classes summarise the data. They need not be distinct conditions, and they assume that missed "
+        "visits and dropout depend only on what was observed."
     )
     return Opening(found, " ".join(sure), cautions)
 
@@ -97,13 +101,13 @@ def _classes(tree: xr.DataTree) -> Table:
         "Share": estimates(classes, "share", percent),
     }
     if setting.time:
-        columns["Follow-up"] = [
-            span(*ends, decimals(1) if ends[1] - ends[0] > 2 else number)
-            for ends in tree["checks"]["follow_up"].to_numpy()
-        ]
+        spans = tree["checks"]["follow_up"].to_numpy()
+        show = decimals(1) if np.ptp(spans) > 2 else number
+        columns["Follow-up"] = [span(start, end, show) for start, end in spans]
     note = (
         "Subjects are counted in their likeliest class. Shares use the probabilities, and have 95% intervals."
     )
+    note += " Follow-up leaves out the last 1% of the class's visits." * bool(setting.time)
     return Table("The classes", columns, note=note)
 
 
@@ -114,7 +118,8 @@ def _coefficients(tree: xr.DataTree) -> list[Item]:
     items: list[Item] = ["Posterior means with 95% intervals, in the data's own units."]
     if len(kinds) > charts.MOST_TARGETS or len(shared) > MOST_TERMS:
         items.append(
-            f"Up to {charts.MOST_TARGETS} targets and {MOST_TERMS} terms are shown. All are in components.csv."
+            f"Up to {charts.MOST_TARGETS} targets and {MOST_TERMS} terms are shown. All are in "
+            "components.csv."
         )
     for target in list(kinds)[: charts.MOST_TARGETS]:
         cells = table[table["target"] == target].pivot(index="component", columns="term", values="text")
@@ -129,7 +134,8 @@ def _variances(tree: xr.DataTree) -> list[Item]:
     table = table.assign(text=estimates(table, "mean"))
     spreads, effects = table[table["parameter"] == "residual_sd"], table[table["parameter"] != "residual_sd"]
     cells = spreads.astype({"component": int}).pivot(index="component", columns="target", values="text")
-    items: list[Item] = [*wide_tables("Residual standard deviations", cells.rename_axis("Class"))]
+    cells = cells[spreads["target"].unique()].rename_axis("Class")
+    items: list[Item] = [*wide_tables("Residual standard deviations", cells)]
     if len(effects):
         pairs = zip(effects["term"], effects["other_term"], strict=True)
         columns = {
@@ -155,8 +161,8 @@ def _evidence(tree: xr.DataTree) -> list[Item]:
         "Smallest class": rows["smallest_class"].map(whole).mask(rows["empty"], "empty"),
     }
     note = (
-        "The chosen fit is in bold. A higher ELBO is better, and a lower BIC, ICL or WAIC. WAIC is computed for the "
-        "chosen fit and for one class."
+        "The chosen fit is in bold. A higher ELBO is better, and a lower BIC, ICL or WAIC. WAIC is "
+        "computed for the chosen fit and for one class."
     ) + " A fit with an empty class is really one with fewer classes." * bool(rows["empty"].any())
     table = Table("Fits compared", columns, note=note, marked=rows["chosen"].tolist())
     return [_count_verdict(tree), table, *([charts.evidence(tree)] if len(rows) > 1 else [])]

@@ -120,9 +120,9 @@ def name_target(axes: Axes, setting: Setting, target: str, title: str = "") -> N
         marks.as_percent(axes.yaxis)
 
 
-def binned(sums: xr.DataArray) -> tuple[np.ndarray, ...]:
+def binned(sums: np.ndarray) -> tuple[np.ndarray, ...]:
     """The time, mean, standard deviation and visits of each stored bin that holds any."""
-    visits, total, squares, time = sums.to_numpy()[:, sums.to_numpy()[0] > 0]
+    visits, total, squares, time = sums[:, sums[0] > 0]
     return (
         time / visits,
         total / visits,
@@ -151,7 +151,7 @@ def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: s
             axes.fill_between(grids[k], lower, upper, color=shade, alpha=0.18, linewidth=0)
             axes.plot(grids[k], mean, color=shade)
             if setting.summarised:
-                when, seen, _, _ = binned(checks["observed"][:, k, d])
+                when, seen, _, _ = binned(checks["observed"].to_numpy()[:, k, d])
                 shape = marks.MARKERS[k % len(marks.MARKERS)]
                 axes.plot(when, seen, shape, color=shade, markerfacecolor="white", markersize=3.5)
             ends += [(grids[k][i], mean[i], str(ids[k]), shade) for i in np.flatnonzero(~np.isnan(mean))[-1:]]
@@ -193,6 +193,7 @@ def _caption(setting: Setting) -> str:
         * bool(setting.held or setting.recipe.random)
     )
     return (
-        f"{lines}, drawn only across that class's own follow-up. The band is for the mean: single subjects vary "
-        f"more. Points are means of the observed visits, weighted by class probability.{setting.statement}{apart}"
+        f"{lines}, drawn only across that class's own follow-up. The band is for the mean: single subjects "
+        "vary more. Points are means of the observed visits, weighted by class "
+        f"probability.{setting.statement}{apart}"
     )

@@ -33,14 +33,15 @@ class Table:
 def wide_tables(caption: str, cells: pd.DataFrame, note: str = "") -> list[Table]:
     """A table with its index first, cut into as many as it takes to fit a printed page."""
     starts = range(0, cells.shape[1], MOST_COLUMNS)
+    first = f"{cells.index.name} "  # the space keeps it apart from a user's column of the same name
     return [
         Table(
             caption + " (continued)" * bool(start),
             {
-                str(cells.index.name): cells.index,
+                first: cells.index,
                 **cells.iloc[:, start : start + MOST_COLUMNS].to_dict("list"),
             },
-            [str(cells.index.name)],
+            [first],
             note if start == starts[-1] else "",
         )
         for start in starts

@@ -18,7 +18,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#222222", "#e69f00", "#5
 MARKERS = "os^Dv<>"
 DASHES = ("-", "--", "-.", ":")
 BLUE, ORANGE = COLOURS[:2]
-ROW, LETTER = 0.16, 0.066
+ROW, LETTER = 0.16, 0.064
 """Inches taken by a labelled row, and by a letter of its label."""
 ROWS_IN_PANEL, MOST_LABELLED, MOST_STRIPES = 44, 400, 2000
 
@@ -46,13 +46,15 @@ def as_whole(axis: Any) -> None:
 def label_ends(axes: Axes, ends: Sequence[tuple[float, float, str, str]]) -> None:
     """Names lines at their (x, y), moving a label up where it would cover another. Call this last."""
     (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
+    axes.set_autoscale_on(False)
     placed: list[tuple[float, float]] = []
     for x, y, label, shade in sorted(ends, key=lambda end: end[1]):
         near = [above for at, above in placed if abs(at - x) < 0.08 * (right - left)]
-        y = max([y, *(above + 0.065 * (high - low) for above in near)])
-        placed.append((x, y))
+        place = x + 0.035 * (right - left), max([y, *(above + 0.07 * (high - low) for above in near)])
+        placed.append((x, place[1]))
+        axes.plot([x, place[0]], [y, place[1]], color=shade, linewidth=0.5, clip_on=False)
         box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": shade}
-        axes.text(x + 0.02 * (right - left), y, label, va="center", size=8, weight="bold", bbox=box)
+        axes.text(*place, label, va="center", size=8, weight="bold", bbox=box)
 
 
 def share_panel(title: str, what: str, rows: pd.DataFrame) -> Panel:
@@ -82,7 +84,8 @@ def heat_panels(
     """A heat map, cut into panels that fit on a page. Each run of `groups` gets a heading row."""
     groups = list(groups or [""] * len(values))
     cells, labelled = values.to_numpy(float), len(values) <= MOST_LABELLED
-    labels = [short(name, 32) if labelled else "" for name in values.index]
+    letters = int(np.clip((WIDTH - 0.4 - 0.3 * cells.shape[1]) / LETTER, 32, 42))
+    labels = [short(name, letters) if labelled else "" for name in values.index]
     if len(cells) > MOST_STRIPES:  # a stripe thinner than a pixel would vanish, so it shows its rows' largest
         starts = np.arange(0, len(cells), -(-len(cells) // MOST_STRIPES))
         cells, groups = np.maximum.reduceat(cells, starts), [groups[start] for start in starts]

@@ -45,8 +45,8 @@ def heat_map(tree: xr.DataTree, syllabus: Syllabus | None = None) -> Chart:
         len(extra) > marks.MOST_LABELLED
     )
     return Chart(
-        "The extra learn units that each pattern adds to each task, for a child who has it at average strength. "
-        f"Darker is harder, on a square-root scale. Tasks are {order}.{crowded}",
+        "The extra learn units that each pattern adds to each task, for a child who has it at average "
+        f"strength. Darker is harder, on a square-root scale. Tasks are {order}.{crowded}",
         marks.heat_panels(extra, "Pattern", "Extra learn units", scale, "{:,.0f}".format, areas.tolist()),
     )
 
@@ -57,7 +57,8 @@ def prevalence(tree: xr.DataTree) -> Chart:
     if rows.empty:
         return Chart(NO_PATTERN)
     return Chart(
-        "The share of children who have each pattern, with its 95% interval. A child can have several, or none.",
+        "The share of children who have each pattern, with its 95% interval. A child can have several, or "
+        "none.",
         [marks.share_panel("Prevalence", "Share of children", rows)],
     )
 
@@ -69,12 +70,14 @@ def subgroups(tree: xr.DataTree) -> Chart:
         places = np.arange(len(sizes))
         axes.bar_label(axes.barh(places, sizes, color=BLUE), fmt="{:,.0f}", padding=3, size=8)
         name_axes(axes, "Subgroups", "Children")
-        labels = ["+".join(map(str, ids[has])) or "none" for has in tree["subgroups"]["combinations"].values]
-        axes.set_yticks(places, [f"{n}: {short(label, 12)}" for n, label in enumerate(labels, 1)])
+        labels = [
+            "+".join(map(str, ids[has])) or "none" for has in tree["subgroups"]["combinations"].to_numpy()
+        ]
+        axes.set_yticks(places, [f"{n} (has {short(label, 9)})" for n, label in enumerate(labels, 1)])
         axes.set(ylim=(len(sizes) - 0.4, -0.6), xlim=(0, 1.25 * sizes.max()))
 
-    panel = Panel("Children in each subgroup", draw, height=1.0 + 0.2 * len(sizes), left=1.25)
-    return Chart("Each subgroup's size. Its label is its number, and then its patterns.", [panel])
+    panel = Panel("Children in each subgroup", draw, height=1.0 + 0.2 * len(sizes), left=1.45)
+    return Chart("Each subgroup's size, with its patterns in brackets.", [panel])
 
 
 def missing_shares(tree: xr.DataTree, sites: list[str] | None = None) -> pd.DataFrame:
@@ -143,10 +146,10 @@ def _coverage(tree: xr.DataTree, axes: Axes) -> None:
     axes.plot(covered.index, covered, "o-", color=BLUE, clip_on=False)
     for stated, found in covered.items():
         axes.annotate(
-            percent(found), (stated, found), (-3, 4), textcoords="offset points", ha="right", size=8
+            percent(found), (stated, found), (-3, 6), textcoords="offset points", ha="center", size=8
         )
     name_axes(axes, "Calibration", "Stated coverage of the interval", "Counts inside it")
-    axes.set(xlim=(0.4, 1), ylim=(min(0.4, covered.min()), 1.05))
+    axes.set(xlim=(0.4, 1), ylim=(min(0.4, covered.min()), 1.08))
     marks.as_percent(axes.xaxis)
     marks.as_percent(axes.yaxis)
 
@@ -156,10 +159,11 @@ def calibration(tree: xr.DataTree) -> Chart:
     if not tree["checks"]["bins"].size:
         return Chart("There are too few counts to check the forecasts.")
     return Chart(
-        f"{cells:,} counts were hidden and forecast from the same child's other counts. Points are groups of "
-        "similar forecasts, with two standard errors; the dashed lines are perfect agreement. Intervals of whole "
-        "counts are conservative: they include both ends, so they cover more than they state, most of all when "
-        "counts are small. The patterns themselves were learned with these counts, so new data may do worse.",
+        f"{cells:,} counts were hidden and forecast from the same child's other counts. Points are groups "
+        "of similar forecasts, with two standard errors; the dashed lines are perfect agreement. Intervals "
+        "of whole counts are conservative: they include both ends, so they cover more than they state, "
+        "most of all when counts are small. The patterns themselves were learned with these counts, so new "
+        "data may do worse.",
         [
             Panel("Predicted against observed counts", partial(_predicted, tree)),
             Panel("Stated against actual coverage", partial(_coverage, tree)),

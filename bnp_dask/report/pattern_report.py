@@ -42,9 +42,9 @@ def opening(tree: xr.DataTree) -> Opening:
     if count:
         top = patterns.loc[patterns["prevalence"].idxmax()]
         found = (
-            f"{counted(count, 'learning pattern')} in {children}. {meaning} Pattern {top['component']}"
-            f"{', the commonest,' * (count > 1)} is in {percent(top['prevalence'])} of children (95% interval "
-            f"{span(top['lower'], top['upper'], percent)}), and its hardest task is "
+            f"{counted(count, 'learning pattern')} in {children}. {meaning} Pattern "
+            f"{top['component']}{', the commonest,' * (count > 1)} is in {percent(top['prevalence'])} of "
+            f"children (95% interval {span(top['lower'], top['upper'], percent)}), and its hardest task is "
             f"“{tree['components']['mean'].sel(component=top['component']).to_series().idxmax()}”."
         )
     else:
@@ -56,14 +56,14 @@ def opening(tree: xr.DataTree) -> Opening:
     ]
     if (held := diagnostics["patterns_in_a_draw"]) >= count + 1:
         sure.append(
-            f"A typical draw holds {counted(held, 'pattern')}, and "
+            f"It uses about {counted(held, 'pattern')} at a time, and "
             + (f"only {count} {'is' if count == 1 else 'are'}" if count else "none is")
             + " large, clear and recurrent enough to report. Forecasts use them all."
         )
     if shaky := patterns["component"][patterns["stability"] < STABLE].tolist():
-        sure.append(f"Fewer than {STABLE:.0%} of the draws hold {named('pattern', shaky)}.")
+        sure.append(f"Less certain, being in under {STABLE:.0%} of its draws: {named('pattern', shaky)}.")
     elif count:
-        sure.append(f"Every reported pattern is in at least {STABLE:.0%} of the draws.")
+        sure.append(f"Every reported pattern is in at least {STABLE:.0%} of its draws.")
     if tree["checks"].attrs["cells"]:
         sure.append(
             f"The 90% forecast intervals held {percent(diagnostics['coverage_90'])} of hidden counts."
@@ -71,8 +71,9 @@ def opening(tree: xr.DataTree) -> Opening:
     cautions = list(summary["cautions"])
     if (absent := 1 - summary["n_observations"] / (summary["n_subjects"] * summary["n_tasks"])) >= 0.05:
         cautions.append(
-            f"{percent(absent)} of the children's tasks have no count. The model assumes that this says nothing "
-            "about how hard they would have been, which fails if children are kept from tasks too hard for them."
+            f"{percent(absent)} of the children's tasks have no count. The model assumes that this says "
+            "nothing about how hard they would have been, which fails if children are kept from tasks too "
+            "hard for them."
         )
     if count:
         cautions.append("A pattern describes counts. It is not a diagnosis, and it does not show a cause.")
@@ -81,10 +82,12 @@ def opening(tree: xr.DataTree) -> Opening:
 
 def _hardest(tree: xr.DataTree, component: int) -> Table:
     found = tree["components"].to_dataset().sel(component=component)
-    tasks = found[["mean", "lower", "upper", "background"]].to_dataframe().nlargest(HARDEST, "mean")
+    tasks = found[["mean", "lower", "upper"]].to_dataframe().nlargest(HARDEST, "mean")
     columns = {"Hardest tasks": tasks.index, "Extra units": estimates(tasks, "mean", decimals(1))}
     return Table(
-        f"Pattern {component} · {percent(found['prevalence_mean'].item())}", columns, ["Hardest tasks"]
+        f"Pattern {component} · {percent(found['prevalence_mean'].item())} of children",
+        columns,
+        ["Hardest tasks"],
     )
 
 
@@ -95,12 +98,12 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
         "Pattern": patterns["component"],
         "Prevalence": estimates(patterns, "prevalence", percent),
         "Stability": patterns["stability"].map(percent),
-        "R-hat": patterns["r_hat"].map(decimals(2)),
+        "R\N{NON-BREAKING HYPHEN}hat": patterns["r_hat"].map(decimals(2)),
         "Effective draws": patterns["ess"].map(whole),
     }
     stability = (
-        "Stability is the share of draws, over all chains, that hold the pattern. R-hat is near 1 when the chains "
-        "agree on its size. Ranges are 95% intervals."
+        "Stability is the share of draws, over all chains, that hold the pattern. R-hat is near 1 when the "
+        "chains agree on its size. Ranges are 95% intervals."
     )
     members = {
         "Subgroup": groups["subgroup"],
@@ -121,7 +124,7 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
         Section(
             "Hardest tasks",
             [
-                "The learn units that a pattern adds to a task, with 95% intervals, beside its prevalence.",
+                "The learn units that a pattern adds to a task, with 95% intervals.",
                 SideBySide([_hardest(tree, component) for component in patterns["component"]]),
             ],
         ),
@@ -166,12 +169,12 @@ def _methods(summary: dict[str, Any]) -> str:
     )
     floor = f" above a floor of {summary['floor']}" if summary["floor"] else ""
     return (
-        f"Counts{floor} were modelled as {noise}. "
-        f"A child's rate on a task is {'a background rate plus ' * settings['background']}the sum of the patterns "
-        "that the child has, each at the child's own strength. The number of patterns was learned with a "
-        "nonparametric prior, by Markov chain Monte Carlo. Missing counts were left out of the likelihood, which "
-        f"assumes that they are missing at random. The software was bnp-dask {summary['versions']['bnp-dask']}, "
-        f"with seed {settings['seed']} and {'the given' if settings['prior'] else 'default'} priors."
+        f"Counts{floor} were modelled as {noise}. A child's rate on a task is "
+        f"{'a background rate plus ' * settings['background']}the sum of the patterns that the child has, "
+        "each at the child's own strength. The number of patterns was learned with a nonparametric prior, "
+        "by Markov chain Monte Carlo. Missing counts were left out of the likelihood, which assumes that "
+        f"they are missing at random. The software was bnp-dask {summary['versions']['bnp-dask']}, with "
+        f"seed {settings['seed']} and {'the given' if settings['prior'] else 'default'} priors."
     )
 
 

@@ -39,7 +39,7 @@ IMAGES = ("png", "pdf", "svg")
 def _survey(
     settings: TrajectorySettings, data: Any, layout: Layout
 ) -> tuple[Design, Prior, list[int], xr.Dataset]:
-    """The design and prior that a fit would use, the ids of the classes with their own prior, and the data's summary."""
+    """A fit's design and prior, the ids of the classes with a prior of their own, and the data's summary."""
     job = TrajectoryJob(settings)
     source = Posterior.from_tree(job.prior_run.tree) if job.prior_run else None
     with fitting.scratch() as scratch:
@@ -79,7 +79,7 @@ def prior_chart(
         axes.plot(grid, curves[:, -1, d].T, color="#9aa3af", linewidth=0.7, alpha=0.6)
         for k in range(len(ids)):
             axes.plot(grid, curves[:PINNED_DRAWS, k, d].T, color=marks.colour(k), linewidth=0.8, alpha=0.6)
-        when, mean, sd, _ = binned(checks["observed"][:, 0, d])
+        when, mean, sd, _ = binned(checks["observed"].to_numpy()[:, 0, d])
         spread = None if target in recipe.binary else 2 * sd
         axes.errorbar(
             when if setting.time else when * 0 + 0.5,

@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib.colors import Normalize
 
 from bnp_dask.report.canvas import Chart
-from bnp_dask.report.document import MOST_ROWS, Item, Section, Table, wide_tables
+from bnp_dask.report.document import Item, Section, Table, wide_tables
 from bnp_dask.report.marks import heat_panels
 from bnp_dask.report.wording import counted, estimates, natural_key, number, percent, whole
 from bnp_dask.runs import table_of
@@ -56,7 +56,7 @@ def site_sections(tree: xr.DataTree, title: str = "Sites") -> list[Section]:
         items.append(f"Left out for having fewer than {FEW} subjects: {counted(hidden, 'site')}.")
     if sites and summary["model"] == "trajectories":
         cells = _by_site(tree, _rows(tree), "text").add_prefix("Class ").rename_axis("Site")
-        items += wide_tables("Class shares by site, with 95% intervals", cells.head(MOST_ROWS + 1))
+        items += wide_tables("Class shares by site, with 95% intervals", cells)
     if sites and (checked := table_of(tree, "validation")) is not None:
         checked = checked.set_index("site").loc[sites]
         columns = {
@@ -67,9 +67,9 @@ def site_sections(tree: xr.DataTree, title: str = "Sites") -> list[Section]:
             "Holds": checked["holds"].map({True: "yes", False: "no"}),
         }
         note = (
-            "Each site is left out in turn. Gain is the log density per subject that the other sites' classes "
-            "add over one class. Agreement is the share of its subjects whom those classes and the site's own "
-            "put in the same class."
+            "Each site is left out in turn. Gain is the log density per subject that the other sites' "
+            "classes add over one class. Agreement is the share of its subjects whom those classes and the "
+            "site's own put in the same class."
         )
         items.append(Table("Do the classes hold at each site?", columns, ["Site"], note))
     return [Section(title, items)]

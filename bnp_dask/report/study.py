@@ -22,10 +22,10 @@ FALSE_ALARMS = 0.05
 def _change(model: str, change: dict[str, Any]) -> str:
     noun = NOUNS[model]
     if change["first"]:
-        return "This is the first run, so there is nothing to compare it with."
+        return "this is the first run, so there is nothing to compare it with."
     if not change["refitted"]:
-        return "The model was not refitted, so the last run's results stand."
-    text = [f"Refitted, with {counted(change['added'], 'subject')} added and {change['removed']:,} removed."]
+        return "the model was not refitted, so the last run's results stand."
+    text = [f"refitted, with {counted(change['added'], 'subject')} added and {change['removed']:,} removed."]
     text += [
         f"{word}: {named(noun, change[key])}."
         for key, word in (("born", "New"), ("retired", "Retired"))
@@ -52,7 +52,8 @@ def _relation(relation: pd.DataFrame) -> list[Item]:
     )
     differing = tests.index[tests < FALSE_ALARMS / len(tests)]
     verdict = (
-        f"The classes differ in how common {named('pattern', differing)} {'is' if len(differing) == 1 else 'are'}"
+        f"The classes differ in how common {named('pattern', differing)} "
+        f"{'is' if len(differing) == 1 else 'are'}"
         if len(differing)
         else "No pattern is clearly more common in one class than in another"
     )
@@ -86,15 +87,15 @@ def render_study(
     syllabus: Syllabus | None = None,
 ) -> str:
     pages = {model: run_page(run.tree, syllabus, with_sites=False) for model, run in runs.items()}
-    changed = [f"{page.title}. {_change(model, changes[model])}" for model, page in pages.items()]
+    changed = [f"{page.title}: {_change(model, changes[model])}" for model, page in pages.items()]
     study = [Section("What changed since the last run", changed)]
     for model, run in runs.items():
         study += site_sections(run.tree, f"{pages[model].title} by site")
     if relation is not None and len(relation):
         study.append(Section("Patterns and classes together", _relation(relation)))
     return Page(
-        name,
-        "Study report",
+        f"Study: {name}",
+        " · ".join(page.title for page in pages.values()),
         [replace(page.openings[0], title=page.title) for page in pages.values()],
         {"The study": study} | {page.title: page.parts[""] for page in pages.values()},
     ).html()

@@ -68,7 +68,7 @@ def render_subject(
         openings.append(opening)
         sections += parts
     return Page(
-        subject, f"One child's page{f' · {site}' if site else ''}", openings, {"": sections}, PRIVATE
+        subject, f"An individual page{f' · {site}' if site else ''}", openings, {"": sections}, PRIVATE
     ).html()
 
 
@@ -83,6 +83,7 @@ def write_subject_page(
     address = page_address(out)
     if any(address.startswith(f"{run.address}/") for run in runs) or is_run(posixpath.dirname(address)):
         raise InputError(
-            f"--out {out} is inside a run folder, where erasure would miss this child's page. Put it elsewhere."
+            f"--out {out} is inside a run folder, where erasure would miss this child's page. Put it "
+            "elsewhere."
         )
     files.write_bytes(address, render_subject(runs, subject, site, syllabus, time).encode())

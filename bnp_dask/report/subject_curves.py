@@ -13,7 +13,7 @@ from bnp_dask.report.canvas import INK, MUTED, Chart, Panel
 from bnp_dask.report.curves import MOST_PANELS, Setting, name_target
 from bnp_dask.report.document import Item, Opening, Section, Table, wide_tables
 from bnp_dask.report.marks import BLUE
-from bnp_dask.report.wording import counted, number, percent, span
+from bnp_dask.report.wording import chance, counted, estimate, number, percent
 from bnp_dask.runs import Run, table_of
 from bnp_dask.trajectories.design import DAYS
 from bnp_dask.trajectories.posterior import Posterior, empty_rows
@@ -38,7 +38,7 @@ class Course:
 
 
 def course_of(run: Run, child: Block, time: str | None) -> Course | None:
-    """The forecast ends with the follow-up of the likeliest class. Other predictors stay as at the last visit."""
+    """The forecast ends with the likeliest class's follow-up. Other predictors stay as at the last visit."""
     posterior, checks = Posterior.from_tree(run.tree), run.tree["checks"]
     recipe = posterior.design.recipe
     setting, history = Setting.of(recipe, checks.attrs, time=time), read_as(child, empty_rows(recipe))
@@ -49,7 +49,7 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
     times = frame[setting.time].to_numpy(float)
     likeliest = child.per_subject["membership"][0].argmax()
     end = (
-        checks["follow_up"].values[likeliest, 1]
+        checks["follow_up"].to_numpy()[likeliest, 1]
         if setting.summarised
         else setting.ranges[setting.time]["high"]
     )
@@ -80,24 +80,23 @@ def course_chart(course: Course | None) -> Chart:
         axes.plot(course.times, course.seen[:, d], "o", color=INK)
         name_target(axes, course.setting, target)
 
-    caption = "Dots are this child's visits, and the line is their own curve."
+    caption = "Dots are this person's visits, and the line is their own curve."
     caption += " It is dashed after the last visit, where it is a forecast." * bool(len(course.ahead))
     caption += " The band should hold 90% of new measurements." * bool(recipe.n_continuous)
     caption += " Other predictors stay as they were at the last visit." * bool(course.setting.held)
     targets = enumerate(recipe.targets[:MOST_PANELS])
-    return Chart(caption, [Panel(f"This child's {name}", partial(draw, d, name)) for d, name in targets])
+    return Chart(caption, [Panel(f"This person's {name}", partial(draw, d, name)) for d, name in targets])
 
 
 def _forecast(course: Course) -> list[Item]:
     ahead, recipe = course.ahead, course.setting.recipe
     if ahead.empty:
-        return ["There is no forecast, since this child has been followed for as long as their class has."]
+        return ["There is no forecast, since this person has been followed for as long as their class has."]
     ahead, cells = ahead.iloc[::-1].iloc[:: -(-len(ahead) // LISTED_TIMES)].iloc[::-1], {}
     for target in recipe.targets:
         figures = ahead[[f"{target}_{part}" for part in ("mean", "lower", "upper")]].to_numpy()
         cells[target] = [
-            percent(mean) if target in recipe.binary else f"{number(mean)}\n{span(*ends)}"
-            for mean, *ends in figures
+            percent(mean) if target in recipe.binary else estimate(mean, *ends) for mean, *ends in figures
         ]
     table = pd.DataFrame(cells, ahead.index.map(number)).rename_axis(course.setting.label)
     return [*wide_tables("Forecast" + ", with 90% intervals" * bool(recipe.n_continuous), table)]
@@ -106,12 +105,12 @@ def _forecast(course: Course) -> list[Item]:
 def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, list[Section]]:
     chances, course = child.per_subject["membership"][0], course_of(run, child, time)
     classes: Any = table_of(run.tree, "classes")
-    best, shown = chances.argmax(), [percent(min(max(chance, 0.001), 0.999)) for chance in chances]
+    best, shown = chances.argmax(), [chance(p) for p in chances]
     items: list[Item] = [course_chart(course), *(_forecast(course) if course else [])]
     found, sure = "The cohort has one class.", f"This rests on {counted(len(child.rows), 'visit')}."
     if len(chances) > 1:
         found = (
-            f"This child's course is most like that of class {run.ids[best]}, which holds "
+            f"This person's course is most like that of class {run.ids[best]}, which holds "
             f"{percent(classes['share'][best])} of the cohort."
         )
         sure += f" The chance of that class is {shown[best]}"
@@ -120,7 +119,7 @@ def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, 
         )
         columns = {"Class": run.ids, "Chance": shown, "In the cohort": classes["share"].map(percent)}
         items.append(Table("The chance of each class", columns, marked=list(chances == chances[best])))
-    cautions = ["A forecast assumes that things go on as they did for similar children in the cohort."]
+    cautions = ["A forecast assumes that things go on as they did for similar people in the cohort."]
     if not run.summary["converged"]:
         cautions.append("The cohort's fit did not converge, so these figures are approximate.")
     return Opening(found, sure, cautions, "Course over time"), [Section("Curve and forecast", items)]

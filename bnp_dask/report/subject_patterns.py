@@ -6,7 +6,7 @@ import pandas as pd
 
 from bnp_dask.patterns.plan import Planner
 from bnp_dask.report.document import Item, Opening, Section, Table
-from bnp_dask.report.wording import counted, decimals, joined, named, percent, span, whole
+from bnp_dask.report.wording import chance, counted, decimals, joined, named, percent, span, whole
 from bnp_dask.runs import Run, table_of
 from bnp_dask.syllabus import Syllabus
 from bnp_storage.block import Block
@@ -38,7 +38,7 @@ def _plan(plan: pd.DataFrame) -> list[Item]:
         note = "A task is overdue once it has taken more than the top of its interval."
         items.append(_plan_table("In progress, in learn units", going, note))
     if len(new):
-        note = f"The first {MOST_NEW_TASKS} of {len(new)}. `bnp-dask plan` lists all." * (
+        note = f"The first {MOST_NEW_TASKS} of {len(new)}. The plan command lists them all." * (
             len(new) > MOST_NEW_TASKS
         )
         items.append(_plan_table("Ready to start, in learn units", new.head(MOST_NEW_TASKS), note))
@@ -65,9 +65,7 @@ def describe_patterns(run: Run, child: Block, syllabus: Syllabus | None) -> tupl
         found += f" Taking longer than expected: {joined(overdue, 5)}."
     columns = {
         "Pattern": run.ids,
-        "Chance": [
-            percent(min(max(chance, 0.001), 0.999)) for chance in chances
-        ],  # draws never give certainty
+        "Chance": [chance(p) for p in chances],
         "In the cohort": patterns["prevalence"].map(percent),
         "Hardest tasks": patterns["hardest_tasks"],
     }

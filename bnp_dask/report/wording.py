@@ -21,7 +21,7 @@ def number(value: Any) -> str:
 
 
 def decimals(places: int) -> Callable[[Any], str]:
-    return lambda value: MISSING if pd.isna(value) else f"{value:,.{places}f}".replace("-", "−")
+    return lambda value: MISSING if pd.isna(value) else f"{value:z,.{places}f}".replace("-", "−")
 
 
 whole = decimals(0)
@@ -38,10 +38,22 @@ def span(lower: Any, upper: Any, show: Callable[[Any], str] = number) -> str:
     return MISSING if pd.isna(lower) else f"{show(lower)} to {show(upper)}"
 
 
-def estimates(table: pd.DataFrame, column: str, show: Callable[[Any], str] = number) -> list[str]:
-    """Each row's value, with its `lower` and `upper` on a second line."""
-    rows = table[[column, "lower", "upper"]].itertuples(index=False)
-    return [f"{show(value)}\n{span(lower, upper, show)}" for value, lower, upper in rows]
+def estimate(value: float, lower: float, upper: float, show: Callable[[Any], str] | None = None) -> str:
+    """The interval goes on a second line. By default its width decides the decimals."""
+    if show is None:
+        width = upper - lower if pd.notna(lower) else 0
+        show = decimals(max(0, 1 - math.floor(math.log10(width / 4)))) if 1e-6 < width < 1e9 else number
+    return f"{show(value)}\n{span(lower, upper, show)}"
+
+
+def estimates(table: pd.DataFrame, column: str, show: Callable[[Any], str] | None = None) -> list[str]:
+    rows = table[[column, "lower", "upper"]].to_numpy(float)
+    return [estimate(value, lower, upper, show) for value, lower, upper in rows]
+
+
+def chance(probability: float) -> str:
+    """Of one subject, where a finite number of draws never amounts to certainty."""
+    return percent(min(max(probability, 0.001), 0.999))
 
 
 def counted(count: float, noun: str) -> str:

@@ -85,7 +85,7 @@ class Checks(Summary):
     """Residuals are standardised, under each subject's likeliest class and own effects."""
 
     observed: np.ndarray
-    """(visits, sum, sum of squares; class; target; time bin), in the data's units, weighted by probability."""
+    """(visits, sum, sum of squares; class; target; time bin), in the data's units, weighted by class."""
     residuals: np.ndarray
     """(visits, sum, sum of squares; target; time bin)"""
     histogram: np.ndarray

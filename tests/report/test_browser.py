@@ -1,0 +1,81 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import bnp_dask as bnp
+from bnp_dask.report.study import render_study
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+FAULTS = """panels => panels.flatMap(panel => {
+    const frame = panel.getBoundingClientRect(), faults = [];
+    const texts = [...panel.querySelectorAll('text')].map(t => [t.textContent, t.getBoundingClientRect()]);
+    if (frame.width < 300 || frame.height < 80 || texts.length < 3) faults.push('a panel is not drawn');
+    texts.forEach(([text, a], i) => {
+        if (a.left < frame.left - 1 || a.right > frame.right + 1 || a.top < frame.top - 1)
+            faults.push(`${text} is cut off`);
+        if (a.height < 9 && a.width > a.height) faults.push(`${text} is tiny`);
+        for (const [other, b] of texts.slice(0, i)) {
+            const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
+            const down = Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top);
+            if (across > 2 && down > 3) faults.push(`${text} covers ${other}`);
+        }
+    });
+    return faults;
+})"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def pages(patterns, classes, syllabus, first_run, tmp_path_factory):
+    folder, runs = tmp_path_factory.mktemp("pages"), {"patterns": patterns.run_, "trajectories": classes.run_}
+    patterns.report(folder / "patterns.html", syllabus=syllabus)
+    patterns.subject_report("child007", folder / "child.html", other=classes, syllabus=syllabus)
+    (folder / "study.html").write_text(render_study("early", runs, dict.fromkeys(runs, first_run), None))
+    visits = bnp.simulate_trajectories(400, components=20, separation=8).visits
+    bnp.TrajectoryModel("y1 + y2 ~ time", components=20, verbose=False).fit(visits).report(
+        folder / "twenty.html"
+    )
+    return folder
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+@pytest.mark.parametrize(("name", "least"), [("patterns", 10), ("study", 16), ("child", 2), ("twenty", 10)])
+def test_figures_are_drawn_with_no_error_and_no_request(browser, pages, name, least, width):
+    page, address, events = (
+        browser.new_page(viewport={"width": width, "height": 800}),
+        (pages / f"{name}.html").as_uri(),
+        [],
+    )
+    page.on("console", lambda message: events.append(message.text))
+    page.on("pageerror", lambda error: events.append(error.message))
+    page.on("request", lambda request: events.append(request.url))
+    page.goto(address)
+    assert [event for event in events if not event.startswith("data:")] == [address]
+    assert page.locator(".panel svg").count() >= least
+    assert page.eval_on_selector_all(".panel svg", FAULTS) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.close()
+
+
+def test_users_text_stays_text(browser, pages):
+    page = browser.new_page()
+    page.goto((pages / "patterns.html").as_uri())
+    text = page.locator("body").text_content()
+    assert page.locator("script, img, i").count() == 0
+    for name in ("</script><script>", "=1+1", r"$\frac{1$ 数える", "<i>Words</i>"):
+        assert name in text
