@@ -60,6 +60,12 @@ class Verdict(Record):
         return float(self.r_hat.max(initial=self.overall[0])), float(self.ess.min(initial=self.overall[1]))
 
     @property
+    def growing(self) -> bool:
+        """Whether the chains are still gaining patterns, which better forecasts follow."""
+        *_, before, last = (part.mean() for part in np.array_split(self.trace[..., 1], 3, axis=1))
+        return bool(last > 1.05 * before + 0.5)
+
+    @property
     def converged(self) -> bool:
         return self.worst[0] <= MOST_R_HAT and self.worst[1] >= LEAST_ESS
 

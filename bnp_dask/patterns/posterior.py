@@ -18,8 +18,8 @@ from bnp_dask.patterns.state import Parameters
 from bnp_storage.block import row_positions
 
 INTERVAL = (0.05, 0.95)
-BURN_IN = 12
-MEMBERSHIP_SAMPLES, FORECAST_SAMPLES, POPULATION_SAMPLES = 48, 120, 6000
+BURN_IN = 8
+MEMBERSHIP_SAMPLES, FORECAST_SAMPLES, POPULATION_SAMPLES = 40, 120, 6000
 """The least numbers of samples of a child's strengths. Draws are repeated to reach them."""
 BATCH = 2**20
 """Numbers held at once."""

@@ -26,7 +26,10 @@ WORK = 50e6
 PATIENCE, HOPELESS_R_HAT = 900, 1.5
 """Chains still this far apart after this many sweeps sit in different modes, which more sweeps seldom join."""
 MOST_DRAWS = 128
-WHOLE_WARM_UP, WHOLE_DRAWS = 9, 30
+WHOLE_WARM_UP, WHOLE_DRAWS = 3, 21
+JUDGED_CELLS, JUDGED_USERS = 80_000, 60
+"""Chains mix no faster on more children, so a large cohort's are judged on the least sample that has this
+many cells, and this many children with each pattern."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,8 @@ class Schedule:
         if course.phase == "sample":
             return self._sample_whole(sampler, course) if course.whole else self._sample(sampler, course)
         if not all(search.finished for search in course.searches):
-            return course.but(searches=search.advance(sampler, course.searches))
+            pace = search.WHOLE_PACE if course.whole else search.PACE
+            return course.but(searches=search.advance(sampler, course.searches, pace))
         if course.size < self._chain_size:
             self._engine.release(sampler.shards)
             searches = [self._search_on(chain, births=6, splits=1) for chain in course.chains]
@@ -120,9 +124,19 @@ class Schedule:
             )
             start = course.chains[0].but(parameters=earlier.select(np.flatnonzero(np.append(True, known))))
             return self._whole(start, course.verdict, self._settings.chains)
+        if course.size < self._everyone and (size := self._judged_size(course)) < course.size:
+            self._engine.release(sampler.shards)
+            course = Course(size, [self._search_on(chain, births=0, splits=0) for chain in course.chains])
+            sampler = self._sampler(size)
         # One more sweep tells each chain which shards hold its patterns, as exact sweeps must know.
-        course = course.with_chains(sampler.sweep(course.chains, exact=False))
+        course = course.with_chains(sampler.sweep(search.arrive(sampler, course.chains), exact=False))
         return course.but(phase="sample", draws=((),) * len(course.searches))
+
+    def _judged_size(self, course: Course) -> int:
+        draws = [chain.parameters for chain in course.chains]
+        rarest = np.median([draw.prevalence[reportable(draw, self._tasks)].min(initial=1) for draw in draws])
+        cells = max(JUDGED_CELLS, 100 * len(self._names))
+        return int(max(cells / self._cells_each, JUDGED_USERS / rarest, 2 * FIRST_SAMPLE))
 
     def _found_more(self, course: Course) -> bool:
         """Whether the search of the whole cohort has ended with more patterns than it began with."""
@@ -140,8 +154,8 @@ class Schedule:
         if course.sweeps < limit and (course.sweeps % 150 or course.sweeps < warm_up + 200):
             return course
         verdict = judge(course.draws, find_consensus(course.draws, self._tasks), self._tasks, course.sweeps)
-        hopeless = course.sweeps >= PATIENCE and verdict.worst[0] > HOPELESS_R_HAT and not self._settings.max_sweeps
-        if course.sweeps < limit and not verdict.converged and not hopeless:
+        hopeless = verdict.worst[0] > HOPELESS_R_HAT and course.sweeps >= (self._settings.max_sweeps or PATIENCE)
+        if course.sweeps < limit and not verdict.converged and (verdict.growing or not hopeless):
             return course
         if course.size == self._everyone:
             return course.but(phase="finished", verdict=verdict)
@@ -163,8 +177,6 @@ class Schedule:
 
     def _search_on(self, chain: Chain, births: int, splits: int) -> Search:
         """A further search from this chain's parameters, on children whose strengths are yet to be found."""
-        fresh, count = (
-            Chain(chain.number, chain.parameters, chain.sweep),
-            len(reportable(chain.parameters, self._tasks)),
-        )
+        fresh = Chain(chain.number, chain.parameters, chain.sweep)
+        count = len(reportable(chain.parameters, self._tasks))
         return Search(fresh, births, chances=1, splits=splits, began_with=count)

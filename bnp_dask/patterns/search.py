@@ -15,8 +15,8 @@ from bnp_dask.patterns.state import Chain, Parameters
 from bnp_storage.records import Record
 
 ARRIVAL_SWEEPS = 4
-SETTLING_SWEEPS = 12
-SCORED_SWEEPS = 12
+PACE, WHOLE_PACE = 12, 6
+"""Sweeps for a change to settle, and as many again to score it. A whole large cohort needs fewer."""
 STANDARD_ERRORS = 0.7
 """A deletion may lower the validation log density by this much; a split must raise it by as much.
 
@@ -29,6 +29,7 @@ REFUSALS = 3
 SPLIT = -1
 MERGE_OVERLAP = 0.7
 NEWBORN_PREVALENCE = 0.03
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,20 @@ class Change:
     mixing: np.ndarray
 
 
-def advance(sampler: Sampler, searches: list[Search]) -> list[Search]:
+def arrive(sampler: Sampler, chains: list[Chain]) -> list[Chain]:
+    """Let children who are new to the chains find their patterns, while the parameters stand still."""
+    for _ in range(ARRIVAL_SWEEPS if chains[0].source is None else 0):
+        chains = sampler.sweep(chains, exact=False, learn=False)
+    return chains
+
+
+def advance(sampler: Sampler, searches: list[Search], pace: int) -> list[Search]:
     """Sweep each unfinished chain for a while, then let it decide on its next change."""
     running = [search for search in searches if not search.finished]
-    chains = [search.chain for search in running]
-    if chains[0].source is None:
-        for _ in range(ARRIVAL_SWEEPS):
-            chains = sampler.sweep(chains, exact=False, learn=False)
-    for sweep in range(1 - SETTLING_SWEEPS, 1 + SCORED_SWEEPS):
+    chains = arrive(sampler, [search.chain for search in running])
+    # A search opens with births, for which a glance at the residuals is enough.
+    opening = running[0].review is None
+    for sweep in range(1 - pace // 4, 2) if opening else range(1 - pace, 1 + pace):
         chains = sampler.sweep(chains, exact=False, scored=max(sweep, 0))
     sampler.report("searching", chains)
     decided = {
@@ -77,6 +84,7 @@ def advance(sampler: Sampler, searches: list[Search]) -> list[Search]:
 
 
 def _decide(sampler: Sampler, search: Search, review: Review) -> Search:
+    opening = search.review is None
     splitting, margin = search.on_trial[0] == SPLIT, STANDARD_ERRORS * np.sqrt(review.gain_squares)
     if search.incumbent is None or review.gain >= (margin if splitting else -margin):
         search = search.but(review=review, streak=0, incumbent=None)
@@ -99,7 +107,7 @@ def _decide(sampler: Sampler, search: Search, review: Review) -> Search:
     swaps = _swaps(tidied.parameters, overlap) if sampler.priors.background else []
     options = swaps + _merges(tidied.parameters, overlap) + doubtful
     options = [option for option in options if option.key not in search.refused]
-    if options and search.streak < REFUSALS:
+    if options and search.streak < REFUSALS and not opening:
         trial = tidied.mixed(options[0].parameters, options[0].mixing).but(slot=1 - chain.slot)
         return search.but(chain=trial, incumbent=chain, on_trial=options[0].key)
 
@@ -146,10 +154,20 @@ def _folds(sampler: Sampler, parameters: Parameters) -> list[Change]:
         divergence = true * np.log(true / folded) - (true + dispersion) * np.log1p(
             (true - folded) / (folded + dispersion)
         )
-        loss = users * float(seen @ divergence) if users >= 3 else 0.0
+        loss = _evidence(float(seen @ divergence), users, parameters.users[0]) if users >= 3 else 0.0
         label = int(parameters.labels[k])
         folds.append(Change(loss, (label, label), *_without(parameters, k, heirs, loadings)))
     return sorted(folds, key=lambda fold: fold.loss)
+
+
+def _evidence(divergence: float, users: float, everyone: float) -> float:
+    """What the log likelihood owes to a pattern, given that nobody is known beforehand to have it.
+
+    A user's log likelihood ratio is taken to be normal, with this mean and twice that variance.
+    """
+    share, noise = users / (everyone + 1), np.sqrt(2 * max(divergence, 0)) * _NODES
+    have, lack = (np.logaddexp(np.log1p(-share), np.log(share) + side * divergence + noise) for side in (1, -1))
+    return float(_WEIGHTS @ (users * have + (everyone - users) * lack) / _WEIGHTS.sum())
 
 
 def _merges(parameters: Parameters, overlap: np.ndarray) -> list[Change]:

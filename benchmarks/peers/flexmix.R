@@ -1,0 +1,10 @@
+# flexmix on two continuous targets, told the class count: flexmix.R DATA OUT K
+library(flexmix)
+arguments <- commandArgs(trailingOnly = TRUE)
+visits <- read.csv(arguments[1])
+visits$subject <- factor(visits$subject)
+set.seed(1)
+targets <- list(FLXMRglm(y1 ~ .), FLXMRglm(y2 ~ .))
+fit <- flexmix(~ time + I(time^2) | subject, data = visits, k = as.integer(arguments[3]), model = targets)
+first <- !duplicated(visits$subject)
+write.csv(data.frame(subject = visits$subject[first], component = clusters(fit)[first]), arguments[2], row.names = FALSE)

@@ -1,0 +1,45 @@
+"""Print the benchmarks as Markdown tables: run.py [--scale FRACTION] [NAME ...]"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import accuracy
+import kernels
+import scaling
+import versus
+from measure import command, print_table
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        versus.nmf,
+        versus.flexmix,
+        versus.bayes_traj,
+        scaling.small,
+        scaling.growth,
+        scaling.workers,
+        scaling.features,
+        scaling.shapes,
+        accuracy.planted,
+        accuracy.real,
+        kernels.costs,
+    )
+}
+
+
+def compile_kernels(work: Path) -> None:
+    command("simulate", "patterns", "--subjects", 30, "--tasks", 6, "--out", work / "warm-up.csv")
+    command("fit", "patterns", work / "warm-up.csv", "--max-sweeps", 120, "--chains", 1, "--out", work / "warm-up")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of: {', '.join(BENCHMARKS)}.")
+    parser.add_argument("--scale", type=float, default=1.0, help="Multiplies every cohort's size.")
+    arguments = parser.parse_args()
+    for number, name in enumerate(arguments.names or BENCHMARKS):
+        with tempfile.TemporaryDirectory() as folder:
+            if number == 0:
+                compile_kernels(Path(folder))
+            print_table(name, BENCHMARKS[name](Path(folder), arguments.scale))

@@ -1,0 +1,77 @@
+"""Whole commands side by side with the peers, on the same simulated files."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import installs
+import numpy as np
+import pandas as pd
+from measure import command, deviance, fit, saved, timed
+from sklearn.metrics import adjusted_rand_score
+
+import bnp_dask as bnp
+
+Rows = Iterator[dict[str, Any]]
+CURVES = "y1 + y2 ~ time + I(time**2)"
+DEFAULT_ITERATIONS = 100
+
+
+def _row(work: str, peer: str, ours: float, theirs: float, accuracy: str, peers_accuracy: str) -> dict[str, Any]:
+    times = {"Ours, s": ours, "Peer, s": f"{theirs:.0f}", "Ratio": f"{theirs / ours:.1f}×"}
+    return {"Work": work, "Peer": peer, **times, "Our accuracy": accuracy, "Peer's": peers_accuracy}
+
+
+def _agreement(members: Path, classes: pd.Series) -> str:
+    found = pd.read_csv(members).set_index("subject")["component"].loc[classes.index]
+    return f"K = {found.nunique()}, ARI {adjusted_rand_score(classes, found):.3f}"
+
+
+def nmf(work: Path, scale: float) -> Rows:
+    size = int(100_000 * scale)
+    counts = bnp.simulate_patterns(size, 100, 12, missing=0.3, dispersion=4, seed=1).counts
+    held = np.random.default_rng(0).random(len(counts)) < 0.1
+    train, test = saved(counts[~held], work / "train.csv"), saved(counts[held], work / "test.csv")
+    ours, summary = fit("patterns", train, work / "run")
+    command("predict", work / "run", test, "--out", work / "ours.csv")
+    theirs = timed(sys.executable, installs.SCRIPTS / "nmf.py", train, test, work / "nmf.npz", 4, 8, 12, 16, 20)
+    observed = counts["count"][held]
+    mine = deviance(observed, pd.read_csv(work / "ours.csv")["count_mean"])
+    best = min(deviance(observed, mean) for mean in np.load(work / "nmf.npz").values())
+    accuracy = f"K = {summary['n_components']}, deviance {mine:.2f} ({mine / best:.2f}×)"
+    yield _row(f"Patterns, {size:,} × 100, 12 planted", "NMF at 5 ranks", ours.seconds, theirs.seconds, accuracy, f"best deviance {best:.2f}")
+
+
+def flexmix(work: Path, scale: float) -> Rows:
+    if not (rscript := installs.rscript()):
+        return
+    cohort = bnp.simulate_trajectories(size := int(100_000 * scale), 5, 5, separation=2, seed=2)
+    data = saved(cohort.visits, work / "visits.csv")
+    ours, _ = fit("trajectories", data, work / "run", "--formula", CURVES)
+    theirs = timed(rscript, installs.SCRIPTS / "flexmix.R", data, work / "flexmix.csv", 5)
+    agreement = (_agreement(path, cohort.classes) for path in (work / "run/members.csv", work / "flexmix.csv"))
+    yield _row(f"Trajectories, {size:,} × 5 visits, 5 classes", "flexmix, told K", ours.seconds, theirs.seconds, *agreement)
+
+
+def bayes_traj(work: Path, scale: float) -> Rows:
+    """Its whole fit is projected from runs of one and of three iterations."""
+    if not (programs := installs.bayes_traj()):
+        return
+    size = int(20_000 * scale)
+    kinds: dict[str, tuple[dict[str, Any], list[str], list[str]]] = {
+        "plain": ({}, [], []),
+        "random effects": ({"random_sd": 0.7}, ["--random", "1 + time"], ["--ranefs", "intercept,time"]),
+        "a binary target": ({"binary": 1}, [], []),
+    }
+    for name, (planted, our_flags, their_flags) in kinds.items():
+        cohort = bnp.simulate_trajectories(size, 5, 5, seed=3, **planted)
+        data = saved(cohort.visits.assign(intercept=1.0, time2=cohort.visits["time"] ** 2), work / "visits.csv")
+        targets = list(cohort.visits.filter(regex=r"^[yb]\d"))
+        ours, _ = fit("trajectories", data, work / "run", "--formula", f"{' + '.join(targets)} ~ time + time2", *our_flags)
+        common, prior = ["--targets", ",".join(targets), "--groupby", "subject"], work / "prior.p"
+        timed(programs / "generate_prior", *common, "--preds", "intercept,time,time2", "--in_data", data, "--num_trajs", 5, "--out_file", prior, *their_flags)
+        one, three = (timed(programs / "bayes_traj_main", *common, "--in_csv", data, "--prior", prior, "--iters", count, "-s", 2).seconds for count in (1, 3))
+        each, agreement = (three - one) / 2, _agreement(work / "run/members.csv", cohort.classes)
+        peer = f"bayes_traj, {each:.1f} s an iteration"
+        yield _row(f"Trajectories, {size:,}, {name}", peer, ours.seconds, one + (DEFAULT_ITERATIONS - 1) * each, agreement, "not run to the end")
