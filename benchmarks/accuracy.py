@@ -41,11 +41,17 @@ def planted(work: Path, scale: float) -> Rows:
     for missing in (0.0, 0.2, 0.4, 0.6):
         scores: dict[str, list[list[float]]] = {"bnp-dask": [], "NMF": [], "K-means": []}
         for seed in (1, 2):
-            cohort = bnp.simulate_patterns(max(60, int(500 * scale)), 60, PLANTED, missing=missing, dispersion=3, seed=seed)
+            cohort = bnp.simulate_patterns(
+                max(60, int(500 * scale)), 60, PLANTED, missing=missing, dispersion=3, seed=seed
+            )
             ours = bnp.PatternModel(verbose=False).fit(cohort.counts).components_
             matrix = nmf.filled(cohort.counts)
             centres = KMeans(PLANTED, n_init=10, random_state=0).fit(matrix).cluster_centers_
-            profiles = (ours["mean"].to_numpy().reshape(-1, 60), nmf.factorise(matrix, PLANTED)[1], centres - matrix.mean().to_numpy())
+            profiles = (
+                ours["mean"].to_numpy().reshape(-1, 60),
+                nmf.factorise(matrix, PLANTED)[1],
+                centres - matrix.mean().to_numpy(),
+            )
             for kept, found in zip(scores.values(), profiles, strict=True):
                 kept.append(f1_scores(hard_tasks(found), cohort.loadings.to_numpy().T > 0))
         for method, kept in scores.items():
@@ -81,11 +87,21 @@ def real(work: Path, scale: float) -> Rows:
         train, test = pd.read_csv(path), pd.read_csv(path.with_name(f"{name}.test.csv"))
         model = bnp.PatternModel(verbose=False).fit(train)
         ours, observed = model.predict(test), test["count"].to_numpy()
-        results = {f"bnp-dask, {model.n_components_} reported": ours[["count_mean", "count_log_density", "count_lower", "count_upper"]].to_numpy().T}
+        results = {
+            f"bnp-dask, {model.n_components_} reported": ours[
+                ["count_mean", "count_log_density", "count_lower", "count_upper"]
+            ]
+            .to_numpy()
+            .T
+        }
         for method, mean in _peers(train, test).items():
             counts = poisson(np.maximum(mean, 0.01))
             results[method] = np.array([mean, counts.logpmf(observed), counts.ppf(0.05), counts.ppf(0.95)])
         for method, (mean, density, lower, upper) in results.items():
             covered = np.mean((lower <= observed) & (observed <= upper))
-            figures = {"Deviance": f"{deviance(observed, mean):.2f}", "Log density": f"{density.mean():.2f}", "90% coverage": f"{covered:.2f}"}
+            figures = {
+                "Deviance": f"{deviance(observed, mean):.2f}",
+                "Log density": f"{density.mean():.2f}",
+                "90% coverage": f"{covered:.2f}",
+            }
             yield {"Data": name, "Method": method, **figures}

@@ -44,7 +44,9 @@ def _row(what: str, value: float, unit: str) -> dict[str, Any]:
 
 
 def _pattern_costs(work: Path, size: int) -> Rows:
-    model = bnp.PatternModel(max_sweeps=120, chains=1, verbose=False).fit(bnp.simulate_patterns(size, 100, 12, seed=1).counts)
+    model = bnp.PatternModel(max_sweeps=120, chains=1, verbose=False).fit(
+        bnp.simulate_patterns(size, 100, 12, seed=1).counts
+    )
     posterior = PatternPosterior.from_tree(model.run_.tree)
     with _engine(model, work, InProcess()) as engine:
         shards = engine.cohort.shards((size, size))
@@ -57,20 +59,40 @@ def _pattern_costs(work: Path, size: int) -> Rows:
                 chains = sampler.sweep(chains, exact)
             rounds = engine.round_seconds - before
             yield _row(f"{name}, 12 patterns", rounds / 60 / engine.cohort.n_rows * 1e9, "ns a cell")
-        yield _row("The patterns' central step, 100 tasks", (time.perf_counter() - start - rounds) / 60 * 1e3, "ms a chain")
-        summary = engine.total(patterns.sweep_children, shards, sampler.setting, chains[0], patterns.Kind.GIBBS, None, 0)
+        yield _row(
+            "The patterns' central step, 100 tasks", (time.perf_counter() - start - rounds) / 60 * 1e3, "ms a chain"
+        )
+        summary = engine.total(
+            patterns.sweep_children, shards, sampler.setting, chains[0], patterns.Kind.GIBBS, None, 0
+        )
         yield _row("Its summary", len(pickle.dumps(summary)) / 1e3, "kB a chain")
         yield _row("Adding two of them", _best(lambda: summary + summary) * 1e6, "µs")
 
 
 def _trajectory_costs(work: Path, size: int) -> Rows:
     visits = bnp.simulate_trajectories(size, 5, 5, binary=1, random_sd=0.3, seed=1).visits
-    for name, targets, random in (("plain", "y1 + y2", None), ("2 random effects", "y1 + y2", "1 + time"), ("with a binary target", "y1 + y2 + b1", None)):
-        model = bnp.TrajectoryModel(f"{targets} ~ time + I(time**2)", random=random, components=5, verbose=False).fit(visits)
+    for name, targets, random in (
+        ("plain", "y1 + y2", None),
+        ("2 random effects", "y1 + y2", "1 + time"),
+        ("with a binary target", "y1 + y2 + b1", None),
+    ):
+        model = bnp.TrajectoryModel(f"{targets} ~ time + I(time**2)", random=random, components=5, verbose=False).fit(
+            visits
+        )
         posterior = Posterior.from_tree(model.run_.tree)
         with _engine(model, work, InProcess()) as engine:
-            job = (trajectories.weigh_subjects, engine.cohort.shards((size, size)), posterior.design, posterior.model, None)
-            yield _row(f"A pass, 5 classes, 2 targets, {name}", _best(lambda job=job: engine.total(*job)) / size * 1e9, "ns a subject")
+            job = (
+                trajectories.weigh_subjects,
+                engine.cohort.shards((size, size)),
+                posterior.design,
+                posterior.model,
+                None,
+            )
+            yield _row(
+                f"A pass, 5 classes, 2 targets, {name}",
+                _best(lambda job=job: engine.total(*job)) / size * 1e9,
+                "ns a subject",
+            )
             summary = engine.total(*job)
     yield _row("Its summary", len(pickle.dumps(summary)) / 1e3, "kB a candidate")
     with connect.local_cluster(2) as client, _engine(model, work, OnCluster(client)) as engine:
@@ -83,6 +105,10 @@ def costs(work: Path, scale: float) -> Rows:
     yield from _pattern_costs(work, max(200, int(2000 * scale)))
     yield from _trajectory_costs(work, max(200, int(16_000 * scale)))
     values, rng = np.linspace(1, 2, 8192), stream(0)
-    primitives = {"logarithm": lambda: np.log(values), "exponential": lambda: np.exp(values), "gamma draw": lambda: rng.standard_gamma(4.0, len(values))}
+    primitives = {
+        "logarithm": lambda: np.log(values),
+        "exponential": lambda: np.exp(values),
+        "gamma draw": lambda: rng.standard_gamma(4.0, len(values)),
+    }
     for name, primitive in primitives.items():
         yield _row(f"NumPy's {name}", _best(primitive, 200) / len(values) * 1e9, "ns")

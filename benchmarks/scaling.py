@@ -57,9 +57,14 @@ def features(work: Path, scale: float) -> Rows:
     size = int(50_000 * scale)
     for model, flags in FLAGS.items():
         table, run, out = _cohort(model, size), work / model, work / "out.csv"
-        data, earlier = saved(table, work / "data.csv"), saved(table[table["subject"].cat.codes % 21 > 0], work / "earlier.csv")
+        data, earlier = (
+            saved(table, work / "data.csv"),
+            saved(table[table["subject"].cat.codes % 21 > 0], work / "earlier.csv"),
+        )
         kind = "counts" if model == "patterns" else "visits"
-        yield _row(f"Ingest {len(table):,} rows of {kind}", command("ingest", kind, data, "--out", work / kind, "--replace"))
+        yield _row(
+            f"Ingest {len(table):,} rows of {kind}", command("ingest", kind, data, "--out", work / kind, "--replace")
+        )
         timing, cold = fit(model, earlier, run, *flags)
         yield _row(f"Fit {model}, cold", timing, f"the fit itself {cold['seconds']['fit']:.1f} s")
         timing, warm = fit(model, data, work / f"warm-{model}", *flags, "--warm", run)
@@ -84,8 +89,16 @@ def shapes(work: Path, scale: float) -> Rows:
         "100 sites, patterns": ("patterns", bnp.simulate_patterns(size, 40, 3, sites=100, seed=5).counts, []),
         "200 visits each": ("trajectories", bnp.simulate_trajectories(size, 200, 3, seed=5).visits, CURVES),
         "30 predictors": ("trajectories", wide, [CURVES[0], " + ".join([CURVES[1], *wide.columns[-28:]])]),
-        "10 targets": ("trajectories", bnp.simulate_trajectories(size, 5, 3, targets=10, seed=5).visits, [CURVES[0], f"{targets} ~ time + I(time**2)"]),
-        "100 sites, trajectories": ("trajectories", bnp.simulate_trajectories(size, 5, 3, sites=100, seed=5).visits, CURVES),
+        "10 targets": (
+            "trajectories",
+            bnp.simulate_trajectories(size, 5, 3, targets=10, seed=5).visits,
+            [CURVES[0], f"{targets} ~ time + I(time**2)"],
+        ),
+        "100 sites, trajectories": (
+            "trajectories",
+            bnp.simulate_trajectories(size, 5, 3, sites=100, seed=5).visits,
+            CURVES,
+        ),
     }
     for name, (model, table, flags) in cases.items():
         timing, summary = fit(model, saved(table, work / "data.csv"), work / model, *flags)

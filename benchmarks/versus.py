@@ -40,7 +40,14 @@ def nmf(work: Path, scale: float) -> Rows:
     mine = deviance(observed, pd.read_csv(work / "ours.csv")["count_mean"])
     best = min(deviance(observed, mean) for mean in np.load(work / "nmf.npz").values())
     accuracy = f"K = {summary['n_components']}, deviance {mine:.2f} ({mine / best:.2f}×)"
-    yield _row(f"Patterns, {size:,} × 100, 12 planted", "NMF at 5 ranks", ours.seconds, theirs.seconds, accuracy, f"best deviance {best:.2f}")
+    yield _row(
+        f"Patterns, {size:,} × 100, 12 planted",
+        "NMF at 5 ranks",
+        ours.seconds,
+        theirs.seconds,
+        accuracy,
+        f"best deviance {best:.2f}",
+    )
 
 
 def flexmix(work: Path, scale: float) -> Rows:
@@ -51,7 +58,9 @@ def flexmix(work: Path, scale: float) -> Rows:
     ours, _ = fit("trajectories", data, work / "run", "--formula", CURVES)
     theirs = timed(rscript, installs.SCRIPTS / "flexmix.R", data, work / "flexmix.csv", 5)
     agreement = (_agreement(path, cohort.classes) for path in (work / "run/members.csv", work / "flexmix.csv"))
-    yield _row(f"Trajectories, {size:,} × 5 visits, 5 classes", "flexmix, told K", ours.seconds, theirs.seconds, *agreement)
+    yield _row(
+        f"Trajectories, {size:,} × 5 visits, 5 classes", "flexmix, told K", ours.seconds, theirs.seconds, *agreement
+    )
 
 
 def bayes_traj(work: Path, scale: float) -> Rows:
@@ -68,10 +77,36 @@ def bayes_traj(work: Path, scale: float) -> Rows:
         cohort = bnp.simulate_trajectories(size, 5, 5, seed=3, **planted)
         data = saved(cohort.visits.assign(intercept=1.0, time2=cohort.visits["time"] ** 2), work / "visits.csv")
         targets = list(cohort.visits.filter(regex=r"^[yb]\d"))
-        ours, _ = fit("trajectories", data, work / "run", "--formula", f"{' + '.join(targets)} ~ time + time2", *our_flags)
+        ours, _ = fit(
+            "trajectories", data, work / "run", "--formula", f"{' + '.join(targets)} ~ time + time2", *our_flags
+        )
         common, prior = ["--targets", ",".join(targets), "--groupby", "subject"], work / "prior.p"
-        timed(programs / "generate_prior", *common, "--preds", "intercept,time,time2", "--in_data", data, "--num_trajs", 5, "--out_file", prior, *their_flags)
-        one, three = (timed(programs / "bayes_traj_main", *common, "--in_csv", data, "--prior", prior, "--iters", count, "-s", 2).seconds for count in (1, 3))
+        timed(
+            programs / "generate_prior",
+            *common,
+            "--preds",
+            "intercept,time,time2",
+            "--in_data",
+            data,
+            "--num_trajs",
+            5,
+            "--out_file",
+            prior,
+            *their_flags,
+        )
+        one, three = (
+            timed(
+                programs / "bayes_traj_main", *common, "--in_csv", data, "--prior", prior, "--iters", count, "-s", 2
+            ).seconds
+            for count in (1, 3)
+        )
         each, agreement = (three - one) / 2, _agreement(work / "run/members.csv", cohort.classes)
         peer = f"bayes_traj, {each:.1f} s an iteration"
-        yield _row(f"Trajectories, {size:,}, {name}", peer, ours.seconds, one + (DEFAULT_ITERATIONS - 1) * each, agreement, "not run to the end")
+        yield _row(
+            f"Trajectories, {size:,}, {name}",
+            peer,
+            ours.seconds,
+            one + (DEFAULT_ITERATIONS - 1) * each,
+            agreement,
+            "not run to the end",
+        )

@@ -26,6 +26,5 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'bnp_dask' has no attribute '{name}'")
     return getattr(
-        importlib.import_module(f"bnp_dask.{'simulate' if name.startswith('simulate') else 'estimators'}"),
-        name,
+        importlib.import_module(f"bnp_dask.{'simulate' if name.startswith('simulate') else 'estimators'}"), name
     )

@@ -39,11 +39,7 @@ def _queries(run: Run) -> ModuleType:
 
 def layout_for(run: Run, given: Layout | None) -> Layout:
     """The fit's column names, but for those that the user has now given."""
-    changed = {
-        f.name: getattr(given, f.name)
-        for f in fields(Layout)
-        if given and getattr(given, f.name) != f.default
-    }
+    changed = {f.name: getattr(given, f.name) for f in fields(Layout) if given and getattr(given, f.name) != f.default}
     return replace(run.layout, **changed)
 
 
@@ -52,9 +48,7 @@ def new_data(run: Run, data: Any, layout: Layout, say: Say) -> Iterator[Ragged]:
     with fitting.scratch() as scratch:
         store = open_cohort(data) if is_cohort(data) else _queries(run).ingest_new(run, data, scratch, layout)
         if store.attrs["kind"] != KINDS[run.model]:
-            raise InputError(
-                f"{data} is a cohort of {store.attrs['kind']}, and {run.model} need {KINDS[run.model]}."
-            )
+            raise InputError(f"{data} is a cohort of {store.attrs['kind']}, and {run.model} need {KINDS[run.model]}.")
         _queries(run).check_new(run, store, say)
         yield store
 
@@ -64,9 +58,7 @@ def assign(run: Run, data: Any, layout: Layout | None, say: Say) -> Iterator[pd.
         yield from _queries(run).assign(run, store)
 
 
-def assign_with_new_shares(
-    run: Run, data: Any, layout: Layout | None, say: Say
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def assign_with_new_shares(run: Run, data: Any, layout: Layout | None, say: Say) -> tuple[pd.DataFrame, pd.DataFrame]:
     run.require("trajectories", "--refit-shares")
     with new_data(run, data, layout_for(run, layout), say) as store:
         return _queries(run).assign_with_new_shares(run, store)
@@ -77,9 +69,7 @@ def predict(run: Run, rows: Any, given: Any, layout: Layout | None, say: Say) ->
     with ExitStack() as stack:
         stores = [] if given is None else [stack.enter_context(new_data(run, given, layout, say))]
         if given is None and run.subjects is None:
-            say(
-                "Note: this run holds no subjects, so every row gets the population's prediction. See --given."
-            )
+            say("Note: this run holds no subjects, so every row gets the population's prediction. See --given.")
         return _queries(run).predict(run, rows, [*stores, *filter(None, [run.subjects])], layout)
 
 

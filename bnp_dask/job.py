@@ -46,9 +46,7 @@ class Job(ABC):
             run.require(self.model, f"Starting a fit of {self.model} from an earlier one")
         self.prior_fingerprint = self._fingerprint_prior()
         self.earlier_identity = earlier.summary["identity"] if earlier else None
-        self.last_id = max(
-            (run.summary["last_component_id"] for run in (earlier, self.prior_run) if run), default=0
-        )
+        self.last_id = max((run.summary["last_component_id"] for run in (earlier, self.prior_run) if run), default=0)
 
     def _fingerprint_prior(self) -> str | None:
         if self.prior_run or not self.settings.prior:

@@ -51,13 +51,9 @@ def gather_subjects(
                 block.rows[name] = column.cat.set_categories(cohort.levels(str(name)))
         membership = records.load(_part(files.join(run, WORK), shard))
         writer.append(replace(block, per_subject={"membership": membership, "label": label(membership)}))
-    write_members(
-        writer.close(kind=stores[site.store].attrs["kind"], model=model, components=ids.tolist()), run
-    )
+    write_members(writer.close(kind=stores[site.store].attrs["kind"], model=model, components=ids.tolist()), run)
 
 
 def write_members(store: Ragged, run: str) -> None:
     ids, model = np.array(store.attrs["components"]), store.attrs["model"]
-    write_csv(
-        files.join(run, MEMBERS), (members_table(block, ids, model) for block in store.blocks(columns=()))
-    )
+    write_csv(files.join(run, MEMBERS), (members_table(block, ids, model) for block in store.blocks(columns=())))

@@ -70,24 +70,15 @@ def with_histories(
     sites, subjects = (distinct.get_level_values(level).to_numpy(object) for level in (0, 1))
     places = [find_subjects(store, sites, subjects) for store in stores]
     order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
-    offsets, step = (
-        np.append(0, np.cumsum(sizes)),
-        int(np.clip(len(sizes) // (4 * cores()), *SUBJECTS_AT_ONCE)),
-    )
+    offsets, step = (np.append(0, np.cumsum(sizes)), int(np.clip(len(sizes) // (4 * cores()), *SUBJECTS_AT_ONCE)))
     for start in range(0, len(sizes), step):
         batch = slice(start, stop := min(start + step, len(sizes)))
-        history = _gather(
-            stores, [positions[batch] for positions in places], sites[batch], subjects[batch], blank
-        )
+        history = _gather(stores, [positions[batch] for positions in places], sites[batch], subjects[batch], blank)
         yield order[offsets[start] : offsets[stop]], sizes[batch], history
 
 
 def _gather(
-    stores: Sequence[Ragged],
-    places: list[np.ndarray],
-    sites: np.ndarray,
-    subjects: np.ndarray,
-    blank: pd.DataFrame,
+    stores: Sequence[Ragged], places: list[np.ndarray], sites: np.ndarray, subjects: np.ndarray, blank: pd.DataFrame
 ) -> Block:
     frames, owners, wanted = [blank], [np.zeros(0, int)], np.ones(len(subjects), bool)
     for store, positions in zip(stores, places, strict=True):
@@ -121,21 +112,13 @@ def read_as(block: Block, blank: pd.DataFrame) -> Block:
             raise InputError(f"Column '{name}' holds {_kind(column)}, and in the fit it held {_kind(like)}.")
         columns[name] = column
     return Block(
-        block.subjects,
-        block.sites,
-        block.sizes,
-        pd.DataFrame(columns, index=block.rows.index),
-        block.per_subject,
+        block.subjects, block.sites, block.sizes, pd.DataFrame(columns, index=block.rows.index), block.per_subject
     )
 
 
 def _kind(column: pd.Series) -> str:
     return (
-        "text"
-        if isinstance(column.dtype, pd.CategoricalDtype)
-        else "dates"
-        if column.dtype.kind == "M"
-        else "numbers"
+        "text" if isinstance(column.dtype, pd.CategoricalDtype) else "dates" if column.dtype.kind == "M" else "numbers"
     )
 
 

@@ -1,6 +1,5 @@
 """A finished run folder, read lazily."""
 
-from dataclasses import fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -39,9 +38,7 @@ class Run:
         self.model_address = self.address if is_model(address) else self.path(MODEL)
         alone = files.names(address) == [MODEL]
         if not (is_run(address) or alone):
-            state = (
-                "is unfinished: repeat its `fit` to resume it" if files.exists(address) else "does not exist"
-            )
+            state = "is unfinished: repeat its `fit` to resume it" if files.exists(address) else "does not exist"
             raise StoreError(f"The run {address} {state}.")
 
     def path(self, name: str) -> str:
@@ -75,8 +72,13 @@ class Run:
     def layout(self) -> Layout:
         """The column names of the fit. How its file was saved says nothing about another file."""
         named = ("subject", "site", "task", "count", "in_progress", "text", "missing", "distinct_labels")
-        stored = {f.name: self.summary["layout"][f.name] for f in fields(Layout) if f.name in named}
-        return Layout(**{name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()})
+        return Layout(**{name: self.arguments[name] for name in named})
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The fit's settings and layout, as they were before JSON."""
+        stored = self.summary["settings"] | self.summary["layout"]
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
 
     @cached_property
     def subjects(self) -> Ragged | None:
@@ -84,9 +86,7 @@ class Run:
 
     def require_subjects(self) -> Ragged:
         if self.subjects is None:
-            raise InputError(
-                f"{self.address} holds no subjects, only the model. Give their data with --given."
-            )
+            raise InputError(f"{self.address} holds no subjects, only the model. Give their data with --given.")
         return self.subjects
 
     def members(self) -> pd.DataFrame:
@@ -102,10 +102,7 @@ def table_node(tables: dict[str, pd.DataFrame]) -> "xr.Dataset":
 
 
 def _plain(table: pd.DataFrame) -> dict[str, list]:
-    return {
-        "columns": list(table),
-        "data": table.astype(object).where(table.notna(), None).to_numpy().tolist(),
-    }
+    return {"columns": list(table), "data": table.astype(object).where(table.notna(), None).to_numpy().tolist()}
 
 
 def table_of(tree: "xr.DataTree", name: str) -> pd.DataFrame | None:
@@ -119,7 +116,5 @@ def key_columns(block: Block, positions: np.ndarray | slice = slice(None)) -> di
 
 
 def members_table(block: Block, ids: np.ndarray, model: str) -> pd.DataFrame:
-    chances = {
-        f"p_{name}": values for name, values in zip(ids, block.per_subject["membership"].T, strict=True)
-    }
+    chances = {f"p_{name}": values for name, values in zip(ids, block.per_subject["membership"].T, strict=True)}
     return pd.DataFrame({**key_columns(block), **chances, LABELS[model]: block.per_subject["label"]})

@@ -49,13 +49,7 @@ def simulate_patterns(
     seed: int = 0,
 ) -> SimulatedPatterns:
     """Each pattern makes a sixth of the tasks harder. Cells are missing at random; no `dispersion` is Poisson."""
-    if (
-        min(subjects, tasks, sites) < 1
-        or components < 0
-        or not 0 <= missing < 1
-        or scale <= 0
-        or (dispersion or 1) < 0
-    ):
+    if min(subjects, tasks, sites) < 1 or components < 0 or not 0 <= missing < 1 or scale <= 0 or (dispersion or 1) < 0:
         raise InputError("Sizes, --scale and --dispersion must be positive, and --missing from 0 to below 1.")
     rng = np.random.default_rng(seed)
     hard = rng.random((tasks, components)).argsort(axis=0) < max(3, tasks // 6)
@@ -78,9 +72,7 @@ def simulate_patterns(
         }
     )
     return SimulatedPatterns(
-        _with_sites(table, children, sites),
-        pd.DataFrame(loadings, names, numbers),
-        pd.DataFrame(members, ids, numbers),
+        _with_sites(table, children, sites), pd.DataFrame(loadings, names, numbers), pd.DataFrame(members, ids, numbers)
     )
 
 
@@ -122,11 +114,7 @@ def simulate_trajectories(
     ids = _names("subject", subjects)
     table = pd.DataFrame({"subject": pd.Categorical.from_codes(owners, ids), "time": time})
     for d in range(count):
-        own = coefficients[classes, d] + (d < targets) * random_sd * rng.normal(size=(subjects, 3)) * [
-            1,
-            0.25,
-            0,
-        ]
+        own = coefficients[classes, d] + (d < targets) * random_sd * rng.normal(size=(subjects, 3)) * [1, 0.25, 0]
         line = np.polynomial.polynomial.polyval(time, own[owners].T, tensor=False)
         values = line + rng.normal(size=len(line)) if d < targets else rng.random(len(line)) < expit(line)
         name = f"y{d + 1}" if d < targets else f"b{d - targets + 1}"

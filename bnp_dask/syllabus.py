@@ -21,9 +21,7 @@ class Syllabus:
 
 def read_syllabus(source: Any, fitted: Collection[str]) -> Syllabus:
     """Tasks take the spelling that they have among the `fitted` ones."""
-    rows = read_rows(
-        source, Layout(), text=["task", "area", "prerequisites"], optional=["area", "prerequisites"]
-    )
+    rows = read_rows(source, Layout(), text=["task", "area", "prerequisites"], optional=["area", "prerequisites"])
     table = rows.parsed.reindex(columns=["task", "area", "prerequisites"], fill_value="")
     spelling = {name: name for name in fitted}
     for row, name in enumerate(table["task"]):
@@ -40,16 +38,15 @@ def read_syllabus(source: Any, fitted: Collection[str]) -> Syllabus:
             known = wanted if wanted in spelling else match_column(wanted, spelling)
             if known is None:
                 raise InputError(
-                    f"{rows.where(row)}: the prerequisite '{wanted}' is not a task. Check its spelling, and put `;` between prerequisites."
+                    f"{rows.where(row)}: the prerequisite '{wanted}' is not a task. "
+                    "Check its spelling, and put `;` between prerequisites."
                 )
             needs.setdefault(task, []).append(spelling[known])
     try:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
         circle = " needs ".join(f"'{task}'" for task in reversed(error.args[1]))
-        raise InputError(
-            f"The syllabus's prerequisites form a cycle: {circle}. Remove one of them."
-        ) from None
+        raise InputError(f"The syllabus's prerequisites form a cycle: {circle}. Remove one of them.") from None
     if not set(areas) & set(fitted):
         raise InputError("None of the syllabus's tasks is in the fit. Check their spelling.")
     return Syllabus(areas, needs)

@@ -38,21 +38,12 @@ def simulate_patterns(
     from bnp_storage.csv_out import write_csv
 
     made = simulate.simulate_patterns(
-        subjects,
-        tasks,
-        components,
-        missing=missing,
-        dispersion=dispersion,
-        scale=scale,
-        sites=sites,
-        seed=seed,
+        subjects, tasks, components, missing=missing, dispersion=dispersion, scale=scale, sites=sites, seed=seed
     )
     write_csv(out, made.counts)
     if truth:
         write_csv(truth, made.members.astype(int).add_prefix("pattern_").reset_index(names="subject"))
-    say(
-        f"Simulated {subjects:,} children with {components} patterns. Next: bnp-dask fit patterns {out} --out run"
-    )
+    say(f"Simulated {subjects:,} children with {components} patterns. Next: bnp-dask fit patterns {out} --out run")
 
 
 @simulate.command(name="trajectories")
@@ -102,7 +93,8 @@ def simulate_trajectories(
         write_csv(truth, made.classes.rename("class").rename_axis("subject").reset_index())
     formula = " + ".join(made.visits.filter(regex=r"^[yb]\d")) + " ~ time + I(time**2)"
     say(
-        f'Simulated {subjects:,} subjects in {components} classes. Next: bnp-dask fit trajectories {out} --out run --formula "{formula}"'
+        f"Simulated {subjects:,} subjects in {components} classes. "
+        f'Next: bnp-dask fit trajectories {out} --out run --formula "{formula}"'
     )
 
 
@@ -129,18 +121,11 @@ def ingest(
     from bnp_storage import cohort
     from bnp_storage.ingest import ingest as ingest_files
 
-    _show_cohort(
-        cohort.describe(ingest_files(kind, sources, out, layout, replace=replace, floor=floor)), as_json
-    )
+    _show_cohort(cohort.describe(ingest_files(kind, sources, out, layout, replace=replace, floor=floor)), as_json)
 
 
 def inspect(
-    source: str,
-    /,
-    *,
-    kind: Kind | None = None,
-    layout: LayoutFlags = DEFAULT_LAYOUT,
-    as_json: JsonFlag = False,
+    source: str, /, *, kind: Kind | None = None, layout: LayoutFlags = DEFAULT_LAYOUT, as_json: JsonFlag = False
 ) -> None:
     """Show what was understood of a table file, a cohort or a run.
 
@@ -169,23 +154,21 @@ def _show_cohort(about: dict[str, Any], as_json: bool) -> None:
         return show_json(about)
     version = f", version {about['version']}" if about.get("version") else ""
     lines = [
-        f"{about['kind'].capitalize()}{version}: {about['subjects']:,} subjects, {about['rows']:,} rows, {about['missing']:.1%} of cells missing"
+        f"{about['kind'].capitalize()}{version}: {about['subjects']:,} subjects, {about['rows']:,} rows, "
+        f"{about['missing']:.1%} of cells missing"
     ]
     if about["sites"]:
         lines.append("Sites: " + ", ".join(f"{name} ({count:,})" for name, count in about["sites"].items()))
     if tasks := about.get("tasks"):
         lines.append(f"{len(tasks):,} tasks: {_first(list(tasks))}")
         lines.append(
-            f"Counts: {about['zeros']:,} zeros, {about['in_progress']:,} in progress, the largest {about['largest_count']:,}"
+            f"Counts: {about['zeros']:,} zeros, {about['in_progress']:,} in progress, "
+            f"the largest {about['largest_count']:,}"
         )
     for name, column in about.get("columns", {}).items():
-        values = (
-            _first(column["levels"]) if "levels" in column else f"{column.get('min')} to {column.get('max')}"
-        )
+        values = _first(column["levels"]) if "levels" in column else f"{column.get('min')} to {column.get('max')}"
         lines.append(f"  {name}: {column['kind']}, {column['missing']:.1%} missing; {values}")
-    lines += [f"Dropped, {reason}: {count:,}" for reason, count in about["dropped"].items()] or [
-        "Nothing was dropped."
-    ]
+    lines += [f"Dropped, {reason}: {count:,}" for reason, count in about["dropped"].items()] or ["Nothing was dropped."]
     return show("\n".join(lines))
 
 
@@ -213,13 +196,12 @@ def erase(
     from bnp_dask.erasure import erase_subject
 
     eraser = (
-        entry_points(group="bnp_dask.erasers")["study"].load()
-        if store.lower().endswith(".toml")
-        else erase_subject
+        entry_points(group="bnp_dask.erasers")["study"].load() if store.lower().endswith(".toml") else erase_subject
     )
     counts = eraser(store, subject, site)
     if as_json:
         return show_json(counts)
     return show(
-        f"Erased from {counts['versions']} cohort versions and {counts['runs']} runs. Aggregates remain until the next fit."
+        f"Erased from {counts['versions']} cohort versions and {counts['runs']} runs. "
+        "Aggregates remain until the next fit."
     )

@@ -62,9 +62,7 @@ def show_run(run: "Run", as_json: bool) -> None:
     for name, columns in views.items():
         if (table := table_of(run.tree, name)) is not None:
             criteria = {
-                column: table[column].map("{:.1f}".format)
-                for column in ("elbo", "bic", "icl")
-                if column in table
+                column: table[column].map("{:.1f}".format) for column in ("elbo", "bic", "icl") if column in table
             }
             show_table(table[columns].assign(**criteria))
     return None

@@ -53,9 +53,7 @@ def locate(references: np.ndarray, draws: Sequence[Parameters], tasks: Tasks) ->
 
 def aligned(values: Sequence[np.ndarray], columns: np.ndarray) -> np.ndarray:
     """Each draw's values by reference on the last axis; NaN where the draw lacks the pattern."""
-    return np.array(
-        [np.where(row >= 0, value[..., row], np.nan) for value, row in zip(values, columns, strict=True)]
-    )
+    return np.array([np.where(row >= 0, value[..., row], np.nan) for value, row in zip(values, columns, strict=True)])
 
 
 def find_consensus(chains: Sequence[Sequence[Parameters]], tasks: Tasks) -> Consensus:

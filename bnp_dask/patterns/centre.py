@@ -92,19 +92,10 @@ def draw_task_rates(parameters: Parameters, priors: Priors, rng: Generator) -> P
     rates = np.maximum(rates, TINY)
     fit = _gamma_fit(n_tasks, rates.sum(), np.log(rates).sum())
     _walk("task_shape", hyper, priors, lambda a: fit(a, 1 / hyper["loading_mean"]), n_tasks / 2, rng)
-    _walk(
-        "loading_mean",
-        hyper,
-        priors,
-        lambda m: fit(hyper["task_shape"], 1 / m),
-        n_tasks * hyper["task_shape"],
-        rng,
-    )
+    _walk("loading_mean", hyper, priors, lambda m: fit(hyper["task_shape"], 1 / m), n_tasks * hyper["task_shape"], rng)
     if priors.background:
         base = _gamma_fit(n_tasks, parameters.loadings[:, 0].sum(), np.log(parameters.loadings[:, 0]).sum())
-        _walk(
-            "background_shape", hyper, priors, lambda a: base(a, hyper["background_mean"]), n_tasks / 2, rng
-        )
+        _walk("background_shape", hyper, priors, lambda a: base(a, hyper["background_mean"]), n_tasks / 2, rng)
         a = hyper["background_shape"]
         _walk("background_mean", hyper, priors, lambda m: base(a, m), n_tasks * a, rng)
     return parameters.but(task_rates=rates, hyper=hyper)
@@ -141,9 +132,7 @@ def draw_scales(parameters: Parameters, usage: Usage, priors: Priors, rng: Gener
     return np.exp(steps * accepted)
 
 
-def propose(
-    parameters: Parameters, turn: int, observed: np.ndarray, priors: Priors, rng: Generator
-) -> Parameters:
+def propose(parameters: Parameters, turn: int, observed: np.ndarray, priors: Priors, rng: Generator) -> Parameters:
     """By turns: each task's dispersion, all the dispersions together, and each task's loadings."""
     n_tasks, spread = len(observed), parameters.hyper["dispersion_spread"]
     if priors.poisson or turn % 4 == 3:

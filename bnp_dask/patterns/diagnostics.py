@@ -75,12 +75,8 @@ def judge(chains: Sequence[Sequence[Parameters]], consensus: Consensus, tasks: T
     draws = [draw for chain in chains for draw in chain]
     columns = locate(consensus.loadings, draws, tasks)
     quantities = [np.array([draw.prevalence, tasks.observed @ draw.loadings]) for draw in draws]
-    values = np.nan_to_num(aligned(quantities, columns)).T.reshape(
-        columns.shape[1], 2, len(chains), len(chains[0])
-    )
-    figures = np.array([[r_hat_and_ess(series) for series in pattern] for pattern in values]).reshape(
-        -1, 2, 2
-    )
+    values = np.nan_to_num(aligned(quantities, columns)).T.reshape(columns.shape[1], 2, len(chains), len(chains[0]))
+    figures = np.array([[r_hat_and_ess(series) for series in pattern] for pattern in values]).reshape(-1, 2, 2)
     trace = np.array([[(draw.log_density, draw.n_patterns) for draw in chain] for chain in chains])
     r_hat, ess = figures[..., 0].max(axis=1), figures[..., 1].min(axis=1)
     return Verdict(consensus, r_hat, ess, r_hat_and_ess(trace[..., 0]), trace, int(draws[0].users[0]), sweeps)

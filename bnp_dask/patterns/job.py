@@ -35,13 +35,7 @@ class PatternJob(Job):
 
     def ingest(self, source: Any, cohort: str, layout: Layout, site_name: str | None = None) -> Ragged:
         return ingest(
-            "counts",
-            source,
-            cohort,
-            layout,
-            site_name=site_name,
-            replace=True,
-            floor=self.settings.floor or 0,
+            "counts", source, cohort, layout, site_name=site_name, replace=True, floor=self.settings.floor or 0
         )
 
     def memory(self, cohort: Cohort) -> int:
@@ -50,19 +44,16 @@ class PatternJob(Job):
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> Outcome:
         cohort, settings = engine.cohort, self.settings
         names, shards = cohort.levels("task"), cohort.shards(SHARD_SIZES)
-        floor = (
-            min(site.floor for site in cohort.sites.values()) if settings.floor is None else settings.floor
-        )
+        floor = min(site.floor for site in cohort.sites.values()) if settings.floor is None else settings.floor
         (by_site,) = engine.by_site(local.load_counts, shards, [(names, floor, settings.seed)])
         tasks = add_all(list(by_site.values()))
         if tasks.below_floor:
             raise InputError(
-                f"{tasks.below_floor:,} finished counts are below the floor of {floor}. Lower --floor, or mark them as in progress."
+                f"{tasks.below_floor:,} finished counts are below the floor of {floor}. "
+                "Lower --floor, or mark them as in progress."
             )
         if not tasks.total.any():
-            raise InputError(
-                f"Every count is {floor}, so there is nothing to explain. Check the count column."
-            )
+            raise InputError(f"Every count is {floor}, so there is nothing to explain. Check the count column.")
         priors = self._priors(tasks)
         schedule = Schedule(engine, names, tasks, priors, floor, settings)
         start, chains_ran_at = self._start(schedule, names, tasks, priors)
@@ -107,15 +98,11 @@ class PatternJob(Job):
             hyper |= read_hyperpriors(self.settings.prior)
         return Priors(hyper, self.settings.likelihood == "poisson", self.settings.background)
 
-    def _start(
-        self, schedule: Schedule, names: list[str], tasks: Tasks, priors: Priors
-    ) -> tuple[Course, int]:
+    def _start(self, schedule: Schedule, names: list[str], tasks: Tasks, priors: Priors) -> tuple[Course, int]:
         """The first state, and the cohort's size when several chains last ran on it."""
         run = self.earlier or self.prior_run
         same_model = ("floor", "likelihood", "background", "chains")
-        if run is None or any(
-            run.summary["settings"][name] != getattr(self.settings, name) for name in same_model
-        ):
+        if run is None or any(run.summary["settings"][name] != getattr(self.settings, name) for name in same_model):
             return schedule.cold(), tasks.n_subjects
         earlier, ran_at = Posterior.from_tree(run.tree), run.summary["chains_ran_at"]
         blank = centre.initial_parameters(priors, tasks.typical)
@@ -136,9 +123,7 @@ class PatternJob(Job):
         inherited = np.zeros(len(sizes), np.int64)
         if run := self.earlier or self.prior_run:
             shared = np.isin(names, run.tree["draws"].attrs["tasks"])[:, None]
-            same = alignment.same_patterns(
-                findings.loadings * shared + 1e-12, _earlier_patterns(run, names), tasks
-            )
+            same = alignment.same_patterns(findings.loadings * shared + 1e-12, _earlier_patterns(run, names), tasks)
             inherited = np.append(run.ids, 0)[same]
         ids = name_components(sizes, inherited, self.last_id)
         return findings.select(np.argsort(ids)), np.sort(ids)
@@ -149,9 +134,7 @@ def _earlier_patterns(run: Run, names: list[str]) -> np.ndarray:
     return means.reindex(names, fill_value=0).to_numpy() + 1e-12
 
 
-def _on_tasks(
-    draw: Parameters, before: list[str], names: list[str], blank: Parameters, priors: Priors
-) -> Parameters:
+def _on_tasks(draw: Parameters, before: list[str], names: list[str], blank: Parameters, priors: Priors) -> Parameters:
     """An earlier draw for today's tasks and priors. A new task starts in the background."""
     places = pd.Index(before).get_indexer(names)
     new, fresh = places < 0, np.outer(blank.loadings[:, 0], np.append(1, np.full(draw.n_patterns, 0.2)))
@@ -159,9 +142,7 @@ def _on_tasks(
         loadings=np.where(new[:, None], fresh, draw.loadings[places]),
         dispersion=np.where(new, draw.hyper["dispersion_median"], draw.dispersion[places]),
         task_rates=np.where(new, blank.task_rates, draw.task_rates[places]),
-        hyper={
-            name: draw.hyper[name] if spread else median for name, (median, spread) in priors.hyper.items()
-        },
+        hyper={name: draw.hyper[name] if spread else median for name, (median, spread) in priors.hyper.items()},
     )
 
 
@@ -169,9 +150,7 @@ def checking_sample(cohort: Cohort) -> list[Shard]:
     return cohort.shards((256, 8192), max(300, assessment.CHECKED_CELLS * cohort.n_subjects // cohort.n_rows))
 
 
-def _assess(
-    engine: Engine, shards: list[Shard], posterior: Posterior
-) -> tuple[Subgroups, dict[str, xr.Dataset]]:
+def _assess(engine: Engine, shards: list[Shard], posterior: Posterior) -> tuple[Subgroups, dict[str, xr.Dataset]]:
     (by_site,) = engine.by_site(assessment.assign_children, shards, [(posterior,)])
     counts = add_all(list(by_site.values())).combinations
     subgroups = Subgroups.common(counts)
@@ -209,8 +188,7 @@ def _assess(
 
 def _tasks_node(by_site: dict[str, Tasks]) -> xr.Dataset:
     counted = {
-        name: (("site", "task"), [getattr(t, name) for t in by_site.values()])
-        for name in ("observed", "in_progress")
+        name: (("site", "task"), [getattr(t, name) for t in by_site.values()]) for name in ("observed", "in_progress")
     }
     return xr.Dataset(
         counted | {"subjects": (("site",), [t.n_subjects for t in by_site.values()])},
@@ -247,8 +225,6 @@ def _summary(course: Course, tree: xr.DataTree, priors: Priors) -> dict[str, Any
             "log_density": tree["checks"].attrs["log_density"],
             "coverage_90": float(tree["checks"]["covered"].sel(coverage=0.9)),
         },
-        "priors": {
-            name: {"median": median, "spread": spread} for name, (median, spread) in priors.hyper.items()
-        },
+        "priors": {name: {"median": median, "spread": spread} for name, (median, spread) in priors.hyper.items()},
         "cautions": cautions,
     }

@@ -14,8 +14,9 @@ from numpy.random import Generator
 
 # Reassociation lets sums vectorise. Full fastmath would also assume away infinities.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
-kernel = numba.njit(nogil=True, cache=True, **_OPTIONS)
-helper = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+_INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+kernel: Any = numba.njit(nogil=True, cache=True, **_OPTIONS)
+helper: Any = numba.njit(**_OPTIONS, **_INLINE)
 
 FREE, FROZEN, KEPT, TAIL = range(4)
 """What a shard may do with a pattern: anything; nothing; keep its last user; treat it as its own."""
@@ -56,12 +57,13 @@ class Child(NamedTuple):
     order: np.ndarray
 
 
-@intrinsic
-def _reinterpret(context: Any, value: Any) -> Any:
+def _bit_cast(context: Any, value: Any) -> Any:
     other = numba.int64 if value == numba.float64 else numba.float64
-    return other(value), lambda target, builder, _, args: builder.bitcast(
-        args[0], target.get_value_type(other)
-    )
+    return other(value), lambda target, builder, _, args: builder.bitcast(args[0], target.get_value_type(other))
+
+
+_reinterpret: Any = intrinsic(_bit_cast)
+"""A float's bits as an integer, and back."""
 
 
 @helper
@@ -73,9 +75,7 @@ def _log(value: float) -> float:
     s = (mantissa - 1) / (mantissa + 1)
     t = s * s
     series = 2 / 9 + t * (2 / 11 + t * (2 / 13 + t * (2 / 15)))
-    return np.int32(exponent) * 0.6931471805599453 + s * (
-        2 + t * (2 / 3 + t * (2 / 5 + t * (2 / 7 + t * series)))
-    )
+    return np.int32(exponent) * 0.6931471805599453 + s * (2 + t * (2 / 3 + t * (2 / 5 + t * (2 / 7 + t * series))))
 
 
 @helper
@@ -95,9 +95,7 @@ def _new_child(cells: Cells, columns: int) -> Child:
         width = max(width, cells.offsets[n + 1] - cells.offsets[n] + LANES)
     width -= width % LANES
     tasks = np.zeros(width, np.int32)
-    return Child(
-        np.zeros(width), np.ones(width), np.ones(width), tasks, np.zeros((columns, width)), np.arange(columns)
-    )
+    return Child(np.zeros(width), np.ones(width), np.ones(width), tasks, np.zeros((columns, width)), np.arange(columns))
 
 
 @helper
@@ -108,7 +106,7 @@ def _load_cells(child: Child, cells: Cells, n: int, held_fold: int, model: Model
         child.counts[size] = cells.counts[cell]
         child.dispersion[size] = model.dispersion[np.uint32(cells.tasks[cell])]
         size += np.uint64(cells.folds[cell] != held_fold)
-    return np.int64(size)
+    return int(np.int64(size))
 
 
 @helper
@@ -351,9 +349,7 @@ def column_sums(strengths: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def cell_rates(
-    offsets: np.ndarray, tasks: np.ndarray, loadings: np.ndarray, strengths: np.ndarray
-) -> np.ndarray:
+def cell_rates(offsets: np.ndarray, tasks: np.ndarray, loadings: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     rates, active = np.zeros(len(tasks)), np.zeros(strengths.shape[1] + 1, np.uint32)
     for n in range(len(strengths)):
         for a in range(_list_active(strengths, n, active)):
@@ -394,13 +390,7 @@ def draw_at_least(least: int, rate: float, dispersion: float, poisson: bool, rng
 
 @kernel
 def complete_counts(
-    cells: Cells,
-    first: int,
-    last: int,
-    model: Model,
-    strengths: np.ndarray,
-    counts: np.ndarray,
-    rng: Generator,
+    cells: Cells, first: int, last: int, model: Model, strengths: np.ndarray, counts: np.ndarray, rng: Generator
 ) -> None:
     """Draw into `counts` a final count for each task in progress of children `first` to `last`."""
     for n in range(first, last):
@@ -423,7 +413,7 @@ class Draws(NamedTuple):
     information: np.ndarray
     poisson: bool
     rules: np.ndarray
-    index: np.ndarray
+    draw: np.ndarray
     """The draw that each sample is taken under. This and the rest are by sample."""
     sources: np.ndarray
     """The column that each column had in the sample before, or -1."""
@@ -440,9 +430,7 @@ def reseed(seed: int, words: np.ndarray, rng: Generator) -> None:
 
 
 @kernel
-def infer_strengths(
-    cells: Cells, draws: Draws, seeds: np.ndarray, words: np.ndarray, rng: Generator
-) -> np.ndarray:
+def infer_strengths(cells: Cells, draws: Draws, seeds: np.ndarray, words: np.ndarray, rng: Generator) -> np.ndarray:
     """Each child's strengths by (child, sample, column).
 
     A seed for each child keeps an answer from depending on who else is asked.
@@ -459,7 +447,7 @@ def infer_strengths(
         for cell in range(cells.offsets[n], cells.offsets[n + 1]):
             censored |= cells.censored[cell]
         for s in range(samples):
-            d = draws.index[s]
+            d = draws.draw[s]
             model = Model(
                 draws.loadings[d],
                 draws.dispersion[d],
@@ -476,7 +464,7 @@ def infer_strengths(
             for sweep in range(draws.sweeps[s]):
                 if censored:
                     complete_counts(cells, n, n + 1, model, out[n, s : s + 1], filled.counts, rng)
-                if censored or (sweep == 0 and (s == 0 or d != draws.index[s - 1])):
+                if censored or (sweep == 0 and (s == 0 or d != draws.draw[s - 1])):
                     size = _load(child, filled, n, np.int64(-1), model, mine)
                 _move(child, size, mine, model, draws.rules[d], users, len(seeds), size >= 0, rng)
     return out
@@ -485,9 +473,9 @@ def infer_strengths(
 @kernel
 def sample_rates(draws: Draws, strengths: np.ndarray, children: np.ndarray, tasks: np.ndarray) -> np.ndarray:
     """(row, sample): the rate of each row's child on its task."""
-    rates = np.zeros((len(tasks), len(draws.index)))
+    rates = np.zeros((len(tasks), len(draws.draw)))
     for row in range(len(tasks)):
-        for s, d in enumerate(draws.index):
+        for s, d in enumerate(draws.draw):
             rate = TINY
             for k in range(strengths.shape[2]):
                 rate += strengths[children[row], s, k] * draws.loadings[d, tasks[row], k]

@@ -43,9 +43,7 @@ def load_counts(resident: Resident, tasks: list[str], floor: int, seed: int) -> 
     """Read the shard into memory, and count what it holds."""
     block = resident.read()
     cells = cells_of(block, tasks, floor)
-    cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(
-        FOLDS, size=len(cells.folds), dtype=np.int8
-    )
+    cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(FOLDS, size=len(cells.folds), dtype=np.int8)
     resident.derive("cells", lambda: cells)
     weights = (None, cells.censored, cells.counts, np.log1p(cells.counts))
     observed, in_progress, total, total_log = (np.bincount(cells.tasks, w, len(tasks)) for w in weights)
@@ -93,9 +91,7 @@ def rules_for(rank: int, holders: np.ndarray) -> np.ndarray:
     if rank == 0:
         rules = np.where(holders == NOBODY, kernels.TAIL, kernels.FREE)
     else:
-        rules = np.where(
-            rank < holders, kernels.FROZEN, np.where(rank == holders, kernels.KEPT, kernels.FREE)
-        )
+        rules = np.where(rank < holders, kernels.FROZEN, np.where(rank == holders, kernels.KEPT, kernels.FREE))
     rules[0] = kernels.FROZEN
     return rules
 

@@ -31,9 +31,7 @@ class Planner:
         self._codes = pd.Index(fitted).get_indexer(self._tasks)
         pairs = [(need, task) for task, needs in syllabus.prerequisites.items() for need in needs]
         before, after = (self._tasks.get_indexer([pair[side] for pair in pairs]) for side in (0, 1))
-        self._needs = csr_array(
-            (np.ones(len(pairs), np.float32), (before, after)), shape=(len(self._tasks),) * 2
-        )
+        self._needs = csr_array((np.ones(len(pairs), np.float32), (before, after)), shape=(len(self._tasks),) * 2)
         typical = np.mean([draw.loadings @ draw.prevalence for draw in self._posterior.draws], axis=0)
         self._typical = np.append(typical + self._posterior.floor, np.nan)[self._codes]
 
@@ -47,14 +45,8 @@ class Planner:
         return queries.in_parallel(self.plan, parts)
 
     def plan(self, block: Block) -> pd.DataFrame:
-        tasks, going = (
-            task_codes(block.rows["task"], self._tasks.tolist()),
-            block.rows["in_progress"].to_numpy(),
-        )
-        so_far, mastered = (
-            np.full((len(block), len(self._tasks)), -1),
-            np.zeros((len(block), len(self._tasks)), bool),
-        )
+        tasks, going = (task_codes(block.rows["task"], self._tasks.tolist()), block.rows["in_progress"].to_numpy())
+        so_far, mastered = (np.full((len(block), len(self._tasks)), -1), np.zeros((len(block), len(self._tasks)), bool))
         mastered[block.owners[(tasks >= 0) & ~going], tasks[(tasks >= 0) & ~going]] = True
         begun = (tasks >= 0) & going
         so_far[block.owners[begun], tasks[begun]] = block.rows["count"].to_numpy()[begun]

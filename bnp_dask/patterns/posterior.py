@@ -50,8 +50,7 @@ class Posterior:
     def to_dataset(self) -> xr.Dataset:
         width = max(len(draw.labels) for draw in self.draws)
         stacked = {
-            name: _stack([getattr(d, name) for d in self.draws], width)
-            for name in ("prevalence", "users", "labels")
+            name: _stack([getattr(d, name) for d in self.draws], width) for name in ("prevalence", "users", "labels")
         }
         names = list(self.draws[0].hyper)
         return xr.Dataset(
@@ -60,10 +59,7 @@ class Posterior:
                 **{name: (("sample", "column"), values) for name, values in stacked.items()},
                 "dispersion": (("sample", "task"), np.array([d.dispersion for d in self.draws])),
                 "task_rates": (("sample", "task"), np.array([d.task_rates for d in self.draws])),
-                "hyper": (
-                    ("sample", "name"),
-                    np.array([[d.hyper[name] for name in names] for d in self.draws]),
-                ),
+                "hyper": (("sample", "name"), np.array([[d.hyper[name] for name in names] for d in self.draws])),
                 "columns": (("sample", "reported"), self.columns),
             },
             attrs={
@@ -109,17 +105,15 @@ class Posterior:
                 if step % (repeats * len(self.chains[0])) == 0:
                     sweeps[step] = BURN_IN
                 else:
-                    now, before = np.nonzero(
-                        self.draws[d].labels[:, None] == self.draws[index[step - 1]].labels
-                    )
+                    now, before = np.nonzero(self.draws[d].labels[:, None] == self.draws[index[step - 1]].labels)
                     sources[step, now] = before
-            by_column = [
-                _stack([getattr(m, name) for m in models], width)
+            by_column: dict[str, Any] = {
+                name: _stack([getattr(model, name) for model in models], width)
                 for name in ("loadings", "log_odds", "strength_shapes", "information")
-            ]
-            dispersion = np.array([model.dispersion for model in models])
+            }
+            by_draw = {**by_column, "dispersion": np.array([model.dispersion for model in models]), "rules": rules}
             self._walks[repeats] = kernels.Draws(
-                by_column[0], dispersion, *by_column[1:], self.poisson, rules, index, sources, sweeps
+                **by_draw, poisson=self.poisson, draw=index, sources=sources, sweeps=sweeps
             )
         return self._walks[repeats]
 
@@ -137,7 +131,7 @@ class Posterior:
     def membership(self, cells: Cells) -> np.ndarray:
         """(child, reported pattern): the chance of having it, over the draws in which it is present."""
         walk = self._walk(MEMBERSHIP_SAMPLES)
-        columns, chances = self.columns[walk.index], np.zeros((len(cells.offsets) - 1, self.columns.shape[1]))
+        columns, chances = self.columns[walk.draw], np.zeros((len(cells.offsets) - 1, self.columns.shape[1]))
         for batch, _, strengths in self._strengths(cells, np.arange(len(chances)), walk):
             has = (strengths > 0)[:, np.arange(len(columns))[:, None], columns] & (columns >= 0)
             chances[batch] = has.sum(axis=1) / (columns >= 0).sum(axis=0)
@@ -164,14 +158,7 @@ class Posterior:
             part = Forecast(*(np.zeros((pairs.shape[1], *values.shape[1:])) for values in vars(out).values()))
             nobody = np.full(pairs.shape[1], children[rows[0]])
             self._fill(
-                part,
-                np.arange(len(nobody)),
-                cells,
-                nobody,
-                pairs[0].astype(int),
-                pairs[1],
-                levels,
-                POPULATION_SAMPLES,
+                part, np.arange(len(nobody)), cells, nobody, pairs[0].astype(int), pairs[1], levels, POPULATION_SAMPLES
             )
             for name, values in vars(part).items():
                 getattr(out, name)[rows] = values[inverse]
@@ -191,8 +178,8 @@ class Posterior:
         samples: int,
     ) -> None:
         walk, rows = self._walk(samples), rows[np.argsort(children[rows], kind="stable")]
-        owners, step = children[rows], max(1, BATCH // len(walk.index))
-        dispersions = np.ascontiguousarray(walk.dispersion[walk.index].T)
+        owners, step = children[rows], max(1, BATCH // len(walk.draw))
+        dispersions = np.ascontiguousarray(walk.dispersion[walk.draw].T)
         for batch, seeds, strengths in self._strengths(cells, np.unique(owners), walk):
             first, last = np.searchsorted(owners, [batch[0], batch[-1] + 1])
             for start in range(first, last, step):
@@ -205,20 +192,16 @@ class Posterior:
                         rates, dispersion, self.poisson, np.array(levels), seeds[who], *reseedable()
                     )
                 if (seen := counts[part] >= 0).any():
-                    repeated = np.repeat(counts[part][seen].astype(np.int32), len(walk.index))
-                    each = kernels.log_densities(
-                        repeated, rates[seen].ravel(), dispersion[seen].ravel(), self.poisson
-                    )
+                    repeated = np.repeat(counts[part][seen].astype(np.int32), len(walk.draw))
+                    each = kernels.log_densities(repeated, rates[seen].ravel(), dispersion[seen].ravel(), self.poisson)
                     out.log_density[part[seen]] = logsumexp(
-                        each.reshape(-1, len(walk.index)), axis=1, b=1 / len(walk.index)
+                        each.reshape(-1, len(walk.draw)), axis=1, b=1 / len(walk.draw)
                     )
 
 
 def take_children(cells: Cells, children: np.ndarray) -> Cells:
     rows = row_positions(cells.offsets, children)
-    return Cells(
-        np.append(0, np.cumsum(np.diff(cells.offsets)[children])), *(column[rows] for column in cells[1:])
-    )
+    return Cells(np.append(0, np.cumsum(np.diff(cells.offsets)[children])), *(column[rows] for column in cells[1:]))
 
 
 def _stack(arrays: list[np.ndarray], width: int) -> np.ndarray:
@@ -230,9 +213,7 @@ def _stack(arrays: list[np.ndarray], width: int) -> np.ndarray:
 
 def _seeds(cells: Cells) -> np.ndarray:
     """A hash of each child's cells, so that the same record always gets the same answer."""
-    words = (cells.tasks.astype(np.uint64) << 33 | cells.counts.astype(np.uint64)) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
+    words = (cells.tasks.astype(np.uint64) << 33 | cells.counts.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     running = np.append(np.uint64(0), np.cumsum(words ^ words >> 29))
     return np.diff(running[cells.offsets])
 
@@ -240,6 +221,4 @@ def _seeds(cells: Cells) -> np.ndarray:
 def reseedable() -> tuple[np.ndarray, np.random.Generator]:
     """A generator, and a view of its four words of state through which a kernel can reseed it."""
     rng = stream(0)
-    return np.ctypeslib.as_array(
-        (ctypes.c_uint64 * 4).from_address(rng.bit_generator.ctypes.state_address)
-    ), rng
+    return np.ctypeslib.as_array((ctypes.c_uint64 * 4).from_address(rng.bit_generator.ctypes.state_address)), rng

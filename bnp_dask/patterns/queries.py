@@ -49,17 +49,12 @@ def known_cells(block: Block, posterior: Posterior) -> Cells:
 
 
 def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
-    posterior, subgroups = (
-        Posterior.from_tree(run.tree),
-        Subgroups(run.tree["subgroups"]["combinations"].to_numpy()),
-    )
+    posterior, subgroups = (Posterior.from_tree(run.tree), Subgroups(run.tree["subgroups"]["combinations"].to_numpy()))
 
     def members(block: Block) -> pd.DataFrame:
         chances = posterior.membership(known_cells(block, posterior))
         return members_table(
-            replace(block, per_subject={"membership": chances, "label": subgroups(chances)}),
-            run.ids,
-            run.model,
+            replace(block, per_subject={"membership": chances, "label": subgroups(chances)}), run.ids, run.model
         )
 
     return queries.in_parallel(members, queries.blocks_of(store))
@@ -71,22 +66,15 @@ def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> 
     tasks = task_codes(rows.parsed[layout.task], posterior.tasks)
     for row in np.flatnonzero(tasks < 0)[:1]:
         remedy = "is not in the fit. Check its spelling, or fit again with data for it."
-        raise InputError(
-            f"{rows.where(row)}: the task '{rows.parsed[layout.task][row]}' {remedy}", f"A task {remedy}"
-        )
+        raise InputError(f"{rows.where(row)}: the task '{rows.parsed[layout.task][row]}' {remedy}", f"A task {remedy}")
     counts = rows.parsed[name].to_numpy(float) if name in rows.parsed else None
 
     def forecast(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         numbers, sizes, history = batch
-        children, scored = (
-            np.repeat(np.arange(len(sizes)), sizes),
-            None if counts is None else counts[numbers],
-        )
+        children, scored = (np.repeat(np.arange(len(sizes)), sizes), None if counts is None else counts[numbers])
         found = posterior.forecast(known_cells(history, posterior), children, tasks[numbers], scored)
         lower, upper = found.quantiles.T.astype(np.int64)
         columns = {f"{name}_mean": found.mean, f"{name}_lower": lower, f"{name}_upper": upper}
         return numbers, columns if counts is None else columns | {f"{name}_log_density": found.log_density}
 
-    return queries.beside(
-        rows, queries.in_parallel(forecast, queries.with_histories(rows, layout, stores, NO_CELLS))
-    )
+    return queries.beside(rows, queries.in_parallel(forecast, queries.with_histories(rows, layout, stores, NO_CELLS)))

@@ -72,14 +72,8 @@ def posterior_node(posterior: Posterior, ids: np.ndarray) -> xr.Dataset:
         return values.reshape(len(posterior.chains), len(posterior.chains[0]), *values.shape[1:])
 
     variables = {
-        "prevalence": (
-            (*lead, "component"),
-            alignment.aligned([d.prevalence for d in draws], posterior.columns),
-        ),
-        "loadings": (
-            (*lead, "task", "component"),
-            alignment.aligned([d.loadings for d in draws], posterior.columns),
-        ),
+        "prevalence": ((*lead, "component"), alignment.aligned([d.prevalence for d in draws], posterior.columns)),
+        "loadings": ((*lead, "task", "component"), alignment.aligned([d.loadings for d in draws], posterior.columns)),
         "background": ((*lead, "task"), [d.loadings[:, 0] for d in draws]),
         "dispersion": ((*lead, "task"), [d.dispersion for d in draws]),
         **{name: (lead, [d.hyper[name] for d in draws]) for name in draws[0].hyper},
@@ -89,12 +83,10 @@ def posterior_node(posterior: Posterior, ids: np.ndarray) -> xr.Dataset:
         {name: (dims, by_chain(v)) for name, (dims, v) in variables.items() if not name.startswith(unused)}
     )
     steps = {name: np.arange(node.sizes[name]) for name in lead}
-    return node.assign_coords(component=ids, task=np.array(posterior.tasks, object), **steps)
+    return node.assign_coords({"component": ids, "task": np.array(posterior.tasks, object), **steps})
 
 
-def components_node(
-    course: Course, findings: Findings, tasks: Tasks, names: list[str], ids: np.ndarray
-) -> xr.Dataset:
+def components_node(course: Course, findings: Findings, tasks: Tasks, names: list[str], ids: np.ndarray) -> xr.Dataset:
     """From every kept draw. The whole cohort's few draws give intervals through a gamma with their moments."""
     draws = [draw for chain in course.draws for draw in chain]
     columns = alignment.locate(findings.loadings, draws, tasks)
@@ -107,17 +99,12 @@ def components_node(
         else:
             bounds = list(np.nanquantile(values, [0.025, 0.975], axis=0))
         node |= dict(
-            zip(
-                (f"{prefix}mean", f"{prefix}lower", f"{prefix}upper"),
-                (mean.T, *(b.T for b in bounds)),
-                strict=True,
-            )
+            zip((f"{prefix}mean", f"{prefix}lower", f"{prefix}upper"), (mean.T, *(b.T for b in bounds)), strict=True)
         )
     variables = {name: (("component", "task")[: values.ndim], values) for name, values in node.items()}
     background = np.mean([draw.loadings[:, 0] for draw in draws], axis=0)
     return xr.Dataset(
-        variables | {"background": (("task",), background)},
-        {"component": ids, "task": np.array(names, object)},
+        variables | {"background": (("task",), background)}, {"component": ids, "task": np.array(names, object)}
     )
 
 
@@ -143,14 +130,8 @@ def hardest_tasks(extra: np.ndarray, names: list[str]) -> str:
 
 def tables(tree: xr.DataTree) -> dict[str, pd.DataFrame]:
     found, groups = tree["components"].to_dataset(), tree["subgroups"]
-    names, ids, means = (
-        found["task"].to_numpy().tolist(),
-        found["component"].to_numpy(),
-        found["mean"].to_numpy(),
-    )
-    patterns = (
-        found.drop_dims("task").to_dataframe().reset_index().rename(columns={"prevalence_mean": "prevalence"})
-    )
+    names, ids, means = (found["task"].to_numpy().tolist(), found["component"].to_numpy(), found["mean"].to_numpy())
+    patterns = found.drop_dims("task").to_dataframe().reset_index().rename(columns={"prevalence_mean": "prevalence"})
     patterns = patterns[
         ["component", "prevalence", "prevalence_lower", "prevalence_upper", "stability", "r_hat", "ess"]
     ]

@@ -21,14 +21,7 @@ class Sampler:
     """Chains on one set of shards: the whole cohort, or a sample of it."""
 
     def __init__(
-        self,
-        engine: Engine,
-        shards: list[Shard],
-        names: list[str],
-        tasks: Tasks,
-        priors: Priors,
-        floor: int,
-        seed: int,
+        self, engine: Engine, shards: list[Shard], names: list[str], tasks: Tasks, priors: Priors, floor: int, seed: int
     ) -> None:
         self.engine, self.shards, self.priors, self.tasks, self.seed = engine, shards, priors, tasks, seed
         self.n_subjects = sum(shard.n_subjects for shard in shards)
@@ -51,24 +44,18 @@ class Sampler:
         moved = []
         for (_, chain, _, proposal, _), total, rng in zip(jobs, sums, streams, strict=True):
             parameters = chain.parameters
-            chain = chain.but(
-                sweep=chain.sweep + 1, source=chain.slot, mixing=None, holders=total.usage.holders
-            )
+            chain = chain.but(sweep=chain.sweep + 1, source=chain.slot, mixing=None, holders=total.usage.holders)
             if proposal and total.gains is not None and total.log_density is not None:
                 if exact or chain.sweep > NARROW_SWEEPS:
                     parameters = centre.weigh(parameters, proposal, total.gains, self.priors, rng)
                 parameters = parameters.but(log_density=total.log_density / self.observed.sum())
-            moved.append(
-                centre.global_step(chain, parameters, total.usage, self.priors, rng) if learn else chain
-            )
+            moved.append(centre.global_step(chain, parameters, total.usage, self.priors, rng) if learn else chain)
         return moved
 
     def review(self, chains: Sequence[Chain]) -> list[Review]:
-        return self.engine.totals(
-            local.review_chain, self.shards, [(self.setting, chain) for chain in chains]
-        )
+        return self.engine.totals(local.review_chain, self.shards, [(self.setting, chain) for chain in chains])
 
     def report(self, stage: str, chains: Sequence[Chain]) -> None:
         patterns = np.median([chain.parameters.n_patterns for chain in chains])
-        density = np.mean([chain.parameters.log_density for chain in chains])
+        density = float(np.mean([chain.parameters.log_density for chain in chains]))
         self.engine.report(f"{stage} on {self.n_subjects:,} children", patterns=patterns, log_density=density)

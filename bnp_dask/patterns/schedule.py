@@ -55,20 +55,12 @@ class Course(Record):
         return [search.chain for search in self.searches]
 
     def with_chains(self, chains: list[Chain]) -> "Course":
-        return self.but(
-            searches=[old.but(chain=chain) for old, chain in zip(self.searches, chains, strict=True)]
-        )
+        return self.but(searches=[old.but(chain=chain) for old, chain in zip(self.searches, chains, strict=True)])
 
 
 class Schedule:
     def __init__(
-        self,
-        engine: Engine,
-        names: list[str],
-        tasks: Tasks,
-        priors: Priors,
-        floor: int,
-        settings: PatternSettings,
+        self, engine: Engine, names: list[str], tasks: Tasks, priors: Priors, floor: int, settings: PatternSettings
     ) -> None:
         self._engine, self._tasks, self._priors, self._settings = engine, tasks, priors, settings
         self._names, self._floor = names, floor
@@ -79,9 +71,7 @@ class Schedule:
 
     def _sampler(self, size: int) -> Sampler:
         shards = self._engine.cohort.shards(SHARD_SIZES, size, self._settings.seed)
-        return Sampler(
-            self._engine, shards, self._names, self._tasks, self._priors, self._floor, self._settings.seed
-        )
+        return Sampler(self._engine, shards, self._names, self._tasks, self._priors, self._floor, self._settings.seed)
 
     def _next_size(self, size: int) -> int:
         return size if 2 * size <= self._chain_size else self._chain_size
@@ -89,8 +79,7 @@ class Schedule:
     def cold(self) -> Course:
         start = centre.initial_parameters(self._priors, self._tasks.typical)
         searches = [
-            Search(Chain(number, start), births=8, chances=2, splits=3)
-            for number in range(self._settings.chains)
+            Search(Chain(number, start), births=8, chances=2, splits=3) for number in range(self._settings.chains)
         ]
         return Course(self._next_size(FIRST_SAMPLE), searches)
 
@@ -119,9 +108,7 @@ class Schedule:
         if course.verdict and len(course.searches) < self._settings.chains and self._found_more(course):
             # What only the whole cohort shows must recur too, so every chain searches it.
             earlier = course.chains[0].parameters
-            known = (
-                same_patterns(earlier.loadings[:, 1:], course.verdict.consensus.loadings, self._tasks) >= 0
-            )
+            known = same_patterns(earlier.loadings[:, 1:], course.verdict.consensus.loadings, self._tasks) >= 0
             start = course.chains[0].but(parameters=earlier.select(np.flatnonzero(np.append(True, known))))
             return self._whole(start, course.verdict, self._settings.chains)
         if course.size < self._everyone and (size := self._judged_size(course)) < course.size:
@@ -148,9 +135,7 @@ class Schedule:
         warm_up = min(limit // 5, 150)
         course = self._sweeps(sampler, course, 30, warm_up)
         if len(course.draws[0]) >= MOST_DRAWS:
-            course = course.but(
-                draws=tuple(chain[1::2] for chain in course.draws), thinning=2 * course.thinning
-            )
+            course = course.but(draws=tuple(chain[1::2] for chain in course.draws), thinning=2 * course.thinning)
         if course.sweeps < limit and (course.sweeps % 150 or course.sweeps < warm_up + 200):
             return course
         verdict = judge(course.draws, find_consensus(course.draws, self._tasks), self._tasks, course.sweeps)

@@ -120,21 +120,15 @@ def _decide(sampler: Sampler, search: Search, review: Review) -> Search:
     # Labels are reused once they are free, so what was refused of the dead must not bind the newborn.
     refused = tuple(key for key in search.refused if set(key) <= {SPLIT, *tidied.parameters.labels})
     grown = _with_births(sampler, tidied, search.review, search.births)
-    return search.but(
-        chain=grown, chances=chances, most_patterns=max(count, search.most_patterns), refused=refused
-    )
+    return search.but(chain=grown, chances=chances, most_patterns=max(count, search.most_patterns), refused=refused)
 
 
-def _without(
-    parameters: Parameters, k: int, heirs: np.ndarray, loadings: np.ndarray
-) -> tuple[Parameters, np.ndarray]:
+def _without(parameters: Parameters, k: int, heirs: np.ndarray, loadings: np.ndarray) -> tuple[Parameters, np.ndarray]:
     """Drop column k, and pass its strengths on to other columns in these proportions."""
     mixing, kept = np.eye(len(heirs)), np.delete(np.arange(len(heirs)), k)
     mixing[k] = heirs
     users = np.minimum(parameters.users + (heirs > 0) * parameters.users[k], parameters.users[0])
-    changed = parameters.but(
-        loadings=loadings, users=users, prevalence=np.append(1, users[1:] / (users[0] + 1))
-    )
+    changed = parameters.but(loadings=loadings, users=users, prevalence=np.append(1, users[1:] / (users[0] + 1)))
     return changed.select(kept), mixing[:, kept]
 
 
@@ -188,9 +182,9 @@ def _swaps(parameters: Parameters, overlap: np.ndarray) -> list[Change]:
     swaps = []
     for k in np.flatnonzero((parameters.prevalence > 0.9) & (np.diag(overlap) < overlap[0, 0])):
         order = np.arange(len(overlap))
-        order[[0, k]] = k, 0
+        order[0], order[k] = k, 0
         mixing = np.eye(len(order))[:, order]
-        mixing[0, [0, k]] = 1e-3, 0
+        mixing[0, 0], mixing[0, k] = 1e-3, 0
         swapped = parameters.but(
             loadings=np.ascontiguousarray(parameters.loadings[:, order]),
             prevalence=np.where(order == 0, 0.3, parameters.prevalence),
@@ -199,9 +193,7 @@ def _swaps(parameters: Parameters, overlap: np.ndarray) -> list[Change]:
     return swaps
 
 
-def _split(
-    chain: Chain, review: Review, refused: tuple[tuple[int, int], ...]
-) -> tuple[Chain, tuple[int, int]] | None:
+def _split(chain: Chain, review: Review, refused: tuple[tuple[int, int], ...]) -> tuple[Chain, tuple[int, int]] | None:
     """The worst-fitting pattern as two, which differ at first in its worst-fitting task."""
     parameters = chain.parameters
     misfit = review.misfit.sum(axis=0) / np.sqrt(parameters.users)

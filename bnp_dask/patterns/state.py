@@ -68,9 +68,7 @@ class Parameters(Record):
         chance = np.clip(self.prevalence, 1e-12, 1 - 1e-12)
         information = self.information(poisson).mean(axis=0)
         log_odds = np.log(chance / (1 - chance))
-        return kernels.Model(
-            self.loadings, self.dispersion, log_odds, self.strength_shapes, information, poisson
-        )
+        return kernels.Model(self.loadings, self.dispersion, log_odds, self.strength_shapes, information, poisson)
 
 
 @dataclass(frozen=True)
@@ -91,9 +89,7 @@ class Chain(Record):
 
     def extended(self, loadings: np.ndarray, prevalence: float) -> Self:
         width = len(self.parameters.labels)
-        return self.mixed(
-            self.parameters.extend(loadings, prevalence), np.eye(width, width + loadings.shape[1])
-        )
+        return self.mixed(self.parameters.extend(loadings, prevalence), np.eye(width, width + loadings.shape[1]))
 
 
 @dataclass(frozen=True)

@@ -60,9 +60,7 @@ class Ascent:
             before.totals, before.factors.shapes / before.factors.rates, self.prior
         )
         half = careful.evaluate(before.factors.but(counts=before.totals.counts, **coefficients))
-        variances = centre.update_variances(
-            half.totals, centre.expectations(half.factors, self.prior), self.prior
-        )
+        variances = centre.update_variances(half.totals, centre.expectations(half.factors, self.prior), self.prior)
         return moved.overwritten(fallen, careful.evaluate(half.factors.but(**variances)))
 
     def cycle(self, fits: Fits, tolerance: float) -> Fits:
@@ -96,14 +94,10 @@ def _extrapolate(start: Factors, first: Factors, second: Factors) -> Factors:
     origin, one, two = _coordinates(start), _coordinates(first), _coordinates(second)
     steps = [b - a for a, b in zip(origin, one, strict=True)]
     bends = [c - b - step for b, c, step in zip(one, two, steps, strict=True)]
-    step_size, bend_size = (
-        sum((p**2).reshape(len(p), -1).sum(axis=1) for p in parts) for parts in (steps, bends)
-    )
+    step_size, bend_size = (sum((p**2).reshape(len(p), -1).sum(axis=1) for p in parts) for parts in (steps, bends))
     reach = np.clip(np.sqrt(step_size / (bend_size + 1e-300)), 1, LONGEST_LEAP)
     # A leap that changes a logarithm by more than a few is never right, and could overflow.
-    largest = np.max(
-        [np.abs(step).reshape(len(step), -1).max(axis=1, initial=1e-300) for step in steps], axis=0
-    )
+    largest = np.max([np.abs(step).reshape(len(step), -1).max(axis=1, initial=1e-300) for step in steps], axis=0)
     reach = np.maximum(np.minimum(reach, 1 / largest), 1)
     whitened, log_counts, log_variances, log_diagonal, root = (
         point + 2 * far * step + far**2 * bend

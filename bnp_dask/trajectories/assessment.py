@@ -96,29 +96,16 @@ class Checks(Summary):
 
 
 def check_fit(
-    resident: Resident,
-    design: Design,
-    model: Expectations,
-    time: str | None,
-    extent: Extent | None,
-    every: int,
+    resident: Resident, design: Design, model: Expectations, time: str | None, extent: Extent | None, every: int
 ) -> Checks:
     """Of every `every`th subject."""
     block, split = read_block(resident, design.recipe), design.recipe.n_continuous
     block = block.take(np.arange(0, len(block), min(every, max(1, len(block) // LEAST_GROUP))))
     frame, visits = design.recipe.frame(block), design.visits(block)[0]
     tiles = reduce_visits(visits, split)
-    chances, owners, values = (
-        local.chances_of(tiles, model)[0],
-        block.owners,
-        design.recipe.target_values(frame),
-    )
+    chances, owners, values = (local.chances_of(tiles, model)[0], block.owners, design.recipe.target_values(frame))
     classes = chances.argmax(axis=1)
-    bins = (
-        extent.bins(np.nan_to_num(frame[time].to_numpy(float)), TIME_BINS)
-        if extent
-        else np.zeros(len(frame), int)
-    )
+    bins = extent.bins(np.nan_to_num(frame[time].to_numpy(float)), TIME_BINS) if extent else np.zeros(len(frame), int)
     n_targets = values.shape[1]
     checks = Checks(
         np.zeros((3, chances.shape[1], n_targets, TIME_BINS)),
@@ -136,14 +123,9 @@ def check_fit(
             residuals = (y - chance) / np.sqrt(chance * (1 - chance))
         else:
             own = [effect_posterior(tile, d, model) for tile in tiles]
-            inverse, effects = (
-                np.concatenate(parts, axis=1)[classes[who], who] for parts in zip(*own, strict=True)
-            )
+            inverse, effects = (np.concatenate(parts, axis=1)[classes[who], who] for parts in zip(*own, strict=True))
             z = visits.z[rows]
-            left = (
-                np.maximum(1 - np.vecdot(np.matvec(inverse, z), z), 1e-6)
-                / model.precision[0, classes[who], d]
-            )
+            left = np.maximum(1 - np.vecdot(np.matvec(inverse, z), z), 1e-6) / model.precision[0, classes[who], d]
             residuals = (visits.y[rows, d] - fitted - np.vecdot(effects, z)) / np.sqrt(left)
         for power in range(3):
             checks.residuals[power, d] = np.bincount(when, residuals**power, TIME_BINS)

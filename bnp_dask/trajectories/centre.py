@@ -42,12 +42,7 @@ def _sticks(counts: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     if prior.finite:
         alpha, k, weights = prior.alpha, counts.shape[1], prior.alpha + counts
         log_shares = digamma(weights) - digamma(weights.sum(axis=1, keepdims=True))
-        volume = (
-            gammaln(weights).sum(axis=1)
-            - gammaln(weights.sum(axis=1))
-            - k * gammaln(alpha)
-            + gammaln(k * alpha)
-        )
+        volume = gammaln(weights).sum(axis=1) - gammaln(weights.sum(axis=1)) - k * gammaln(alpha) + gammaln(k * alpha)
         return log_shares, (counts * log_shares).sum(axis=1) - volume
     rows, order = np.arange(len(counts))[:, None], np.argsort(-counts, axis=1, kind="stable")
     sizes = counts[rows, order]
@@ -55,9 +50,7 @@ def _sticks(counts: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     log_left = digamma(left) - digamma(taken + left)
     log_shares = np.empty_like(counts)
     log_shares[rows, order] = digamma(taken) - digamma(taken + left) + np.cumsum(log_left, axis=1) - log_left
-    return log_shares, (counts * log_shares).sum(axis=1) - (betaln(taken, left) + np.log(prior.alpha)).sum(
-        axis=1
-    )
+    return log_shares, (counts * log_shares).sum(axis=1) - (betaln(taken, left) + np.log(prior.alpha)).sum(axis=1)
 
 
 def shares_of(counts: np.ndarray) -> np.ndarray:
@@ -80,9 +73,7 @@ def _halves(dof: np.ndarray, size: int) -> np.ndarray:
 
 def expectations(factors: Factors, prior: Prior) -> Expectations:
     size, covariance = factors.effect_scale.shape[-1], effect_covariances(factors)
-    doubt = (digamma(_halves(factors.effect_dof, size)) - np.log(factors.effect_dof / 2)[..., None]).sum(
-        axis=-1
-    )
+    doubt = (digamma(_halves(factors.effect_dof, size)) - np.log(factors.effect_dof / 2)[..., None]).sum(axis=-1)
     return Expectations(
         log_shares=_sticks(factors.counts, prior)[0],
         means=coefficient_means(factors.whitened, prior),
@@ -102,31 +93,20 @@ def at_means(factors: Factors, prior: Prior) -> Expectations:
 def divergence(factors: Factors, model: Expectations, prior: Prior) -> np.ndarray:
     """Of all the global factors from their priors, constants included. The ELBO is the evidence less this."""
     n_classes, own = factors.counts.shape[1], prior.n_own
-    squares = (factors.whitened[..., :own] ** 2).sum(axis=(1, 2, 3)) + (
-        factors.whitened[:, 0, :, own:] ** 2
-    ).sum(axis=(1, 2))
-    shape, rate = prior.of_classes("shapes", n_classes), prior.of_classes("rates", n_classes)
-    gammas = (
-        factors.shapes * np.log(factors.rates)
-        - gammaln(factors.shapes)
-        - shape * np.log(rate)
-        + gammaln(shape)
+    squares = (factors.whitened[..., :own] ** 2).sum(axis=(1, 2, 3)) + (factors.whitened[:, 0, :, own:] ** 2).sum(
+        axis=(1, 2)
     )
+    shape, rate = prior.of_classes("shapes", n_classes), prior.of_classes("rates", n_classes)
+    gammas = factors.shapes * np.log(factors.rates) - gammaln(factors.shapes) - shape * np.log(rate) + gammaln(shape)
     gammas += (factors.shapes - shape) * model.log_precision - (factors.rates - rate) * model.precision
 
     def wishart(scale: np.ndarray, dof: np.ndarray) -> np.ndarray:
         """E log density of the effects' precision."""
         size = scale.shape[-1]
         constant = dof / 2 * np.linalg.slogdet(scale / 2)[1] - gammaln(_halves(dof, size)).sum(axis=-1)
-        return (
-            constant
-            + dof / 2 * model.effect_log_det
-            - (scale * model.effect_precision).sum(axis=(-1, -2)) / 2
-        )
+        return constant + dof / 2 * model.effect_log_det - (scale * model.effect_precision).sum(axis=(-1, -2)) / 2
 
-    effects = wishart(factors.effect_scale, factors.effect_dof) - wishart(
-        prior.effect_scale, prior.effect_dof
-    )
+    effects = wishart(factors.effect_scale, factors.effect_dof) - wishart(prior.effect_scale, prior.effect_dof)
     return (
         _sticks(factors.counts, prior)[1]
         + squares / 2
@@ -172,14 +152,11 @@ def update_variances(totals: Totals, model: Expectations, prior: Prior) -> dict[
     squares = np.vecdot(signed, np.matvec(grams, signed))
     squares += (grams[..., :-1, :-1] * model.covariances[:, :, :split]).sum(axis=(-1, -2))
     # The grams' residual holds the effects' own penalty, which is no part of the noise.
-    penalty = (model.effect_precision[:, None] * totals.effects).sum(axis=(-1, -2)) - size * totals.counts[
-        ..., None
-    ]
+    penalty = (model.effect_precision[:, None] * totals.effects).sum(axis=(-1, -2)) - size * totals.counts[..., None]
     learned = ~prior.effect_fixed
     return {
         "shapes": prior.of_classes("shapes", n_classes) + totals.visits / 2,
-        "rates": prior.of_classes("rates", n_classes)
-        + np.maximum(squares - penalty / model.precision, 0) / 2,
+        "rates": prior.of_classes("rates", n_classes) + np.maximum(squares - penalty / model.precision, 0) / 2,
         "effect_scale": prior.effect_scale + totals.effects.sum(axis=1) * learned[:, None, None],
         "effect_dof": prior.effect_dof + totals.counts.sum(axis=1, keepdims=True) * learned,
     }

@@ -101,9 +101,7 @@ class Recipe:
                 codes = level_names(raw).set_categories(self.binary[node.text]).codes
                 raw = np.where(codes < 0, np.inf, codes)
             elif isinstance(raw, pd.Categorical):
-                raise InputError(
-                    f"The target {node.text} holds text. If it has two values, pass --binary {node.text}."
-                )
+                raise InputError(f"The target {node.text} holds text. If it has two values, pass --binary {node.text}.")
             present = frame[needed].notna().all(axis=1).to_numpy()
             values[present, d] = np.nan_to_num(raw[present], nan=np.inf, posinf=np.inf, neginf=np.inf)
         return values

@@ -16,12 +16,9 @@ from bnp_storage.errors import InputError
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": lambda value: value,
-    "pmin": lambda a, b: np.minimum(a, b),
-    "pmax": lambda a, b: np.maximum(a, b),
-    **{
-        name: lambda x, f=getattr(np, name): f(x)
-        for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
-    },
+    "pmin": np.minimum,
+    "pmax": np.maximum,
+    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")},
 }
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -89,15 +86,16 @@ def parse(text: str) -> Node:
             case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:
                 return Node(source(node), function=OPERATORS[type(sign)], arguments=(build(operand),))
             case ast.Call(ast.Name(name), arguments, []) if name in FUNCTIONS:
+                # NumPy would take a further argument as the place to write its result.
+                if len(arguments) != (count := getattr(FUNCTIONS[name], "nin", 1)):
+                    raise ValueError(f"{name} takes {count} argument{'s' * (count > 1)}")
                 return Node(source(node), function=FUNCTIONS[name], arguments=tuple(map(build, arguments)))
             case ast.Call(ast.Name(name), [first, *rest], keywords) if name in TRANSFORMS:
                 named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
                 options = TRANSFORMS[name].options(*map(ast.literal_eval, rest), **named)
                 return Node(source(node), transform=name, arguments=(build(first),), options=options)
         allowed = ", ".join([*FUNCTIONS, *TRANSFORMS])
-        raise InputError(
-            f"A formula cannot hold `{source(node)}`. It may use arithmetic, comparisons and {allowed}."
-        )
+        raise InputError(f"A formula cannot hold `{source(node)}`. It may use arithmetic, comparisons and {allowed}.")
 
     try:
         return build(ast.parse(re.sub("`([^`]*)`", placeholder, text).replace("^", "**"), mode="eval").body)
@@ -116,18 +114,12 @@ def evaluate(node: Node, frame: pd.DataFrame, learned: Mapping[str, Learned]) ->
     try:
         with np.errstate(all="ignore"):
             if node.transform:
-                return TRANSFORMS[node.transform].apply(
-                    arguments[0], learned[node.text], **(node.options or {})
-                )
+                return TRANSFORMS[node.transform].apply(arguments[0], learned[node.text], **(node.options or {}))
             assert node.function is not None
             result = node.function(*arguments)
             return (
-                result
-                if isinstance(result, pd.Categorical)
-                else np.broadcast_to(np.asarray(result, float), len(frame))
+                result if isinstance(result, pd.Categorical) else np.broadcast_to(np.asarray(result, float), len(frame))
             )
     except (TypeError, ValueError):
         pass
-    raise InputError(
-        f"`{node.text}` cannot be computed. Check that its arguments are numbers, and as many as it takes."
-    )
+    raise InputError(f"`{node.text}` cannot be computed. Check that its arguments are numbers.")

@@ -51,9 +51,7 @@ class Formulas:
     def _sides(self) -> list[str]:
         sides = self.formula.split("~")
         if len(sides) != 2 or not all(side.strip() for side in sides):
-            raise InputError(
-                f'--formula `{self.formula}` needs targets, `~` and predictors, as in "score ~ age".'
-            )
+            raise InputError(f'--formula `{self.formula}` needs targets, `~` and predictors, as in "score ~ age".')
         return sides
 
     @cached_property
@@ -110,9 +108,7 @@ def factor_values(factor: Node, frame: pd.DataFrame, learned: Mapping[str, Learn
     return expressions.evaluate(category if is_text else factor, frame, learned)
 
 
-def model_matrix(
-    terms: Terms, frame: pd.DataFrame, learned: Mapping[str, Learned]
-) -> tuple[pd.DataFrame, list[int]]:
+def model_matrix(terms: Terms, frame: pd.DataFrame, learned: Mapping[str, Learned]) -> tuple[pd.DataFrame, list[int]]:
     """The matrix, and each column's term. A row with an unknown level is NaN.
 
     Formulaic codes the categories and interactions. It is handed finished values, so it evaluates nothing.
@@ -122,8 +118,7 @@ def model_matrix(
     values = {_name(f): factor_values(f, frame, learned) for term in terms for f in term}
     categories = {name: value for name, value in values.items() if isinstance(value, pd.Categorical)}
     lookups = [
-        [Factor(_name(f), eval_method="lookup") for f in term] or [Factor(ONE, eval_method="literal")]
-        for term in terms
+        [Factor(_name(f), eval_method="lookup") for f in term] or [Factor(ONE, eval_method="literal")] for term in terms
     ]
     formula = SimpleFormula(map(Term, lookups), _ordering="none")
     data = pd.DataFrame(categories, index=pd.RangeIndex(len(frame)))

@@ -42,9 +42,7 @@ def _signed(model: Expectations, d: int) -> np.ndarray:
     return np.column_stack([-model.means[0, :, d], np.ones(model.means.shape[1])])
 
 
-def _continuous(
-    tile: Tile, d: int, model: Expectations, chances: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _continuous(tile: Tile, d: int, model: Expectations, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Scores (class, subject, parameter) and expected information, of one target's own parameters."""
     n_terms, size = model.means.shape[-1], tile.zx.shape[1]
     width, precision, signed = (
@@ -60,10 +58,7 @@ def _continuous(
     information = np.zeros((len(chances), scores.shape[-1], scores.shape[-1]))
     if size:
         inverse, effects = effect_posterior(tile, d, model)
-        zx, root = (
-            tile.zx[d].transpose(2, 0, 1),
-            np.linalg.cholesky(np.linalg.inv(model.effect_precision[0, d])),
-        )
+        zx, root = (tile.zx[d].transpose(2, 0, 1), np.linalg.cholesky(np.linalg.inv(model.effect_precision[0, d])))
         pulls -= np.einsum("kna,nap->knp", effects, zx)
         weighted = np.einsum("kn,knab,nbp->knap", chances, inverse, zx[..., :-1], optimize=True)
         gram -= zx[..., :-1].reshape(-1, n_terms).T @ weighted.reshape(len(chances), -1, n_terms)
@@ -87,9 +82,7 @@ def _continuous(
         flat = learned.reshape(*chances.shape, -1)
         pairs = ((flat * chances[..., None]).mT @ flat).reshape(-1, *[size] * 4)
         units = (places == np.arange(len(rows))[:, None, None]).astype(float)
-        information[:, n_terms + 1 :, n_terms + 1 :] = (
-            np.einsum("kabcd,ibc,jda->kij", pairs, units, units) / 2
-        )
+        information[:, n_terms + 1 :, n_terms + 1 :] = np.einsum("kabcd,ibc,jda->kij", pairs, units, units) / 2
         cross = np.einsum("kn,knab->kab", chances, learned) - np.einsum("kabbc->kac", pairs)
         information[:, n_terms, n_terms + 1 :] = information[:, n_terms + 1 :, n_terms] = (
             cross[:, rows, columns] * times / 2
@@ -132,9 +125,7 @@ def _of_tile(tile: Tile, model: Expectations, across: bool) -> Information:
         )
     weighted = scores * chances[..., None]
     side_by_side = weighted.transpose(1, 0, 2).reshape(len(tile), -1) if across else None
-    return Information(
-        complete, weighted.mT @ scores, None if side_by_side is None else side_by_side.T @ side_by_side
-    )
+    return Information(complete, weighted.mT @ scores, None if side_by_side is None else side_by_side.T @ side_by_side)
 
 
 def measure_information(resident: Resident, design: Design, model: Expectations, across: bool) -> Information:

@@ -47,9 +47,7 @@ class TrajectoryJob(Job):
     def __init__(self, settings: TrajectorySettings, earlier: Run | None = None) -> None:
         super().__init__(settings, earlier)
         self.columns = needed_columns(settings)
-        self.prior_file = (
-            read_toml(settings.prior, PriorFile) if settings.prior and not self.prior_run else PriorFile()
-        )
+        self.prior_file = read_toml(settings.prior, PriorFile) if settings.prior and not self.prior_run else PriorFile()
         if self.prior_run and not self._same(self.prior_run, FORMULA_SETTINGS):
             earlier_formula = self.prior_run.summary["settings"]["formula"]
             raise InputError(
@@ -57,16 +55,10 @@ class TrajectoryJob(Job):
             )
 
     def _same(self, run: Run, names: tuple[str, ...]) -> bool:
-        ours = {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in vars(self.settings).items()
-        }
-        return all(run.summary["settings"][name] == ours[name] for name in names)
+        return all(run.arguments[name] == getattr(self.settings, name) for name in names)
 
     def ingest(self, source: Any, cohort: str, layout: Layout, site_name: str | None = None) -> Ragged:
-        return ingest(
-            "visits", source, cohort, layout, columns=self.columns, site_name=site_name, replace=True
-        )
+        return ingest("visits", source, cohort, layout, columns=self.columns, site_name=site_name, replace=True)
 
     def memory(self, cohort: Cohort) -> int:
         formulas = Formulas(self.settings.formula, self.settings.random, self.settings.shared)
@@ -93,18 +85,16 @@ class TrajectoryJob(Job):
             # The sticks empty a class that the data do not need. A finite prior this strong shares it out instead.
             alpha = max(4.0, evidence.count_parameters(ascent, 2) - evidence.count_parameters(ascent, 1))
             search = Search(
-                replace(ascent, prior=replace(ascent.prior, finite=True, alpha=alpha)),
-                self.settings.components,
+                replace(ascent, prior=replace(ascent.prior, finite=True, alpha=alpha)), self.settings.components
             )
             ladder = engine.run(search.advance, search.cold(), f"finite-{identity}", checkpoint_seconds)
             if not search.satisfied(ladder):
                 raise InputError(
-                    f"The data cannot fill {self.settings.components} classes. Ask for fewer, or leave out --components."
+                    f"The data cannot fill {self.settings.components} classes. "
+                    "Ask for fewer, or leave out --components."
                 )
         outcome = self._finish(search, ladder, survey)
-        searched_at = (
-            self.earlier.summary["searched_at"] if warm and self.earlier else engine.cohort.n_subjects
-        )
+        searched_at = self.earlier.summary["searched_at"] if warm and self.earlier else engine.cohort.n_subjects
         outcome.summary["searched_at"] = searched_at
         return outcome
 
@@ -118,10 +108,7 @@ class TrajectoryJob(Job):
         run = self.earlier
         if run is None or self.settings.prior or not self._same(run, (*FORMULA_SETTINGS, "components")):
             return None
-        earlier, growth = (
-            Posterior.from_tree(run.tree),
-            abs(cohort.n_subjects / run.summary["searched_at"] - 1),
-        )
+        earlier, growth = (Posterior.from_tree(run.tree), abs(cohort.n_subjects / run.summary["searched_at"] - 1))
         return earlier if growth <= MOST_GROWTH and _same_levels(recipe, earlier.design.recipe) else None
 
     def _prior(self, design: Design, source: Posterior | None) -> Prior:
@@ -132,9 +119,7 @@ class TrajectoryJob(Job):
             else build_prior(design, self.prior_file, alpha)
         )
         if (self.settings.components or prior.n_pinned) < prior.n_pinned:
-            raise InputError(
-                f"The prior describes {prior.n_pinned} classes, which is more than --components allows."
-            )
+            raise InputError(f"The prior describes {prior.n_pinned} classes, which is more than --components allows.")
         return prior
 
     def _ids(self, ascent: Ascent, posterior: Posterior) -> np.ndarray:
@@ -156,10 +141,7 @@ class TrajectoryJob(Job):
         ids = self._ids(ascent, Posterior(design, fits.factors, model, uncertainty.covariances))
         order, ids = np.argsort(ids).tolist(), np.sort(ids)
         posterior = Posterior(
-            design,
-            _reordered(fits.factors, order),
-            with_classes(model, order),
-            uncertainty.covariances[order],
+            design, _reordered(fits.factors, order), with_classes(model, order), uncertainty.covariances[order]
         )
 
         single, one_class = _one_class(ascent, fits)
@@ -170,9 +152,7 @@ class TrajectoryJob(Job):
             if count not in (1, best) and abs(count - best) <= 2
         ]
         if best > 1:
-            rows.append(
-                evidence.criteria(single, one_class, evidence.uncertainty_of(single, one_class), seed)
-            )
+            rows.append(evidence.criteria(single, one_class, evidence.uncertainty_of(single, one_class), seed))
         classification = engine.total(assessment.assign_subjects, ascent.shards, design, posterior.model)
         points = with_classes(uncertainty.draw(results.CHAINS * results.DRAWS, stream(seed, "draws")), order)
         draws = results.posterior_node(design, points, ids)
@@ -185,9 +165,7 @@ class TrajectoryJob(Job):
         }
         if any(engine.cohort.sites):
             by_site = _site_shares(ascent, model, centre.shares_of(fits.factors.counts[0]))
-            tables["sites"] = results.site_table(
-                {site: figures[:, order] for site, figures in by_site.items()}, ids
-            )
+            tables["sites"] = results.site_table({site: figures[:, order] for site, figures in by_site.items()}, ids)
             if len(by_site) > 1:
                 tables["validation"] = leave_one_site_out(ascent, fits, single, one_class, by_site)
         checks = _checks(ascent, posterior, survey)
@@ -197,12 +175,7 @@ class TrajectoryJob(Job):
             "cautions": cautions_of(ascent, fits, uncertainty.identified, survey, tables, checks)
         }
         return Outcome(
-            xr.DataTree.from_dict(nodes),
-            summary,
-            tables,
-            ids,
-            ascent.shards,
-            partial(assessment.likeliest, ids),
+            xr.DataTree.from_dict(nodes), summary, tables, ids, ascent.shards, partial(assessment.likeliest, ids)
         )
 
 
@@ -211,9 +184,7 @@ def _cross_classify(engine: Engine, new: Posterior, earlier: Run) -> tuple[np.nd
     old = Posterior.from_tree(earlier.tree)
     if not old.design.recipe.kinds.items() <= new.design.recipe.kinds.items():
         return None
-    return engine.total(
-        assessment.cross_classify, engine.cohort.shards(SHARD_SIZES, CHECKED_SUBJECTS // 5), new, old
-    )
+    return engine.total(assessment.cross_classify, engine.cohort.shards(SHARD_SIZES, CHECKED_SUBJECTS // 5), new, old)
 
 
 def _same_levels(ours: Recipe, theirs: Recipe) -> bool:
@@ -234,10 +205,7 @@ def _carried(earlier: Posterior, design: Design) -> Expectations:
 
 def _reordered(factors: Factors, order: list[int]) -> Factors:
     return factors.but(
-        **{
-            name: getattr(factors, name)[:, order]
-            for name in ("counts", "whitened", "covariances", "shapes", "rates")
-        }
+        **{name: getattr(factors, name)[:, order] for name in ("counts", "whitened", "covariances", "shapes", "rates")}
     )
 
 
@@ -248,9 +216,7 @@ def _one_class(ascent: Ascent, fits: Fits) -> tuple[Ascent, Fits]:
     prior = ascent.prior
     single = replace(
         ascent,
-        prior=replace(
-            prior, **{name: getattr(prior, name)[-1:] for name in ("means", "roots", "shapes", "rates")}
-        ),
+        prior=replace(prior, **{name: getattr(prior, name)[-1:] for name in ("means", "roots", "shapes", "rates")}),
     )
     return single, single.climb(single.start(prior_start(single)), 50, 100 * FINAL_TOLERANCE)
 
@@ -266,8 +232,7 @@ def _checks(ascent: Ascent, posterior: Posterior, survey: Survey) -> xr.Dataset:
     """Against time: a date if the formula has one, or else its first numeric predictor, random effects first."""
     extents, recipe = survey.extents(), ascent.design.recipe
     time = next(
-        iter([*recipe.dates, *(name for name in extents if f"C({name})" not in recipe.learned), *extents]),
-        None,
+        iter([*recipe.dates, *(name for name in extents if f"C({name})" not in recipe.learned), *extents]), None
     )
     extent, every = extents.get(time or ""), max(1, ascent.n_subjects // CHECKED_SUBJECTS)
     checks = ascent.engine.total(

@@ -22,9 +22,7 @@ CACHE = 2**15
 
 def tiles_of(resident: Resident, design: Design) -> list[Tile]:
     def reduce() -> list[Tile]:
-        return reduce_visits(
-            design.visits(read_block(resident, design.recipe))[0], design.recipe.n_continuous
-        )
+        return reduce_visits(design.visits(read_block(resident, design.recipe))[0], design.recipe.n_continuous)
 
     return resident.derive("tiles", reduce)
 
@@ -125,13 +123,9 @@ class Pass:
         effects = np.zeros((len(sums), split, weights.n_effects, weights.n_effects))
         for d, (inverse, pulls) in enumerate(self._effects):
             weighted = [chances * entry for entry in inverse]
-            for times, entry, product in zip(
-                triangle(weights.n_effects)[2], weighted, self._products[d], strict=True
-            ):
+            for times, entry, product in zip(triangle(weights.n_effects)[2], weighted, self._products[d], strict=True):
                 continuous[:, d, :-1] -= times * (entry @ product.T)
-            effects[:, d] = _second_moments(
-                weighted, inverse, pulls, weights.precision[:, d], weights.n_effects
-            )
+            effects[:, d] = _second_moments(weighted, inverse, pulls, weights.precision[:, d], weights.n_effects)
         grams = np.zeros((len(sums), split + len(tile.flags), size, size))
         grams[:, :split] = continuous[..., triangle(size)[3]]
         grams[:, split:, -1, :-1] = sums[:, split * width :].reshape(len(sums), len(tile.flags), size - 1)
@@ -139,17 +133,11 @@ class Pass:
             packed = (flags.counts.T @ chances.T * curvature).T @ flags.squares
             grams[:, split + d, :-1, :-1] = packed[:, triangle(size - 1)[3]]
         by_class = (chances.sum(axis=1), grams, continuous[..., -1], effects)
-        return Totals(
-            self.evidence.sum(axis=1), *(a.reshape(*self.chances.shape[:2], *a.shape[1:]) for a in by_class)
-        )
+        return Totals(self.evidence.sum(axis=1), *(a.reshape(*self.chances.shape[:2], *a.shape[1:]) for a in by_class))
 
 
 def _second_moments(
-    weighted: list[np.ndarray],
-    inverse: list[np.ndarray],
-    pulls: list[np.ndarray],
-    precision: np.ndarray,
-    size: int,
+    weighted: list[np.ndarray], inverse: list[np.ndarray], pulls: list[np.ndarray], precision: np.ndarray, size: int
 ) -> np.ndarray:
     """The sum over subjects of chance * (inverse / precision + inverse @ pulls @ inverse)."""
     at, moments = triangle(size)[3], np.zeros((len(precision), size, size))
@@ -187,7 +175,5 @@ def weigh_subjects(
     totals = add_all([Totals.join([one.totals() for one in group]) for group in groups])
     if sites is None:
         return totals
-    nothing = Totals(
-        **{name: np.zeros((len(model), *values.shape[1:])) for name, values in vars(totals).items()}
-    )
+    nothing = Totals(**{name: np.zeros((len(model), *values.shape[1:])) for name, values in vars(totals).items()})
     return nothing.overwritten(chosen, totals) if len(chosen) else nothing

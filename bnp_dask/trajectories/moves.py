@@ -18,16 +18,12 @@ def with_classes(model: Expectations, classes: list[int]) -> Expectations:
     return model.but(**{name: getattr(model, name)[:, classes] for name in BY_CLASS})
 
 
-def _directions(
-    information: Information, k: int, free: np.ndarray, size: float
-) -> tuple[np.ndarray, np.ndarray]:
+def _directions(information: Information, k: int, free: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
     """The directions in which a class's subjects disagree more than noise allows, most first.
 
     Returns how many times more, and steps of one subject's standard deviation as rows.
     """
-    complete, scatter = (
-        matrix[k][np.ix_(free, free)] / size for matrix in (information.complete, information.scatter)
-    )
+    complete, scatter = (matrix[k][np.ix_(free, free)] / size for matrix in (information.complete, information.scatter))
     back = np.linalg.inv(np.linalg.cholesky(complete + 1e-6 * (1 + np.diag(complete)) * np.eye(len(free))))
     excess, axes = np.linalg.eigh(back @ scatter @ back.T)
     excess, steps = np.maximum(excess[::-1], 1e-6), axes[:, ::-1].T @ back
@@ -35,9 +31,7 @@ def _directions(
     return excess, steps * (signs * np.sqrt(excess))[:, None]
 
 
-def _split(
-    model: Expectations, k: int, free: np.ndarray, step: np.ndarray, shape: tuple[float, float]
-) -> Expectations:
+def _split(model: Expectations, k: int, free: np.ndarray, step: np.ndarray, shape: tuple[float, float]) -> Expectations:
     (part, distance), (coefficients, variances, _) = shape, places(model)
     change = np.zeros(coefficients.size + variances.size)
     change[free] = step
@@ -50,9 +44,7 @@ def _split(
     shrink = 1 - 0.5 * np.exp(model.log_shares[0, k])
     log_det = model.effect_log_det - model.effect_precision.shape[-1] * np.log(shrink)
     return split.but(
-        precision=np.exp(split.log_precision),
-        effect_precision=model.effect_precision / shrink,
-        effect_log_det=log_det,
+        precision=np.exp(split.log_precision), effect_precision=model.effect_precision / shrink, effect_log_det=log_det
     )
 
 
@@ -60,7 +52,7 @@ def splits(
     model: Expectations, counts: np.ndarray, information: Information, prior: Prior, most: int
 ) -> Expectations | None:
     """`model` is at a point. Each class's likeliest split comes before any class's second."""
-    ranked = []
+    ranked: list[tuple] = []
     for k in np.flatnonzero(counts >= 2):
         for rank, (evidence, start) in enumerate(_splits_of(model, int(k), counts[k], information, prior)):
             ranked.append((rank // 3, -evidence, len(ranked), start))

@@ -31,9 +31,7 @@ class Posterior:
     covariances: np.ndarray
 
     def to_dataset(self) -> xr.Dataset:
-        arrays = {name: getattr(self.design, name) for name in _DESIGN_ARRAYS} | {
-            "corrected": self.covariances
-        }
+        arrays = {name: getattr(self.design, name) for name in _DESIGN_ARRAYS} | {"corrected": self.covariances}
         for prefix, record in (("factor", self.factors), ("expected", self.model)):
             arrays |= {f"{prefix}_{name}": values for name, values in vars(record).items()}
         # One flat array, since Zarr spends longer on each array than on all these numbers.
@@ -43,9 +41,7 @@ class Posterior:
             "random_terms": self.design.random_terms,
             "shapes": [[name, list(values.shape)] for name, values in arrays.items()],
         }
-        return xr.Dataset(
-            {"values": ("entry", np.concatenate([a.ravel() for a in arrays.values()]))}, attrs=attrs
-        )
+        return xr.Dataset({"values": ("entry", np.concatenate([a.ravel() for a in arrays.values()]))}, attrs=attrs)
 
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> Self:
@@ -53,19 +49,11 @@ class Posterior:
         parts = np.split(
             tree["inner"]["values"].to_numpy(), np.cumsum([np.prod(s, dtype=int) for _, s in attrs["shapes"]])
         )
-        arrays = {
-            name: part.reshape(shape) for (name, shape), part in zip(attrs["shapes"], parts, strict=False)
-        }
-        stored: dict[str, Any] = {name: arrays[name] for name in _DESIGN_ARRAYS} | {
-            "shared": arrays["shared"] > 0
-        }
-        design = Design(
-            Recipe(**attrs["recipe"]), attrs["terms"], random_terms=attrs["random_terms"], **stored
-        )
+        arrays = {name: part.reshape(shape) for (name, shape), part in zip(attrs["shapes"], parts, strict=False)}
+        stored: dict[str, Any] = {name: arrays[name] for name in _DESIGN_ARRAYS} | {"shared": arrays["shared"] > 0}
+        design = Design(Recipe(**attrs["recipe"]), attrs["terms"], random_terms=attrs["random_terms"], **stored)
         factors = Factors(**{field.name: arrays[f"factor_{field.name}"] for field in fields(Factors)})
-        model = Expectations(
-            **{field.name: arrays[f"expected_{field.name}"] for field in fields(Expectations)}
-        )
+        model = Expectations(**{field.name: arrays[f"expected_{field.name}"] for field in fields(Expectations)})
         return cls(design, factors, model, arrays["corrected"])
 
     def tiles(self, block: Block) -> list[Tile]:
@@ -77,19 +65,14 @@ class Posterior:
     def forecast(self, history: Block, future: Block) -> dict[str, np.ndarray]:
         """Columns for `future`'s rows, given `history`, which holds the same subjects in the same order."""
         design, recipe = self.design, self.design.recipe
-        first_visits = (
-            recipe.first_visits(history).fillna(recipe.first_visits(future)) if recipe.dates else None
-        )
+        first_visits = recipe.first_visits(history).fillna(recipe.first_visits(future)) if recipe.dates else None
         visits, usable = design.visits(future, first_visits)
         offsets = recipe.predictors(recipe.frame(future, first_visits))[0].to_numpy() @ design.centres.T
         out, owners = np.full((len(recipe.targets), 4, len(usable)), np.nan), future.owners
         for number, tile in enumerate(self.tiles(history)):
             first = number * TILE
             rows = slice(future.offsets[first], future.offsets[first + len(tile)])
-            part, who = (
-                Visits(visits.offsets, visits.x[rows], visits.z[rows], visits.y[rows]),
-                owners[rows] - first,
-            )
+            part, who = (Visits(visits.offsets, visits.x[rows], visits.z[rows], visits.y[rows]), owners[rows] - first)
             chances = local.chances_of([tile], self.model)[0].T[:, who]
             for d in range(len(out)):
                 centre, variance = self._linear(tile, d, part, who)
@@ -100,11 +83,7 @@ class Posterior:
         out[:, 3] -= np.log(design.scales)[:, None]
         out[..., ~usable] = np.nan
         kinds = ("mean", "lower", "upper", "log_density")
-        return {
-            f"{name}_{kind}": out[d, i]
-            for d, name in enumerate(recipe.targets)
-            for i, kind in enumerate(kinds)
-        }
+        return {f"{name}_{kind}": out[d, i] for d, name in enumerate(recipe.targets) for i, kind in enumerate(kinds)}
 
     def _linear(self, tile: Tile, d: int, rows: Visits, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(class, row): the linear predictor's mean and variance, with the subject's own effects and the noise."""
@@ -132,17 +111,12 @@ class Posterior:
         return curves
 
 
-def _normals(
-    chances: np.ndarray, centre: np.ndarray, variance: np.ndarray, seen: np.ndarray
-) -> list[np.ndarray]:
+def _normals(chances: np.ndarray, centre: np.ndarray, variance: np.ndarray, seen: np.ndarray) -> list[np.ndarray]:
     """The mean, interval and log density of a mixture of normals."""
     sd, bounds = np.sqrt(variance), []
     for level in INTERVAL:
         low, high = (centre - 2 * sd).min(axis=0), (centre + 2 * sd).max(axis=0)
-        middle, open_rows = (
-            (chances * (centre + np.sign(level - 0.5) * 1.645 * sd)).sum(axis=0),
-            np.arange(len(low)),
-        )
+        middle, open_rows = ((chances * (centre + np.sign(level - 0.5) * 1.645 * sd)).sum(axis=0), np.arange(len(low)))
         while len(open_rows):  # Newton's method, kept inside a shrinking bracket
             at, weights, spread = middle[open_rows], chances[:, open_rows], sd[:, open_rows]
             scores = (at - centre[:, open_rows]) / spread
@@ -159,26 +133,13 @@ def _normals(
     return [(chances * centre).sum(axis=0), *bounds, top + np.log(np.exp(each - top).sum(axis=0))]
 
 
-def _flags(
-    chances: np.ndarray, centre: np.ndarray, variance: np.ndarray, seen: np.ndarray
-) -> list[np.ndarray]:
+def _flags(chances: np.ndarray, centre: np.ndarray, variance: np.ndarray, seen: np.ndarray) -> list[np.ndarray]:
     """The chance of a 1; the interval holds each of 0 and 1 that is not too unlikely."""
-    chance = np.clip(
-        (chances * expit(centre / np.sqrt(1 + np.pi * variance / 8))).sum(axis=0), 1e-15, 1 - 1e-15
-    )
-    return [
-        chance,
-        chance > INTERVAL[1],
-        chance > INTERVAL[0],
-        seen * np.log(chance) + (1 - seen) * np.log1p(-chance),
-    ]
+    chance = np.clip((chances * expit(centre / np.sqrt(1 + np.pi * variance / 8))).sum(axis=0), 1e-15, 1 - 1e-15)
+    return [chance, chance > INTERVAL[1], chance > INTERVAL[0], seen * np.log(chance) + (1 - seen) * np.log1p(-chance)]
 
 
 def empty_rows(recipe: Recipe) -> pd.DataFrame:
     """No rows, with the fit's columns."""
-    types = {
-        "number": float,
-        "date": "datetime64[s]",
-        "category": pd.CategoricalDtype(pd.Index([], dtype=str)),
-    }
+    types = {"number": float, "date": "datetime64[s]", "category": pd.CategoricalDtype(pd.Index([], dtype=str))}
     return pd.DataFrame({name: pd.Series([], dtype=types[kind]) for name, kind in recipe.kinds.items()})

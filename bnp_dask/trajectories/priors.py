@@ -30,11 +30,7 @@ class Normal(Table):
     @model_validator(mode="before")
     @classmethod
     def _fixed(cls, given: Any) -> Any:
-        return (
-            {"mean": given["fixed"], "sd": 0}
-            if isinstance(given, dict) and list(given) == ["fixed"]
-            else given
-        )
+        return {"mean": given["fixed"], "sd": 0} if isinstance(given, dict) and list(given) == ["fixed"] else given
 
 
 class Residual(Table):
@@ -53,7 +49,7 @@ class Effects(Table):
 
 
 class ClassTarget(Table):
-    terms: dict[str, Normal] = {}
+    terms: dict[str, Normal] = Field(default_factory=dict)
     residual: Residual | None = None
 
 
@@ -63,8 +59,8 @@ class Target(ClassTarget):
 
 class PriorFile(Table):
     alpha: Positive = 1.0
-    targets: dict[str, Target] = {}
-    classes: dict[int, dict[str, ClassTarget]] = {}
+    targets: dict[str, Target] = Field(default_factory=dict)
+    classes: dict[int, dict[str, ClassTarget]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _numbered_from_one(self) -> "PriorFile":
@@ -85,10 +81,11 @@ def _root(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The inner mean and root of a normal on one target's coefficients, with some terms set by the user.
 
-    `spread` is a root of its covariance in the user's units. The other terms keep their distribution given those, so that they stay weak whatever their units.
+    `spread` is a root of its covariance in the user's units. The other terms keep their distribution given those,
+    so that they stay weak whatever their units.
     """
-    order = np.lexsort(([term not in given for term in range(len(mean))], ~design.shared))
-    lower = np.linalg.qr(spread[order].T, mode="r").T
+    order = np.lexsort((~np.isin(np.arange(len(mean)), list(given)), ~design.shared))
+    lower = np.asarray(np.linalg.qr(spread[order].T, mode="r")).T
     own_sd = np.diag(lower).copy()
     innovations = np.linalg.inv(lower / own_sd)
     offsets = innovations @ mean[order]
@@ -120,8 +117,7 @@ def build_prior(design: Design, file: PriorFile, alpha: float | None = None) -> 
         for d, name in enumerate(targets):
             common, mine = general.get(d, Target()), own.get(d, ClassTarget())
             given, special = (
-                {_position(t, design.terms, "term"): n for t, n in part.terms.items()}
-                for part in (common, mine)
+                {_position(t, design.terms, "term"): n for t, n in part.terms.items()} for part in (common, mine)
             )
             if clash := [design.terms[term] for term in special if design.shared[term]]:
                 raise InputError(f"{clash[0]} is shared, so it cannot have a prior in class {k + 1} alone.")
@@ -129,9 +125,7 @@ def build_prior(design: Design, file: PriorFile, alpha: float | None = None) -> 
             means[k, d], roots[k, d] = _root(weak, design, d, given | special, design.centres[d])
             residual = mine.residual or common.residual
             if d >= split and (residual or common.random):
-                raise InputError(
-                    f"The binary target {name} has neither a residual nor random effects to set."
-                )
+                raise InputError(f"The binary target {name} has neither a residual nor random effects to set.")
             if residual:
                 shapes[k, d] = residual.weight / 2
                 rates[k, d] = shapes[k, d] * (residual.sd / design.scales[d]) ** 2
@@ -164,9 +158,7 @@ def prior_from_run(design: Design, run: Posterior, alpha: float | None) -> Prior
     means, roots = np.zeros_like(user), np.zeros_like(covariances)
     for k, d in np.ndindex(user.shape[:2]):
         spread = np.linalg.cholesky(covariances[k, d] + 1e-14 * np.eye(user.shape[-1]))
-        means[k, d], roots[k, d] = _root(
-            earlier.scales[d] * earlier.to_user @ spread, design, d, {}, user[k, d]
-        )
+        means[k, d], roots[k, d] = _root(earlier.scales[d] * earlier.to_user @ spread, design, d, {}, user[k, d])
     # A new class is free, but for the shared coefficients, which it has in common with the others.
     own, free_means, free_roots = design.n_own, weak.means.copy(), weak.roots.copy()
     free_means[0, :, own:], free_roots[0, :, own:] = means[0, :, own:], roots[0, :, own:]

@@ -38,17 +38,13 @@ def _columns(recipe: Recipe) -> tuple[list[str], list[str], list[str]]:
 
 def ingest_new(run: Run, source: Any, cohort: str, layout: Layout) -> Ragged:
     needed, targets, categories = _columns(_recipe(run))
-    return ingest(
-        "visits", source, cohort, replace(layout, text=tuple(categories)), columns=needed, optional=targets
-    )
+    return ingest("visits", source, cohort, replace(layout, text=tuple(categories)), columns=needed, optional=targets)
 
 
 def check_new(run: Run, store: Ragged, say: Callable[[str], None]) -> None:
     needed, targets, _ = _columns(_recipe(run))
     absent = [name for name in [*needed, *targets] if match_column(name, store.columns) is None]
-    if lacking := [name for name in absent if name in needed] or (
-        absent if len(absent) == len(targets) else []
-    ):
+    if lacking := [name for name in absent if name in needed] or (absent if len(absent) == len(targets) else []):
         raise InputError(f"The data has no column '{lacking[0]}', which the fit needs.")
     if absent:
         say(f"Note: the data has no {listed(absent)}, so only the other targets are used.")
@@ -60,11 +56,7 @@ def _checked(block: Block, recipe: Recipe) -> Block:
     frame = recipe.frame(block)
     for text, learned in recipe.learned.items():
         if "levels" in learned:
-            node = (
-                expressions.column(text[2:-1])
-                if learned.get("implied")
-                else expressions.parse(text).arguments[0]
-            )
+            node = expressions.column(text[2:-1]) if learned.get("implied") else expressions.parse(text).arguments[0]
             found = level_names(expressions.evaluate(node, frame, recipe.learned)).dropna()
             for level in sorted(set(found.unique()) - set(learned["levels"]))[:1]:
                 remedy = f"The fit knows only: {listed(learned['levels'])}."
@@ -73,9 +65,7 @@ def _checked(block: Block, recipe: Recipe) -> Block:
                 )
     for d in np.flatnonzero(np.isinf(recipe.target_values(frame)).any(axis=0)):
         name = recipe.targets[d]
-        allowed = (
-            f"only {' and '.join(recipe.binary[name])}" if name in recipe.binary else "only finite values"
-        )
+        allowed = f"only {' and '.join(recipe.binary[name])}" if name in recipe.binary else "only finite values"
         raise InputError(f"The target {name} may hold {allowed}, as it did in the fit.")
     return block
 
@@ -89,8 +79,7 @@ def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
     posterior = Posterior.from_tree(run.tree)
     recipe = posterior.design.recipe
     return queries.in_parallel(
-        lambda block: _members(run, block, posterior.membership(_checked(block, recipe))),
-        queries.blocks_of(store),
+        lambda block: _members(run, block, posterior.membership(_checked(block, recipe))), queries.blocks_of(store)
     )
 
 
@@ -99,21 +88,17 @@ def assign_with_new_shares(run: Run, store: Ragged) -> tuple[pd.DataFrame, pd.Da
     posterior = Posterior.from_tree(run.tree)
 
     def weigh(block: Block) -> np.ndarray:
-        return shares.likelihoods_of(
-            posterior.tiles(_checked(block, posterior.design.recipe)), posterior.model
-        )
+        return shares.likelihoods_of(posterior.tiles(_checked(block, posterior.design.recipe)), posterior.model)
 
     likelihoods = np.vstack(list(queries.in_parallel(weigh, queries.blocks_of(store))))
     by_site = {site.name: likelihoods[site.start : site.stop] for site in store.sites}
     start = dict.fromkeys(by_site, centre.shares_of(posterior.factors.counts[0]))
-    found = shares.refit_shares(
-        lambda now: {site: shares.moments_of(by_site[site], now[site]) for site in now}, start
-    )
+    found = shares.refit_shares(lambda now: {site: shares.moments_of(by_site[site], now[site]) for site in now}, start)
     chances = np.vstack([shares.reweigh(by_site[site], found[site][0]) for site in by_site])
     table = results.site_table(found, run.ids)
-    return _members(
-        run, store.read(slice(0, store.n_subjects), ()), chances
-    ), table if store.has_sites else table.drop(columns="site")
+    return _members(run, store.read(slice(0, store.n_subjects), ()), chances), table if store.has_sites else table.drop(
+        columns="site"
+    )
 
 
 def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
@@ -122,12 +107,7 @@ def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> 
     _, targets, categories = _columns(recipe)
     labels = [name for name in keys if name not in recipe.kinds]
     rows = read_rows(
-        source,
-        layout,
-        text=labels,
-        values=list(recipe.kinds),
-        optional=[*labels, *targets],
-        categories=categories,
+        source, layout, text=labels, values=list(recipe.kinds), optional=[*labels, *targets], categories=categories
     )
     unscored = [
         f"{node.text}_log_density"

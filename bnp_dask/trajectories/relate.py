@@ -33,25 +33,17 @@ def class_sums(chances: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.
 def corrected_means(confusion: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Each true class's mean and standard error by (class, variable), and the p-value that all classes are alike."""
     if np.linalg.cond(confusion) > 1e8:
-        raise InputError(
-            "A class is nobody's likeliest among these subjects, so classes cannot be related to them."
-        )
+        raise InputError("A class is nobody's likeliest among these subjects, so classes cannot be related to them.")
     weights = np.linalg.inv((confusion / confusion.sum(axis=0)).T)
     totals = weights.T @ sums[:, 0]
     means, (n_classes, width) = totals[:, 1:] / totals[:, :1], totals[:, 1:].shape
-    centring = np.concatenate(
-        [-means[..., None], np.broadcast_to(np.eye(width), (n_classes, width, width))], axis=-1
-    )
+    centring = np.concatenate([-means[..., None], np.broadcast_to(np.eye(width), (n_classes, width, width))], axis=-1)
     influence = (weights / totals[:, 0])[..., None, None] * centring
     covariance = np.einsum("skvi,sij,slwj->kvlw", influence, sums, influence).reshape(means.size, means.size)
     contrasts = np.kron(np.diff(np.eye(n_classes), axis=0), np.eye(width))
     gaps, spread = contrasts @ means.ravel(), contrasts @ covariance @ contrasts.T
     freedom = np.linalg.matrix_rank(spread, rtol=1e-9, hermitian=True) if n_classes > 1 else 0
-    p_value = (
-        chdtrc(freedom, gaps @ np.linalg.pinv(spread, rtol=1e-9, hermitian=True) @ gaps)
-        if freedom
-        else np.nan
-    )
+    p_value = chdtrc(freedom, gaps @ np.linalg.pinv(spread, rtol=1e-9, hermitian=True) @ gaps) if freedom else np.nan
     return means, np.sqrt(np.maximum(np.diag(covariance), 0)).reshape(means.shape), float(p_value)
 
 
@@ -60,11 +52,7 @@ def relation_table(
 ) -> pd.DataFrame:
     means, errors, p_value = corrected_means(confusion, sums)
     mean, se = means.T.ravel(), errors.T.ravel()
-    keys = {
-        "variable": variable,
-        "level": np.repeat(levels, len(ids)),
-        "component": np.tile(ids, len(levels)),
-    }
+    keys = {"variable": variable, "level": np.repeat(levels, len(ids)), "component": np.tile(ids, len(levels))}
     figures = {"mean": mean, "se": se, "lower": mean - Z95 * se, "upper": mean + Z95 * se}
     return pd.DataFrame(keys | figures | {"p_value": p_value, "subjects": int(sums[:, 0, 0].sum())})
 
@@ -79,9 +67,7 @@ def relate(run: Run, source: Any, variables: Sequence[str], layout: Layout) -> p
     chances, tables = store.read(slice(0, store.n_subjects), ()).per_subject["membership"], []
     for name in variables:
         seen = (
-            pd.DataFrame({"position": positions, "value": rows.parsed[name]})[positions >= 0]
-            .dropna()
-            .drop_duplicates()
+            pd.DataFrame({"position": positions, "value": rows.parsed[name]})[positions >= 0].dropna().drop_duplicates()
         )
         for row in seen.index[seen["position"].duplicated()][:1]:
             problem = f"'{name}' changes within a subject. Give one value for each, such as the last."
@@ -96,8 +82,6 @@ def relate(run: Run, source: Any, variables: Sequence[str], layout: Layout) -> p
                 raise InputError(f"'{name}' has more than {MOST_LEVELS} levels. Group them first.")
             values = pd.get_dummies(seen["value"].cat.remove_unused_categories())
         tables.append(
-            relation_table(
-                name, list(values), run.ids, *class_sums(chances[seen["position"]], values.to_numpy(float))
-            )
+            relation_table(name, list(values), run.ids, *class_sums(chances[seen["position"]], values.to_numpy(float)))
         )
     return pd.concat(tables, ignore_index=True)

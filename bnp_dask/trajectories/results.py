@@ -28,10 +28,7 @@ def posterior_node(design: Design, draws: Expectations, ids: np.ndarray) -> xr.D
     }
     coords = {"component": ids, "target": labels(targets), "term": labels(design.terms)}
     if split:
-        variables["residual_sd"] = (
-            ("component", "continuous"),
-            design.scales[:split] / np.sqrt(draws.precision),
-        )
+        variables["residual_sd"] = (("component", "continuous"), design.scales[:split] / np.sqrt(draws.precision))
         coords["continuous"] = labels(targets[:split])
     if design.random_terms:
         effects = design.user_effects(np.linalg.inv(draws.effect_precision))
@@ -73,10 +70,7 @@ def checks_node(checks: Checks, time: str | None, span: tuple[float, float]) -> 
     )
     variables = {
         "observed": (dims, _pooled(checks.observed, checks.subjects, centres)),
-        "residuals": (
-            ("sum", "target", "time"),
-            _pooled(checks.residuals, checks.subjects.sum(axis=0), centres),
-        ),
+        "residuals": (("sum", "target", "time"), _pooled(checks.residuals, checks.subjects.sum(axis=0), centres)),
         "histogram": (("target", "residual"), checks.histogram),
         "follow_up": (("component", "end"), follow_up),
         "pairs": (("target",), checks.pairs[0]),
@@ -84,9 +78,7 @@ def checks_node(checks: Checks, time: str | None, span: tuple[float, float]) -> 
     }
     middles = (assessment.RESIDUAL_EDGES[1:] + assessment.RESIDUAL_EDGES[:-1]) / 2
     return xr.Dataset(
-        variables,
-        {"sum": labels(["visits", "total", "squares", "time"]), "residual": middles},
-        {"time": time},
+        variables, {"sum": labels(["visits", "total", "squares", "time"]), "residual": middles}, {"time": time}
     )
 
 
@@ -166,9 +158,5 @@ def variance_table(design: Design, model: Expectations, draws: xr.Dataset) -> pd
 
 
 def site_table(by_site: dict[str, np.ndarray], ids: np.ndarray) -> pd.DataFrame:
-    rows = [
-        (site, name, *row)
-        for site, figures in by_site.items()
-        for name, row in zip(ids, figures.T, strict=True)
-    ]
+    rows = [(site, name, *row) for site, figures in by_site.items() for name, row in zip(ids, figures.T, strict=True)]
     return pd.DataFrame(rows, columns=["site", "component", "share", "lower", "upper"])

@@ -77,14 +77,11 @@ class Search:
 
     def warm(self, start: Expectations) -> Ladder:
         fits = self.whole.climb(self.whole.start(start), 20, CONFIRMING.tolerance)
-        return Ladder(
-            self.everyone, {fits.n_classes: fits}, thorough=self._size(FIRST_SAMPLE) == self.everyone
-        )
+        return Ladder(self.everyone, {fits.n_classes: fits}, thorough=self._size(FIRST_SAMPLE) == self.everyone)
 
     def full(self, fits: Fits) -> np.ndarray:
-        return (fits.totals.counts[:, self.whole.prior.n_pinned :] >= LEAST_CLASS).all(axis=1) | (
-            fits.n_classes == 1
-        )
+        free = fits.totals.counts[:, max(self.whole.prior.n_pinned, fits.n_classes == 1) :]
+        return np.asarray((free >= LEAST_CLASS).all(axis=1))
 
     def best(self, ladder: Ladder) -> int:
         if self.wanted:
@@ -124,18 +121,14 @@ class Search:
         lowest = min(aim - effort.reach + 1, best)
         ups = [(count, UP) for count in range(max(lowest, 1), aim + effort.reach)]
         downs = [(count, DOWN) for count in range(aim + effort.reach * ladder.thorough, max(aim - 1, 1), -1)]
-        return next(
-            (move for move in ups + downs if move[0] in ladder.rungs and move not in ladder.tried), None
-        )
+        return next((move for move in ups + downs if move[0] in ladder.rungs and move not in ladder.tried), None)
 
     def _move(self, ascent: Ascent, ladder: Ladder, count: int, direction: int, effort: Effort) -> Ladder:
         ladder, fits = ladder.but(tried=(*ladder.tried, (count, direction))), ladder.rungs[count]
         model = centre.at_means(fits.factors, ascent.prior)
         information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, False)
         propose, most = (
-            (moves.splits, max(effort.splits, 2 * count))
-            if direction == UP
-            else (moves.removals, effort.removals)
+            (moves.splits, max(effort.splits, 2 * count)) if direction == UP else (moves.removals, effort.removals)
         )
         starts = propose(model, fits.totals.counts[0], information, ascent.prior, most)
         if starts is None:
@@ -170,11 +163,7 @@ def prior_start(ascent: Ascent) -> Expectations:
     count, size = max(prior.n_pinned, 1), prior.effect_scale.shape[-1]
     shapes, rates = prior.shapes[None, :count], prior.rates[None, :count]
     effects = np.where(
-        prior.effect_fixed[:, None, None],
-        prior.effect_scale / prior.effect_dof[:, None, None],
-        np.eye(size) / 2,
+        prior.effect_fixed[:, None, None], prior.effect_scale / prior.effect_dof[:, None, None], np.eye(size) / 2
     )
     precision = (shapes + 1) / (rates + 1)
-    return Expectations.at_point(
-        np.full((1, count), 1 / count), prior.means[None, :count], precision, effects[None]
-    )
+    return Expectations.at_point(np.full((1, count), 1 / count), prior.means[None, :count], precision, effects[None])

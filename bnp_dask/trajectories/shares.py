@@ -39,12 +39,8 @@ def moments_of(likelihoods: np.ndarray, shares: np.ndarray) -> Moments:
     return Moments(chances.sum(axis=0), chances.T @ chances)
 
 
-def reweigh_site(
-    resident: Resident, design: Design, model: Expectations, shares: dict[str, np.ndarray]
-) -> Moments:
-    likelihoods = resident.derive(
-        "likelihoods", lambda: likelihoods_of(local.tiles_of(resident, design), model)
-    )
+def reweigh_site(resident: Resident, design: Design, model: Expectations, shares: dict[str, np.ndarray]) -> Moments:
+    likelihoods = resident.derive("likelihoods", lambda: likelihoods_of(local.tiles_of(resident, design), model))
     return moments_of(likelihoods, shares[resident.shard.site])
 
 

@@ -50,9 +50,7 @@ class Expectations(Batched):
     effect_log_det: np.ndarray
 
     @classmethod
-    def at_point(
-        cls, shares: np.ndarray, means: np.ndarray, precision: np.ndarray, effects: np.ndarray
-    ) -> Self:
+    def at_point(cls, shares: np.ndarray, means: np.ndarray, precision: np.ndarray, effects: np.ndarray) -> Self:
         """With no doubt about the parameters, a pass gives the exact log likelihood."""
         none = np.zeros((*means.shape, means.shape[-1]))
         log_det = -np.linalg.slogdet(effects)[1]

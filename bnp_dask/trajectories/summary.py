@@ -15,9 +15,7 @@ CORRELATED = 0.05
 
 def summarise(ascent: Ascent, fits: Fits, criteria: dict[str, float], survey: Survey) -> dict[str, Any]:
     recipe, rows = ascent.design.recipe, survey.rows
-    missing = {
-        name: rows[f"missing {name}"] for name in recipe.formulas.predictors if rows[f"missing {name}"]
-    }
+    missing = {name: rows[f"missing {name}"] for name in recipe.formulas.predictors if rows[f"missing {name}"]}
     return {
         "converged": bool(fits.converged[0]),
         "n_observations": rows["used"],
@@ -26,24 +24,13 @@ def summarise(ascent: Ascent, fits: Fits, criteria: dict[str, float], survey: Su
         "alpha": ascent.prior.alpha,
         "targets": {name: "binary" if name in recipe.binary else "continuous" for name in recipe.targets},
         "observed": dict(zip(recipe.targets, ascent.design.observed.astype(int).tolist(), strict=True)),
-        "dropped_rows": {
-            "missing_predictor": rows["incomplete"],
-            "no_target": rows["empty"],
-            "by_predictor": missing,
-        },
-        "diagnostics": {
-            name: criteria[name] for name in ("bic", "icl", "waic", "waic_se", "entropy", "parameters")
-        },
+        "dropped_rows": {"missing_predictor": rows["incomplete"], "no_target": rows["empty"], "by_predictor": missing},
+        "diagnostics": {name: criteria[name] for name in ("bic", "icl", "waic", "waic_se", "entropy", "parameters")},
     }
 
 
 def cautions_of(
-    ascent: Ascent,
-    fits: Fits,
-    identified: bool,
-    survey: Survey,
-    tables: dict[str, pd.DataFrame],
-    checks: xr.Dataset,
+    ascent: Ascent, fits: Fits, identified: bool, survey: Survey, tables: dict[str, pd.DataFrame], checks: xr.Dataset
 ) -> list[str]:
     recipe, rows, cautions = ascent.design.recipe, survey.rows, []
     if rows["incomplete"]:
@@ -68,9 +55,7 @@ def cautions_of(
                     f'reflect each subject\'s own level. Pass --random "{flag}" to allow for that.'
                 )
     if not fits.converged[0]:
-        cautions.append(
-            "The fit was still improving slowly when it stopped, as happens when classes overlap heavily."
-        )
+        cautions.append("The fit was still improving slowly when it stopped, as happens when classes overlap heavily.")
     if ascent.prior.finite:
         cautions.append(
             "The data do not need this many classes, so a finite prior kept them all in use. Some may be copies."

@@ -66,15 +66,9 @@ def measure_spread(resident: Resident, recipe: Recipe, text: str, is_column: boo
 def count_rows(resident: Resident, recipe: Recipe) -> Counter[str]:
     frame = recipe.frame(read_block(resident, recipe))
     used, complete = recipe.used(frame), recipe.complete(frame)
-    counts = Counter(
-        {f"missing {name}": int(frame[name].isna().sum()) for name in recipe.formulas.predictors}
-    )
-    counts.update(
-        used=int(used.sum()), incomplete=int((~complete).sum()), empty=int((complete & ~used).sum())
-    )
-    counts["idle"] = len(read_block(resident, recipe)) - len(
-        np.unique(read_block(resident, recipe).owners[used])
-    )
+    counts = Counter({f"missing {name}": int(frame[name].isna().sum()) for name in recipe.formulas.predictors})
+    counts.update(used=int(used.sum()), incomplete=int((~complete).sum()), empty=int((complete & ~used).sum()))
+    counts["idle"] = len(read_block(resident, recipe)) - len(np.unique(read_block(resident, recipe).owners[used]))
     for node in recipe.formulas.targets:
         values = expressions.evaluate(node, frame[used], {})
         is_flag = not isinstance(values, pd.Categorical) and np.isin(values[~np.isnan(values)], (0, 1)).all()
@@ -92,7 +86,7 @@ class Triangle(Summary):
     @classmethod
     def of(cls, matrix: np.ndarray, rows: int | None = None) -> Self:
         padded = np.vstack([matrix, np.zeros((matrix.shape[1],) * 2)])
-        return cls(np.linalg.qr(padded, mode="r"), len(matrix) if rows is None else rows)
+        return cls(np.asarray(np.linalg.qr(padded, mode="r")), len(matrix) if rows is None else rows)
 
     def __add__(self, other: Self) -> Self:
         return self.of(np.vstack([self.r, other.r]), self.rows + other.rows)
@@ -105,9 +99,7 @@ def triangulate(resident: Resident, recipe: Recipe) -> tuple[Triangle, Triangle,
     x, shared, z = recipe.predictors(frame)
     y = recipe.target_values(frame)[used]
     broken = [*x.columns[~np.isfinite(x[used]).all()], *z.columns[~np.isfinite(z[used]).all()]]
-    if broken := broken + [
-        name for name, bad in zip(recipe.targets, np.isinf(y).any(axis=0), strict=True) if bad
-    ]:
+    if broken := broken + [name for name, bad in zip(recipe.targets, np.isinf(y).any(axis=0), strict=True) if bad]:
         raise InputError(
             f"{broken[0]} is infinite or undefined on some rows, as a logarithm of 0 is. Change the formula."
         )
@@ -119,12 +111,8 @@ def triangulate(resident: Resident, recipe: Recipe) -> tuple[Triangle, Triangle,
 def needed_columns(settings: TrajectorySettings) -> list[str]:
     formulas = Formulas(settings.formula, settings.random, settings.shared)
     if both := set(formulas.predictors) & set(formulas.target_columns):
-        raise InputError(
-            f"{min(both)} is both a target and a predictor. Take it out of one side of the formula."
-        )
-    return list(
-        dict.fromkeys([*formulas.target_columns, *formulas.predictors, *filter(None, [settings.time_origin])])
-    )
+        raise InputError(f"{min(both)} is both a target and a predictor. Take it out of one side of the formula.")
+    return list(dict.fromkeys([*formulas.target_columns, *formulas.predictors, *filter(None, [settings.time_origin])]))
 
 
 def _kinds(cohort: Cohort, settings: TrajectorySettings) -> dict[str, str]:
@@ -153,15 +141,11 @@ class Survey:
         self._blank = Recipe(
             s.formula, s.random, s.shared, s.time_unit, s.time_origin, _kinds(engine.cohort, s), {}, {}
         )
-        if dated := [
-            name for name in self._blank.formulas.target_columns if self._blank.kinds[name] == "date"
-        ]:
+        if dated := [name for name in self._blank.formulas.target_columns if self._blank.kinds[name] == "date"]:
             raise InputError(f"The target {dated[0]} is a date. A target is a number, or yes and no.")
         self.rows = engine.total(count_rows, shards, self._blank)
         if not self.rows["used"]:
-            raise InputError(
-                "No row has a target and all the predictors. Check the columns with `bnp-dask inspect`."
-            )
+            raise InputError("No row has a target and all the predictors. Check the columns with `bnp-dask inspect`.")
 
     def _ask(self, step: Any, recipe: Recipe, node: Node, *more: Any) -> Any:
         return self._engine.total(step, self._shards, recipe, node.text, node.column is not None, *more)
@@ -204,9 +188,7 @@ class Survey:
             raise InputError(f"{min(strangers)} is not a target of the formula, which has: {listed(nodes)}.")
         binary = {}
         for name, node in nodes.items():
-            if name in settings.binary or not (
-                self.rows[f"unlike a flag {name}"] or name in settings.continuous
-            ):
+            if name in settings.binary or not (self.rows[f"unlike a flag {name}"] or name in settings.continuous):
                 counts = self._ask(count_levels, self._blank, node)
                 if len(counts) < 2:
                     raise InputError(f"The target {name} is constant or empty. Take it out of the formula.")
@@ -220,15 +202,11 @@ class Survey:
     def extents(self) -> dict[str, Extent]:
         """Of each numeric predictor."""
         names = [name for name in self._blank.formulas.predictors if self._blank.kinds[name] != "category"]
-        sums = self._engine.totals(
-            measure_extent, self._shards, [(self._blank, name, True) for name in names]
-        )
+        sums = self._engine.totals(measure_extent, self._shards, [(self._blank, name, True) for name in names])
         return dict(zip(names, sums, strict=True))
 
     def design(self, recipe: Recipe) -> Design:
-        x, shared, z = recipe.predictors(
-            typical_rows(recipe, dict.fromkeys(recipe.formulas.predictors, 1.0), 1)
-        )
+        x, shared, z = recipe.predictors(typical_rows(recipe, dict.fromkeys(recipe.formulas.predictors, 1.0), 1))
         sizes = {"terms": (x.shape[1], MOST_TERMS), "targets": (len(recipe.targets), MOST_TARGETS)}
         for what, (count, most) in (sizes | {"random effects": (z.shape[1], MOST_RANDOM_TERMS)}).items():
             if count > most:
@@ -240,29 +218,20 @@ class Survey:
         whitening = _whitening(fixed, list(x.columns[order]), "the formula")
         to_user = whitening[np.argsort(order)]
         centres, scales = np.zeros((len(by_target), len(order))), np.ones(len(by_target))
-        for d, (name, target) in enumerate(
-            zip(recipe.targets[: recipe.n_continuous], by_target, strict=False)
-        ):
+        for d, (name, target) in enumerate(zip(recipe.targets[: recipe.n_continuous], by_target, strict=False)):
             predictors, values = target.r[:, :-1] @ whitening, target.r[:, -1]
             inner = np.linalg.lstsq(predictors, values, rcond=1e-8)[0]
             left = float(np.linalg.norm(values - predictors @ inner))
             if left <= 1e-11 * np.linalg.norm(values):
                 raise InputError(
-                    f"The target {name} is constant or empty, or the predictors give it exactly. Take it out of the formula."
+                    f"The target {name} is constant or empty, or the predictors give it exactly. "
+                    "Take it out of the formula."
                 )
             centres[d], scales[d] = to_user @ inner, left / np.sqrt(target.rows)
         observed = np.array([target.rows for target in by_target])
         random_to_user = _whitening(random, list(z.columns), "--random")
         return Design(
-            recipe,
-            list(x.columns),
-            shared,
-            list(z.columns),
-            to_user,
-            random_to_user,
-            centres,
-            scales,
-            observed,
+            recipe, list(x.columns), shared, list(z.columns), to_user, random_to_user, centres, scales, observed
         )
 
 

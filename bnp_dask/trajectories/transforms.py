@@ -35,9 +35,7 @@ class Extent(Summary):
             return cls(0, 0.0, math.inf, -math.inf)
         low, high = float(values.min()), float(values.max())
         steps = 10.0 ** (1 - math.floor(math.log10(high - low or abs(high) or 1)))
-        return cls(
-            len(values), float(values.sum()), math.floor(low * steps) / steps, math.ceil(high * steps) / steps
-        )
+        return cls(len(values), float(values.sum()), math.floor(low * steps) / steps, math.ceil(high * steps) / steps)
 
     def __add__(self, other: Self) -> Self:
         bounds = min(self.low, other.low), max(self.high, other.high)
@@ -103,11 +101,7 @@ def _learn_polynomial(extent: Extent, spread: Spread, degree: int, raw: bool) ->
     if raw:
         return {"mean": 0.0, "width": 1.0, "weights": np.eye(degree + 1).tolist()}
     moments = spread.powers[np.add.outer(np.arange(degree + 1), np.arange(degree + 1))]
-    return {
-        "mean": extent.mean,
-        "width": extent.width,
-        "weights": np.linalg.inv(np.linalg.cholesky(moments)).tolist(),
-    }
+    return {"mean": extent.mean, "width": extent.width, "weights": np.linalg.inv(np.linalg.cholesky(moments)).tolist()}
 
 
 def _polynomial(values: np.ndarray, learned: Learned, degree: int, raw: bool) -> dict[int, np.ndarray]:
@@ -115,13 +109,9 @@ def _polynomial(values: np.ndarray, learned: Learned, degree: int, raw: bool) ->
     return _numbered((powers @ np.array(learned["weights"]).T)[:, 1:])
 
 
-def _learn_knots(
-    extent: Extent, spread: Spread, inner: int, knots: Sequence[float] | None, degree: int
-) -> Learned:
+def _learn_knots(extent: Extent, spread: Spread, inner: int, knots: Sequence[float] | None, degree: int) -> Learned:
     inside = (
-        spread.quantiles(np.arange(1, inner + 1) / (inner + 1), extent).tolist()
-        if knots is None
-        else sorted(knots)
+        spread.quantiles(np.arange(1, inner + 1) / (inner + 1), extent).tolist() if knots is None else sorted(knots)
     )
     if not np.all(np.diff([extent.low, *inside, extent.high]) > 0):
         raise ValueError("knots")
@@ -180,13 +170,9 @@ TRANSFORMS = {
         _polynomial,
     ),
     "bs": Transform(
-        lambda df=None, knots=None, degree=3: _spline_options(
-            df, knots, _whole("degree", degree, 1, 5), degree
-        ),
+        lambda df=None, knots=None, degree=3: _spline_options(df, knots, _whole("degree", degree, 1, 5), degree),
         _learn_knots,
         _b_spline,
     ),
-    "ns": Transform(
-        lambda df=None, knots=None: _spline_options(df, knots, 3, 1), _learn_knots, _natural_spline
-    ),
+    "ns": Transform(lambda df=None, knots=None: _spline_options(df, knots, 3, 1), _learn_knots, _natural_spline),
 }

@@ -16,9 +16,7 @@ TOLERANCE = 0.5
 LEAST_AGREEMENT = 0.8
 
 
-def _judge_site(
-    resident: Resident, design: Design, models: dict[str, tuple[Expectations, ...]]
-) -> np.ndarray:
+def _judge_site(resident: Resident, design: Design, models: dict[str, tuple[Expectations, ...]]) -> np.ndarray:
     """Subjects, the log density under the classes from elsewhere and under one class, and the agreement."""
     tiles = local.tiles_of(resident, design)
     elsewhere, here, single = (local.chances_of(tiles, model) for model in models[resident.shard.site])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -114,7 +115,7 @@ class RaggedWriter:
     def close(self, **attrs: Any) -> "Ragged":
         for appender in self.arrays.values():
             appender.flush(sum(map(len, appender.waiting)))
-        layout = {
+        layout: dict[str, Any] = {
             "columns": [{"name": name, **entry} for name, entry in self.columns.items()],
             "sites": [[name, *totals] for name, totals in self.sites.items()],
             "per_subject": self.per_subject,
@@ -192,5 +193,5 @@ class Ragged:
         """Everyone, in blocks of about this many rows."""
         cuts = np.searchsorted(self.offsets, np.arange(rows, self.n_rows, rows))
         bounds = np.unique([0, *cuts, self.n_subjects])
-        for start, stop in zip(bounds[:-1], bounds[1:], strict=True):
+        for start, stop in pairwise(bounds):
             yield self.read(slice(int(start), int(stop)), columns)

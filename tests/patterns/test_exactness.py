@@ -57,9 +57,7 @@ def from_the_prior(poisson, rng):
     has = np.zeros((CHILDREN, 0), bool)
     for n in range(CHILDREN):
         has[n] = rng.random(has.shape[1]) < has[:n].sum(axis=0) / (n + 1)
-        has = np.hstack(
-            [has, np.eye(CHILDREN, dtype=bool)[:, [n] * rng.poisson(h["concentration"] / (n + 1))]]
-        )
+        has = np.hstack([has, np.eye(CHILDREN, dtype=bool)[:, [n] * rng.poisson(h["concentration"] / (n + 1))]])
     rates = rng.gamma(h["task_shape"], 1 / (h["task_shape"] * h["loading_mean"]), (TASKS, 1))
     patterns = rng.gamma(h["loading_shape"], 1, (TASKS, has.shape[1])) / (h["loading_shape"] * rates)
     background = rng.gamma(h["background_shape"], h["background_mean"] / h["background_shape"], TASKS)
@@ -71,11 +69,7 @@ def from_the_prior(poisson, rng):
 
 
 def redraw_data(resident, setting, chain, rng):
-    cells, parameters, strengths = (
-        setting.cells(resident),
-        chain.parameters,
-        local.strengths_of(resident, chain),
-    )
+    cells, parameters, strengths = (setting.cells(resident), chain.parameters, local.strengths_of(resident, chain))
     rates = kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
     dispersion = parameters.dispersion[cells.tasks]
     counts = rng.poisson(rates if setting.poisson else rates * rng.gamma(dispersion, 1 / dispersion))
@@ -92,22 +86,15 @@ def worst_z_score(folder, poisson, sweeps):
         shards, names = engine.cohort.shards((CHILDREN // SHARDS,) * 2), engine.cohort.levels("task")
         assert len(shards) == SHARDS
         tasks = engine.total(local.load_counts, shards, names, 0, 0)
-        priors = Priors(
-            {name: (median, SPREAD) for name, median in MEDIANS.items()}, poisson, background=True
-        )
+        priors = Priors({name: (median, SPREAD) for name, median in MEDIANS.items()}, poisson, background=True)
         sampler = Sampler(engine, shards, names, tasks, priors, floor=0, seed=0)
         (chain,) = sampler.sweep([Chain(0, centre.initial_parameters(priors, tasks.means))], exact=False)
         visited = []
         for _ in range(sweeps):
             (chain,) = sampler.sweep([chain], exact=True)
-            strengths, p = (
-                np.vstack(engine.total(redraw_data, shards, sampler.setting, chain, rng)),
-                chain.parameters,
-            )
+            strengths, p = (np.vstack(engine.total(redraw_data, shards, sampler.setting, chain, rng)), chain.parameters)
             visited.append(statistics(p.hyper, p.loadings, p.dispersion, strengths, poisson))
-    batches = (
-        np.array(visited)[sweeps // 21 :][: sweeps // 21 * 20].reshape(20, sweeps // 21, -1).mean(axis=1)
-    )
+    batches = np.array(visited)[sweeps // 21 :][: sweeps // 21 * 20].reshape(20, sweeps // 21, -1).mean(axis=1)
     prior = np.array([from_the_prior(poisson, rng) for _ in range(6000)])
     errors = np.sqrt(batches.var(axis=0, ddof=1) / len(batches) + prior.var(axis=0) / len(prior))
     return np.abs((batches.mean(axis=0) - prior.mean(axis=0)) / errors).max()
@@ -124,9 +111,7 @@ def test_sweeps_leave_the_prior_invariant(tmp_path, poisson):
 
 def test_it_fails_when_shards_may_drop_a_pattern_unseen(tmp_path, monkeypatch):
     exact = local.rules_for
-    monkeypatch.setattr(
-        local, "rules_for", lambda *a: np.where(exact(*a) == kernels.KEPT, kernels.FREE, exact(*a))
-    )
+    monkeypatch.setattr(local, "rules_for", lambda *a: np.where(exact(*a) == kernels.KEPT, kernels.FREE, exact(*a)))
     assert worst_z_score(tmp_path, False, 2100) > LIMIT
 
 

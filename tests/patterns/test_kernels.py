@@ -19,9 +19,7 @@ def test_log_densities_match_scipy(poisson):
     rates, dispersion = 10 ** rng.uniform(-3, 6, 2000), 10 ** rng.uniform(-2, 4, 2000)
     counts = rng.poisson(rates * rng.gamma(2, 0.5, 2000)).astype(np.int32)
     expected = distribution(rates, dispersion, poisson).logpmf(counts)
-    np.testing.assert_allclose(
-        kernels.log_densities(counts, rates, dispersion, poisson), expected, 1e-8, 1e-7
-    )
+    np.testing.assert_allclose(kernels.log_densities(counts, rates, dispersion, poisson), expected, 1e-8, 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -48,10 +46,7 @@ def test_a_count_is_split_in_proportion_and_its_noise_is_gamma(count):
         np.zeros(children, np.int8),
     )
     # A huge shape holds the strengths at 1, so that the exposures are sums of the noise alone.
-    model, rng = (
-        kernels.Model(loadings, np.array([r]), np.zeros(3), np.full(3, 1e12), np.ones(3), False),
-        stream(2),
-    )
+    model, rng = (kernels.Model(loadings, np.array([r]), np.zeros(3), np.full(3, 1e12), np.ones(3), False), stream(2))
     darts = kernels.draw_darts(cells.counts, rng)
     allocated, exposure = kernels.allocate_counts(cells, -1, model, np.ones((children, 3)), darts, rng)
     assert allocated.sum() == count * children

@@ -14,10 +14,7 @@ def cohort():
 @pytest.fixture(scope="module")
 def held(cohort):
     """A fifth of the cells, and every cell of the last hundred children."""
-    return (
-        np.random.default_rng(0).random(len(cohort.counts)) < 0.2,
-        cohort.counts["subject"].cat.codes >= 400,
-    )
+    return (np.random.default_rng(0).random(len(cohort.counts)) < 0.2, cohort.counts["subject"].cat.codes >= 400)
 
 
 @pytest.fixture(scope="module")

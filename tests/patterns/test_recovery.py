@@ -15,15 +15,10 @@ def test_planted_patterns_and_their_children_are_found():
     cohort = bnp.simulate_patterns(400, 40, 5, seed=1)
     model = bnp.PatternModel(**QUICK).fit(cohort.counts)
     ids, cosines = pair_patterns(model, cohort.loadings)
-    found = (
-        model.members_.set_index("subject").loc[cohort.members.index, [f"p_{k}" for k in ids]].to_numpy()
-        > 0.5
-    )
+    found = model.members_.set_index("subject").loc[cohort.members.index, [f"p_{k}" for k in ids]].to_numpy() > 0.5
     assert model.n_components_ == 5
     assert cosines.min() > 0.97
-    assert (
-        2 * (found & cohort.members.to_numpy()).sum() / (found.sum() + cohort.members.to_numpy().sum()) > 0.95
-    )
+    assert 2 * (found & cohort.members.to_numpy()).sum() / (found.sum() + cohort.members.to_numpy().sum()) > 0.95
     assert model.patterns_["prevalence"].is_monotonic_decreasing
     assert model.patterns_["stability"].min() > 0.7
 
@@ -93,10 +88,7 @@ def test_a_warm_fit_keeps_ids_and_finds_a_new_pattern():
     without = cohort.members.index[~cohort.members[4]]
     first = bnp.PatternModel(**QUICK).fit(cohort.counts[cohort.counts["subject"].isin(without)])
     second = bnp.PatternModel(**QUICK).fit(cohort.counts, warm=first)
-    assert pair_patterns(second, cohort.loadings)[0] == [
-        *pair_patterns(first, cohort.loadings[[1, 2, 3]])[0],
-        4,
-    ]
+    assert pair_patterns(second, cohort.loadings)[0] == [*pair_patterns(first, cohort.loadings[[1, 2, 3]])[0], 4]
 
 
 def test_priors_can_be_fixed_or_set_and_a_wrong_key_is_named(tmp_path):

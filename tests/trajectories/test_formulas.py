@@ -10,9 +10,7 @@ def table():
     visits = bnp.simulate_trajectories(120, 6, 1, binary=1, sites=3).visits
     number = visits["subject"].cat.codes
     arm = np.where(visits["site"] == "site3", "c", np.array(["a", "b"])[number % 2])
-    return visits.assign(
-        arm=arm, dose=number % 4 * 5, **{"body.mass": number / 7, "two words": np.sin(number)}
-    )
+    return visits.assign(arm=arm, dose=number % 4 * 5, **{"body.mass": number / 7, "two words": np.sin(number)})
 
 
 def fit(table, formula, **flags):
@@ -27,10 +25,7 @@ def fit(table, formula, **flags):
         ("C(dose) + log(time + 1) + I(time > 2)", None),
         ("poly(time, 3)", None),
         ("center(time) + scale(dose)", None),
-        (
-            "time + I(time^2) + `two words` + sqrt(body.mass)",
-            "time + I(time**2) + `two words` + np.sqrt(`body.mass`)",
-        ),
+        ("time + I(time^2) + `two words` + sqrt(body.mass)", "time + I(time**2) + `two words` + np.sqrt(`body.mass`)"),
         ("C(arm, ref='b')", "C(arm, contr.treatment('b'))"),
         ("bs(time, knots=[1, 2.5])", "bs(time, knots=[1, 2.5], lower_bound=0, upper_bound=4)"),
     ],

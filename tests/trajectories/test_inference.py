@@ -59,11 +59,7 @@ def test_the_elbo_never_falls(seed, targets, random, shared, pinned, classes):
     table = bnp.simulate_trajectories(40, 4, 2, binary=1, random_sd=0.7, missing=0.2, seed=seed).visits
     prior = {"classes": {1: {targets[:2]: {"terms": {"time": {"fixed": 0}}}}}} if pinned else None
     with tempfile.TemporaryDirectory() as folder:
-        flags = {
-            "formula": f"{targets} ~ time",
-            "random": None if targets == "b1" else random,
-            "shared": shared,
-        }
+        flags = {"formula": f"{targets} ~ time", "random": None if targets == "b1" else random, "shared": shared}
         ascent = ascent_on(table, Path(folder), prior, **flags)
         fits = ascent.start(random_start(ascent, 3, classes, np.random.default_rng(seed)))
         for move in [ascent.step] * 8 + [lambda fits: ascent.cycle(fits, 0)] * 5:
@@ -73,9 +69,7 @@ def test_the_elbo_never_falls(seed, targets, random, shared, pinned, classes):
 
 def test_the_elbo_is_a_tight_bound_on_the_exact_evidence(tmp_path):
     """With one class, the evidence is a one-dimensional integral over the residual precision."""
-    ascent = ascent_on(
-        bnp.simulate_trajectories(30, 4, 1).visits, tmp_path, formula="y1 ~ time", shared="I(time**2)"
-    )
+    ascent = ascent_on(bnp.simulate_trajectories(30, 4, 1).visits, tmp_path, formula="y1 ~ time", shared="I(time**2)")
     fits, visits, prior = (
         ascent.climb(ascent.start(random_start(ascent, 1, 1, np.random.default_rng(0))), 50, 1e-9),
         visits_of(ascent),
@@ -139,9 +133,7 @@ def test_scores_are_the_likelihoods_derivatives(mixed):
             covariance,
         )
         slopes = (brute_force(ascent, moved) - joint) / 1e-6
-        np.testing.assert_allclose(
-            information.scatter[:, parameter, -1], (chances * slopes).sum(axis=0), 1e-3, 1e-3
-        )
+        np.testing.assert_allclose(information.scatter[:, parameter, -1], (chances * slopes).sum(axis=0), 1e-3, 1e-3)
 
 
 @pytest.mark.parametrize("random", [None, "1 + time"])

@@ -27,9 +27,7 @@ def test_a_normal_prior_gives_the_conjugate_posterior(tmp_path):
     found = fit(table, tmp_path, text, "y1 ~ time", components=1).components_
     x, precision = np.column_stack([np.ones(24), table["time"]]) / 1.5, np.diag([0.3**-2, 0.1**-2])
     covariance = np.linalg.inv(x.T @ x + precision)
-    np.testing.assert_allclose(
-        found["mean"], covariance @ (x.T @ table["y1"] / 1.5 + precision @ [2, -1]), 1e-5
-    )
+    np.testing.assert_allclose(found["mean"], covariance @ (x.T @ table["y1"] / 1.5 + precision @ [2, -1]), 1e-5)
     np.testing.assert_allclose(found["sd"], np.sqrt(np.diag(covariance)), 1e-5)
 
 

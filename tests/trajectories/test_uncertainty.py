@@ -22,9 +22,7 @@ def test_95_percent_intervals_cover(random):
         if any("favours fewer" in note for note in model.summary_["cautions"]):
             continue  # such a fit says that its intervals are not to be trusted
         ids, _ = pair_classes(model, cohort.classes)
-        found, shares = (
-            table.set_index("component").loc[ids] for table in (model.components_, model.classes_)
-        )
+        found, shares = (table.set_index("component").loc[ids] for table in (model.components_, model.classes_))
         for table, truth in ((found, cohort.coefficients.ravel()), (shares[:1], 2 / 3)):
             covered += ((table["lower"] <= truth) & (truth <= table["upper"])).tolist()
         certainty.append(shares["average_probability"].mean())
@@ -38,10 +36,7 @@ def test_the_bch_correction_removes_the_bias_of_plain_assignment():
     for _ in range(400):
         classes = rng.random(800) < 0.35
         odds = 0.35 / 0.65 * np.exp(1.5 * rng.normal(1.5 * classes) - 1.125)
-        chances, outcome = (
-            np.column_stack([np.ones(800), odds]) / (1 + odds[:, None]),
-            rng.normal(2.0 * classes),
-        )
+        chances, outcome = (np.column_stack([np.ones(800), odds]) / (1 + odds[:, None]), rng.normal(2.0 * classes))
         means, errors, _ = corrected_means(*class_sums(chances, outcome[:, None]))
         plain.append(outcome[odds > 1].mean())
         corrected.append(means[:, 0])
@@ -69,10 +64,7 @@ def model(cohort, held):
 
 
 def test_forecasts_use_each_subjects_own_effects_and_are_calibrated(model, cohort, held):
-    own, strangers = (
-        model.predict(cohort.visits[held]),
-        model.predict(cohort.visits[held].drop(columns="subject")),
-    )
+    own, strangers = (model.predict(cohort.visits[held]), model.predict(cohort.visits[held].drop(columns="subject")))
     for rows in (own, strangers):
         assert rows["y1"].between(rows["y1_lower"], rows["y1_upper"]).mean() == pytest.approx(0.9, abs=0.03)
         assert rows["b1_mean"].mean() == pytest.approx(rows["b1"].mean(), abs=0.04)
