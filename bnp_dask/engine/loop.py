@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.resident import Order, Resident
 from bnp_dask.engine.runner import Runner, WorkerLostError
-from bnp_dask.engine.shards import POOLED, Cohort, Shard
+from bnp_dask.engine.shards import PACKED, POOLED, Cohort, Shard
 from bnp_dask.engine.summary import add_all
 from bnp_storage import checkpoints, files, records
 from bnp_storage.errors import StoreError
@@ -89,9 +89,7 @@ class Engine:
         """Several jobs in one round, since a round has a fixed cost."""
         return [add_all(list(sums.values())) for sums in self.by_site(step, shards, jobs)]
 
-    def by_site(
-        self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]
-    ) -> list[dict[str, T]]:
+    def by_site(self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[dict[str, T]]:
         while True:
             try:
                 return self._round(step, shards, jobs)
@@ -112,7 +110,7 @@ class Engine:
         self._open()
         start, waits, sums = time.perf_counter(), [], {}
         for name, home in self.homes.items():
-            if mine := [shard for shard in shards if self.cohort.sites[shard.site].home == name]:
+            if mine := [shard for shard in shards if self.cohort.ranges[shard.site].home == name]:
                 waits.append(home.runner.start(Order(step, jobs, mine)))
         for answer in [wait() for wait in waits]:
             sums.update({key: next(iter(spans.values())) for key, spans in answer.sums.items()})
@@ -133,8 +131,8 @@ class Engine:
         if self._is_open:
             return
         for name, home in self.homes.items():
-            if sites := {key: site for key, site in self.cohort.sites.items() if site.home == name}:
-                share = sum(site.n_rows for site in sites.values()) / self.cohort.n_rows
+            if sites := {key: site for key, site in self.cohort.ranges.items() if site.home == name}:
+                share = sum(site.n_rows for site in sites.values() if site.name != PACKED) / self.cohort.n_rows
                 home.runner.open(sites, files.join(home.run, WORK), int(self._memory * share))
         self._is_open = True
 
@@ -187,7 +185,7 @@ class Engine:
     def _drop_older(self, saved: Checkpoint, identity: str) -> None:
         """Apart from saving, since a worker lost here must send the fit back to the new checkpoint."""
         for name, home in self.homes.items():
-            if any(self.cohort.sites[shard.site].home == name for shard in saved.shards):
+            if any(self.cohort.ranges[shard.site].home == name for shard in saved.shards):
                 home.runner.call(drop_old_checkpoints, files.join(home.run, WORK), saved.name(identity))
 
     def report(self, stage: str, **figures: float) -> None:
@@ -199,7 +197,7 @@ class Engine:
         shown = {name.replace("_", " "): float(value) for name, value in figures.items()}
         event = {"fit": self._started, "model": self._model, "stage": stage, "round": self.round}
         for name, home in self.homes.items():
-            sites = [site.name for site in self.cohort.sites.values() if name in (POOLED, site.home)]
+            sites = [site.name for site in self.cohort.ranges.values() if name in (POOLED, site.home)]
             home.runner.announce({**event, "figures": shown, "seconds": {s: self.seconds[s] for s in sites}})
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ LEAST_GROUP = 20
 """A sample takes at least this many of a site's subjects, and a site that keeps its rows needs as many."""
 POOLED = ""
 """The home of every site whose rows the coordinator may read."""
+PACKED = " all sites"
+"""Stands for all the sites of one store. No real site's name starts with a space."""
+FEW_SITES = 8
 
 
 @dataclass(frozen=True)
@@ -81,21 +84,29 @@ class Cohort:
         self.n_subjects = sum(site.n_subjects for site in sites)
         self.n_rows = sum(site.n_rows for site in sites)
         self.columns = [name for name in sites[0].columns if all(name in site.columns for site in sites)]
+        self.ranges = dict(self.sites)
+        """What a shard can be a part of."""
+        if len(sites) > FEW_SITES and len({site.store for site in sites}) == 1 and sites[0].start == 0:
+            self.ranges[PACKED] = replace(sites[0], name=PACKED, stop=self.n_subjects, n_rows=self.n_rows)
         marks = "".join(site.fingerprint for site in self.sites.values())
         self.fingerprint = hashlib.sha256(marks.encode()).hexdigest()[:24]
 
     def levels(self, column: str) -> list[str]:
         return sorted({level for s in self.sites.values() for level in s.columns[column].get("levels", ())})
 
-    def shards(self, sizes: tuple[int, int], sample: int | None = None, seed: int = 0) -> list[Shard]:
+    def shards(
+        self, sizes: tuple[int, int], sample: int | None = None, seed: int = 0, pack: bool = False
+    ) -> list[Shard]:
         """Everyone, or about `sample` subjects drawn from each site in proportion.
 
-        A shard holds a sixteenth of them, within the model's least and greatest `sizes`.
+        A shard holds a sixteenth of them, within the model's least and greatest `sizes`. With `pack`, many
+        small sites in one store share shards, since each shard costs a round the same however small it is.
         """
         wanted = min(sample or self.n_subjects, self.n_subjects)
         target = min(max(wanted / 16, sizes[0]), sizes[1])
         shards = []
-        for site in self.sites.values():
+        pack = pack and PACKED in self.ranges and wanted < sizes[0] * len(self.sites)
+        for site in [self.ranges[PACKED]] if pack else self.sites.values():
             share = math.ceil(site.n_subjects * wanted / self.n_subjects)
             size = min(max(share, LEAST_GROUP), site.n_subjects)
             count = 2 ** max(0, round(math.log2(size / target)))

@@ -147,7 +147,9 @@ def _on_tasks(draw: Parameters, before: list[str], names: list[str], blank: Para
 
 
 def checking_sample(cohort: Cohort) -> list[Shard]:
-    return cohort.shards((256, 8192), max(300, assessment.CHECKED_CELLS * cohort.n_subjects // cohort.n_rows))
+    return cohort.shards(
+        (256, 8192), max(300, assessment.CHECKED_CELLS * cohort.n_subjects // cohort.n_rows), pack=True
+    )
 
 
 def _assess(engine: Engine, shards: list[Shard], posterior: Posterior) -> tuple[Subgroups, dict[str, xr.Dataset]]:

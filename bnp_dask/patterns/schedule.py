@@ -70,7 +70,7 @@ class Schedule:
         self._chain_size = chain_size if 1.5 * chain_size < self._everyone else self._everyone
 
     def _sampler(self, size: int) -> Sampler:
-        shards = self._engine.cohort.shards(SHARD_SIZES, size, self._settings.seed)
+        shards = self._engine.cohort.shards(SHARD_SIZES, size, self._settings.seed, pack=True)
         return Sampler(self._engine, shards, self._names, self._tasks, self._priors, self._floor, self._settings.seed)
 
     def _next_size(self, size: int) -> int:

@@ -64,7 +64,7 @@ class Search:
         return self.whole.engine.cohort.n_subjects
 
     def _on(self, size: int) -> Ascent:
-        return replace(self.whole, shards=self.whole.engine.cohort.shards(SHARD_SIZES, size))
+        return replace(self.whole, shards=self.whole.engine.cohort.shards(SHARD_SIZES, size, pack=True))
 
     def _size(self, size: int) -> int:
         return size if 2 * size <= self.everyone else self.everyone
@@ -76,7 +76,8 @@ class Search:
         return Ladder(size, {fits.n_classes: fits})
 
     def warm(self, start: Expectations) -> Ladder:
-        fits = self.whole.climb(self.whole.start(start), 20, CONFIRMING.tolerance)
+        ascent = self._on(self.everyone)
+        fits = ascent.climb(ascent.start(start), 20, CONFIRMING.tolerance)
         return Ladder(self.everyone, {fits.n_classes: fits}, thorough=self._size(FIRST_SAMPLE) == self.everyone)
 
     def full(self, fits: Fits) -> np.ndarray:
