@@ -18,7 +18,7 @@ from bnp_storage.errors import InputError
 from bnp_storage.labels import listed, match_column
 
 POINTS = 50
-MOST_PANELS = 36
+MOST_PANELS = 24
 CLASSES_IN_PANEL = len(marks.COLOURS)
 
 

@@ -1,5 +1,6 @@
 """What several charts draw in the same way."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -31,7 +32,8 @@ def name_axes(axes: Axes, title: str, x: str, y: str = "") -> None:
     axes.set_title(short(title, 40))
     axes.set_xlabel(short(x, 48))
     axes.set_ylabel(short(y, 32))
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=6)
+    axes.yaxis.get_offset_text().set_horizontalalignment("right")  # clear of the title
 
 
 def as_percent(axis: Any) -> None:
@@ -89,7 +91,12 @@ def heat_panels(
     if len(cells) > MOST_STRIPES:  # a stripe thinner than a pixel would vanish, so it shows its rows' largest
         starts = np.arange(0, len(cells), -(-len(cells) // MOST_STRIPES))
         cells, groups = np.maximum.reduceat(cells, starts), [groups[start] for start in starts]
-    count = -(-len(cells) // (ROWS_IN_PANEL if labelled else MOST_STRIPES // 4))
+    lines, most = (
+        (len(cells) + len(set(groups)), ROWS_IN_PANEL) if labelled else (len(cells), MOST_STRIPES / 4)
+    )
+    count = (
+        1 if lines <= 0.7 * most else 2 * math.ceil(lines / most / 2)
+    )  # panels come in pairs across a page
     left = 0.2 + LETTER * max(10, *map(len, labels), *(len(short(group, 28)) + 3 for group in set(groups)))
     column = 0.36 if annotate else 0.19
     width, panels = max(WIDTH, left + 0.2 + column * cells.shape[1]), []

@@ -129,7 +129,7 @@ def _predicted(tree: xr.DataTree, axes: Axes) -> None:
     cells, predicted, observed, squares = tree["checks"]["bins"].to_numpy()
     predicted, observed = predicted / cells, observed / cells
     error = 2 * np.sqrt(np.maximum(squares / cells - observed**2, 0) / cells)
-    ends = predicted.min() / 1.6, max(predicted.max(), observed.max()) * 1.6
+    ends = predicted.min() / 2.3, max(predicted.max(), observed.max()) * 2.3
     name_axes(axes, "Predicted against observed", "Predicted count", "Mean observed count")
     axes.plot(ends, ends, color=MUTED, linewidth=0.8, linestyle="--")
     axes.errorbar(predicted, observed, error, fmt="o", color=BLUE, linewidth=1)

@@ -106,10 +106,8 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
         "chains agree on its size. Ranges are 95% intervals."
     )
     members = {
-        "Subgroup": groups["subgroup"],
-        "Patterns": groups["patterns"],
-        "Children": groups["size"].map(whole),
-        "Share": groups["share"].map(percent),
+        "Subgroup": groups["subgroup"].astype(str) + "\nhas " + groups["patterns"],
+        "Children": groups["size"].map(whole) + "\n" + groups["share"].map(percent),
         "Exact": groups["exact"].map(whole),
         "Hardest tasks": groups["hardest_tasks"],
     }
@@ -134,7 +132,7 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
             [
                 "A subgroup is the children who share a common combination of patterns.",
                 charts.subgroups(tree),
-                Table("Subgroups and their sizes", members, ["Patterns", "Hardest tasks"], joining),
+                Table("Subgroups and their sizes", members, ["Subgroup", "Hardest tasks"], joining),
             ],
         ),
     ]
