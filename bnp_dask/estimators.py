@@ -36,13 +36,7 @@ def _build(kind: type, values: dict[str, Any]) -> Any:
             return (value,) if isinstance(value, str) else tuple(value)
         if isinstance(value, Estimator):
             return value.run_.address
-        return (
-            os.fspath(value)
-            if isinstance(value, os.PathLike)
-            else value.item()
-            if hasattr(value, "item")
-            else value
-        )
+        return os.fspath(value) if isinstance(value, os.PathLike) else value.item() if hasattr(value, "item") else value
 
     return kind(**{f.name: plain(values[f.name], f.default) for f in fields(kind) if f.name in values})
 
@@ -63,9 +57,7 @@ class Estimator:
             else kinds(f.name, kinds.KEYWORD_ONLY, default=f.default)
             for f in declared
         ]
-        cls.__signature__ = inspect.Signature(
-            [*parameters, kinds("verbose", kinds.KEYWORD_ONLY, default=True)]
-        )
+        cls.__signature__ = inspect.Signature([*parameters, kinds("verbose", kinds.KEYWORD_ONLY, default=True)])
 
     def __init__(self, *args: Any, **settings: Any) -> None:
         bound = self.__signature__.bind(*args, **settings)
@@ -102,13 +94,7 @@ class Estimator:
         return f"{heading}{words}<ul>{cautions}</ul>{table}"
 
     def fit(
-        self,
-        data: Any,
-        y: None = None,
-        *,
-        out: files.Address | None = None,
-        overwrite: bool = False,
-        warm: Any = None,
+        self, data: Any, y: None = None, *, out: files.Address | None = None, overwrite: bool = False, warm: Any = None
     ) -> Self:
         """Fit a DataFrame, an xarray object, a file or a cohort.
 
@@ -221,13 +207,10 @@ class PatternModel(Estimator, PatternPlots):
         """Each pattern's prevalence, stability and hardest tasks."""
         return self.patterns_
 
-    def plan(
-        self, syllabus: Any = None, given: Any = None, limit: int | None = None, **layout: Any
-    ) -> pd.DataFrame:
+    def plan(self, syllabus: Any = None, given: Any = None, limit: int | None = None, **layout: Any) -> pd.DataFrame:
         """Each child's next tasks, and what each should take."""
         return pd.concat(
-            api.plan(self.run_, syllabus, given, limit, _layout(layout), self._progress.say),
-            ignore_index=True,
+            api.plan(self.run_, syllabus, given, limit, _layout(layout), self._progress.say), ignore_index=True
         )
 
 
@@ -287,8 +270,6 @@ def load(address: files.Address) -> Any:
     run = Run(address)
     kind = PatternModel if run.model == "patterns" else TrajectoryModel
     stored = run.summary["settings"] | run.summary["layout"]
-    model = kind(
-        **{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-    )
+    model = kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()})
     model._run = run
     return model

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 SUMMARY, MODEL, SUBJECTS = "summary.json", "model.zarr", "subjects.zarr"
 MEMBERS, REPORT = "members.csv", "report.html"
 TABLES = ("components", "patterns", "subgroups", "classes", "variances", "evidence", "sites", "validation")
+FEW = 5
+"""Figures for a group smaller than this come close to describing single subjects, so no model holds them."""
 LABELS = {"patterns": "subgroup", "trajectories": "component"}
 """The column of `members.csv` that puts each subject in one group."""
 

@@ -36,9 +36,7 @@ for plugin in entry_points(group="bnp_dask.commands"):
 
 
 def main() -> None:
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # so that clusters and scratch files are cleared up
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clusters and scratch files are cleared up
     try:
         app()
     except BrokenPipeError:

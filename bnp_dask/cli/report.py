@@ -50,9 +50,7 @@ def report(
         raise InputError("One child's page needs --out, a file outside the run folder.")
     if at:
         raise InputError("--at does not apply to one child's page, which uses the child's own values.")
-    write_subject_page(
-        [Run(address) for address in filter(None, (run, other))], subject, out, site, syllabus, time
-    )
+    write_subject_page([Run(address) for address in filter(None, (run, other))], subject, out, site, syllabus, time)
     return say(f"Page: {out}. It names a child, and `bnp-dask erase` will not remove it.")
 
 

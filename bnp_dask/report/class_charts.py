@@ -37,24 +37,15 @@ def evidence(tree: xr.DataTree) -> Chart:
         scores = {"BIC": near["bic"], "ICL": near["icl"], "−2 ELBO": -2 * near["elbo"]}
         for k, (name, score) in enumerate(scores.items()):
             style = marks.MARKERS[k] + marks.DASHES[k]
-            axes.plot(
-                near["classes"],
-                score - score[near["chosen"]].item(),
-                style,
-                color=marks.colour(k),
-                label=name,
-            )
+            axes.plot(near["classes"], score - score[near["chosen"]].item(), style, color=marks.colour(k), label=name)
         axes.axhline(0, color=MUTED, linewidth=0.6)
         name_axes(axes, "Evidence for the class count", "Classes", "Difference from the chosen fit")
-        axes.set_xticks(
-            near["classes"], [f"{n}{'*' * e}" for n, e in zip(near["classes"], near["empty"], strict=True)]
-        )
+        axes.set_xticks(near["classes"], [f"{n}{'*' * e}" for n, e in zip(near["classes"], near["empty"], strict=True)])
         axes.legend(fontsize=8)
 
     starred = " A starred fit has an empty class." * bool(near["empty"].any())
     return Chart(
-        f"Three criteria near the chosen count. Lower is better.{starred}",
-        [Panel("Criteria by class count", draw)],
+        f"Three criteria near the chosen count. Lower is better.{starred}", [Panel("Criteria by class count", draw)]
     )
 
 
@@ -81,24 +72,15 @@ def residuals(tree: xr.DataTree) -> Chart:
         axes.fill_between(when, mean - sd, mean + sd, color=BLUE, alpha=0.15, linewidth=0)
         for level in (-1, 0, 1):
             axes.axhline(level, color=MUTED, linewidth=0.7, linestyle=":" if level else "-")
-        axes.vlines(
-            when, mean - 2 * sd / np.sqrt(visits), mean + 2 * sd / np.sqrt(visits), color=BLUE, linewidth=1
-        )
+        axes.vlines(when, mean - 2 * sd / np.sqrt(visits), mean + 2 * sd / np.sqrt(visits), color=BLUE, linewidth=1)
         axes.plot(when, mean, "o", color=BLUE, markersize=3)
         name_axes(axes, f"{targets[d]}: over time", setting.label, "Standardised residual")
 
     def shape(d: int, axes: Axes) -> None:
         middles, visits = checks["residual"].to_numpy(), checks["histogram"].to_numpy()[d]
         step, smooth = middles[1] - middles[0], np.linspace(-5, 5, 101)
-        axes.stairs(
-            visits, np.append(middles, middles[-1] + step) - step / 2, fill=True, color=BLUE, alpha=0.5
-        )
-        axes.plot(
-            smooth,
-            visits.sum() * step * np.exp(-(smooth**2) / 2) / np.sqrt(2 * np.pi),
-            color=INK,
-            linewidth=1,
-        )
+        axes.stairs(visits, np.append(middles, middles[-1] + step) - step / 2, fill=True, color=BLUE, alpha=0.5)
+        axes.plot(smooth, visits.sum() * step * np.exp(-(smooth**2) / 2) / np.sqrt(2 * np.pi), color=INK, linewidth=1)
         name_axes(axes, f"{targets[d]}: distribution", "Standardised residual", "Visits")
 
     panels = []
@@ -116,8 +98,6 @@ def residuals(tree: xr.DataTree) -> Chart:
             "deviation near the dotted lines. A bend asks for a more flexible formula."
         )
     if setting.recipe.n_continuous:
-        caption += (
-            " A histogram should follow its normal curve: skew or heavy tails can pass for extra classes."
-        )
+        caption += " A histogram should follow its normal curve: skew or heavy tails can pass for extra classes."
     caption += f" The first {MOST_TARGETS} targets are drawn." * (len(targets) > MOST_TARGETS)
     return Chart(caption, panels)

@@ -16,9 +16,7 @@ LEFT_TO_AUTHORS = (
 
 def _data(tree: xr.DataTree) -> str:
     summary, setting = tree.attrs["summary"], stored_setting(tree)
-    targets = [
-        f"{name} ({kind}, {summary['observed'][name]:,} values)" for name, kind in summary["targets"].items()
-    ]
+    targets = [f"{name} ({kind}, {summary['observed'][name]:,} values)" for name, kind in summary["targets"].items()]
     text = (
         f"We analysed {counted(summary['n_observations'], 'visit')} of "
         f"{counted(summary['n_subjects'], 'subject')}, with the outcome{'s' * (len(targets) > 1)} "
@@ -38,10 +36,7 @@ def _data(tree: xr.DataTree) -> str:
 
 def _model(summary: dict[str, Any]) -> str:
     settings, kinds = summary["settings"], set(summary["targets"].values())
-    text = [
-        f"We fitted a Bayesian mixture of regressions, {settings['formula']}, with coefficients for each "
-        "class."
-    ]
+    text = [f"We fitted a Bayesian mixture of regressions, {settings['formula']}, with coefficients for each class."]
     if settings["shared"]:
         text.append(f"The coefficients of {settings['shared']} were shared by all classes.")
     if "continuous" in kinds:
@@ -56,9 +51,7 @@ def _model(summary: dict[str, Any]) -> str:
     )
     text.append("Outcomes were independent given the class, and no covariate predicted class membership.")
     priors = "set by the authors" if settings["prior"] else "the software's weak defaults"
-    return " ".join(
-        [*text, f"Priors were {priors}, with a concentration of {summary['alpha']:g} on the shares."]
-    )
+    return " ".join([*text, f"Priors were {priors}, with a concentration of {summary['alpha']:g} on the shares."])
 
 
 def _estimation(tree: xr.DataTree) -> str:

@@ -48,18 +48,12 @@ def _count_verdict(tree: xr.DataTree) -> str:
 
 def opening(tree: xr.DataTree) -> Opening:
     summary, classes = tree.attrs["summary"], _table(tree, "classes")
-    count, subjects, targets = (
-        len(classes),
-        counted(summary["n_subjects"], "subject"),
-        joined(summary["targets"]),
-    )
+    count, subjects, targets = (len(classes), counted(summary["n_subjects"], "subject"), joined(summary["targets"]))
     sure, cautions = [_count_verdict(tree)], list(summary["cautions"])
     if not summary["converged"]:
         sure.insert(0, "The fit did not converge, so treat these results as provisional.")
     if count == 1:
-        return Opening(
-            f"One class describes the course of {targets} in all {subjects}.", " ".join(sure), cautions
-        )
+        return Opening(f"One class describes the course of {targets} in all {subjects}.", " ".join(sure), cautions)
     shares = (
         f"They hold {joined(classes['share'].map(percent))} of subjects."
         if count <= 6
@@ -74,13 +68,9 @@ def opening(tree: xr.DataTree) -> Opening:
     )
     ids = classes["component"]
     if len(vague := ids[classes["average_probability"].astype(float) < CLEAR_CLASS]):
-        cautions.append(
-            f"Membership of {named('class', vague)} is uncertain: on average below {CLEAR_CLASS:.0%}."
-        )
+        cautions.append(f"Membership of {named('class', vague)} is uncertain: on average below {CLEAR_CLASS:.0%}.")
     if len(small := ids[(classes["share"] < SMALL_SHARE) & (classes["size"] < SMALL_SIZE)]):
-        cautions.append(
-            f"Few subjects are in {named('class', small)}, which may not recur in another cohort."
-        )
+        cautions.append(f"Few subjects are in {named('class', small)}, which may not recur in another cohort.")
     if len(tiny := ids[classes["size"] < FEW]):
         cautions.append(
             f"With fewer than {FEW} subjects, the curves of {named('class', tiny)} come close to describing "
@@ -104,9 +94,7 @@ def _classes(tree: xr.DataTree) -> Table:
         spans = tree["checks"]["follow_up"].to_numpy()
         show = decimals(1) if np.ptp(spans) > 2 else number
         columns["Follow-up"] = [span(start, end, show) for start, end in spans]
-    note = (
-        "Subjects are counted in their likeliest class. Shares use the probabilities, and have 95% intervals."
-    )
+    note = "Subjects are counted in their likeliest class. Shares use the probabilities, and have 95% intervals."
     note += " Follow-up leaves out the last 1% of the class's visits." * bool(setting.time)
     return Table("The classes", columns, note=note)
 
@@ -118,8 +106,7 @@ def _coefficients(tree: xr.DataTree) -> list[Item]:
     items: list[Item] = ["Posterior means with 95% intervals, in the data's own units."]
     if len(kinds) > charts.MOST_TARGETS or len(shared) > MOST_TERMS:
         items.append(
-            f"Up to {charts.MOST_TARGETS} targets and {MOST_TERMS} terms are shown. All are in "
-            "components.csv."
+            f"Up to {charts.MOST_TARGETS} targets and {MOST_TERMS} terms are shown. All are in components.csv."
         )
     for target in list(kinds)[: charts.MOST_TARGETS]:
         cells = table[table["target"] == target].pivot(index="component", columns="term", values="text")
@@ -181,9 +168,7 @@ def _classification(tree: xr.DataTree) -> list[Item]:
     return [Table("Classification by class", columns, note=note), charts.classification(tree)]
 
 
-def sections(
-    tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None
-) -> list[Section]:
+def sections(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None) -> list[Section]:
     several = tree.attrs["summary"]["n_components"] > 1
     return [
         Section("Curves", [class_curves(tree, at, time), *[_classes(tree)] * several]),

@@ -44,25 +44,17 @@ class Setting:
 
     @classmethod
     def of(
-        cls,
-        recipe: Recipe,
-        checks: Mapping[Any, Any],
-        at: Mapping[str, Any] | None = None,
-        time: str | None = None,
+        cls, recipe: Recipe, checks: Mapping[Any, Any], at: Mapping[str, Any] | None = None, time: str | None = None
     ) -> Self:
         ranges, categories = checks["predictors"], _categories(recipe)
         along = match_column(time, ranges) if time else checks["time"]
         if time and not along:
-            raise InputError(
-                f"--time {time} is not a numeric predictor. There are: {listed(ranges) or 'none'}."
-            )
+            raise InputError(f"--time {time} is not a numeric predictor. There are: {listed(ranges) or 'none'}.")
         others = [name for name in recipe.formulas.predictors if name != along]
         held = {n: categories[n]["commonest"] if n in categories else ranges[n]["mean"] for n in others}
         for typed, value in (at or {}).items():
             if (name := match_column(typed, others)) is None:
-                raise InputError(
-                    f"--at {typed} is not a predictor that can be held: {listed(others) or 'none is'}."
-                )
+                raise InputError(f"--at {typed} is not a predictor that can be held: {listed(others) or 'none is'}.")
             held[name] = _checked(name, value, categories.get(name))
         return cls(recipe, along, held, ranges, along == checks["time"])
 
@@ -78,8 +70,7 @@ class Setting:
         outside = [
             name
             for name, value in self.held.items()
-            if name in self.ranges
-            and not self.ranges[name]["low"] <= float(value) <= self.ranges[name]["high"]
+            if name in self.ranges and not self.ranges[name]["low"] <= float(value) <= self.ranges[name]["high"]
         ]
         warning = f" That is outside the data's range of {joined(outside)}." * bool(outside)
         return f" Other predictors are held at {joined(values, 200)}.{warning}" * bool(values)
@@ -112,9 +103,7 @@ def _checked(name: str, value: Any, category: dict[str, Any] | None) -> Any:
 
 def name_target(axes: Axes, setting: Setting, target: str, title: str = "") -> None:
     levels = setting.recipe.binary.get(target)
-    marks.name_axes(
-        axes, title or target, setting.label, f"Chance that it is {levels[1]}" if levels else target
-    )
+    marks.name_axes(axes, title or target, setting.label, f"Chance that it is {levels[1]}" if levels else target)
     if levels:
         axes.set_ylim(-0.04, 1.04)
         marks.as_percent(axes.yaxis)
@@ -123,12 +112,7 @@ def name_target(axes: Axes, setting: Setting, target: str, title: str = "") -> N
 def binned(sums: np.ndarray) -> tuple[np.ndarray, ...]:
     """The time, mean, standard deviation and visits of each stored bin that holds any."""
     visits, total, squares, time = sums[:, sums[0] > 0]
-    return (
-        time / visits,
-        total / visits,
-        np.sqrt(np.maximum(squares / visits - (total / visits) ** 2, 0)),
-        visits,
-    )
+    return (time / visits, total / visits, np.sqrt(np.maximum(squares / visits - (total / visits) ** 2, 0)), visits)
 
 
 def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None) -> Chart:
@@ -173,9 +157,7 @@ def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: s
             title = target + f": classes {ids[group[0]]} to {ids[group[-1]]}" * (len(groups) > 1)
             draw = partial(over_time if setting.time else by_class, d, group, title)
             panels.append(Panel(f"Each class's mean of {title}", draw, height=3.1, right=0.3))
-    caption = _caption(setting) + " Grey lines are the other classes." * (
-        len(groups) > 1 and bool(setting.time)
-    )
+    caption = _caption(setting) + " Grey lines are the other classes." * (len(groups) > 1 and bool(setting.time))
     caption += f" The first {len(shown)} of {len(targets)} targets are drawn." * (shown != targets)
     return Chart(caption, panels)
 
@@ -185,9 +167,7 @@ def _caption(setting: Setting) -> str:
         return f"Each class's mean with its 95% interval.{setting.statement}"
     lines = "Each numbered line is a class's mean, with its 95% band"
     if not setting.summarised:
-        return (
-            f"{lines}, across the cohort's range, which may be wider than the class's own.{setting.statement}"
-        )
+        return f"{lines}, across the cohort's range, which may be wider than the class's own.{setting.statement}"
     apart = (
         " Points are not adjusted for other predictors or for who drops out, so they can stray from the line."
         * bool(setting.held or setting.recipe.random)

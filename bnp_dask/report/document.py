@@ -37,10 +37,7 @@ def wide_tables(caption: str, cells: pd.DataFrame, note: str = "") -> list[Table
     return [
         Table(
             caption + " (continued)" * bool(start),
-            {
-                first: cells.index,
-                **cells.iloc[:, start : start + MOST_COLUMNS].to_dict("list"),
-            },
+            {first: cells.index, **cells.iloc[:, start : start + MOST_COLUMNS].to_dict("list")},
             [first],
             note if start == starts[-1] else "",
         )

@@ -91,12 +91,8 @@ def heat_panels(
     if len(cells) > MOST_STRIPES:  # a stripe thinner than a pixel would vanish, so it shows its rows' largest
         starts = np.arange(0, len(cells), -(-len(cells) // MOST_STRIPES))
         cells, groups = np.maximum.reduceat(cells, starts), [groups[start] for start in starts]
-    lines, most = (
-        (len(cells) + len(set(groups)), ROWS_IN_PANEL) if labelled else (len(cells), MOST_STRIPES / 4)
-    )
-    count = (
-        1 if lines <= 0.7 * most else 2 * math.ceil(lines / most / 2)
-    )  # panels come in pairs across a page
+    lines, most = (len(cells) + len(set(groups)), ROWS_IN_PANEL) if labelled else (len(cells), MOST_STRIPES / 4)
+    count = 1 if lines <= 0.7 * most else 2 * math.ceil(lines / most / 2)  # panels come in pairs across a page
     left = 0.2 + LETTER * max(10, *map(len, labels), *(len(short(group, 28)) + 3 for group in set(groups)))
     column = 0.36 if annotate else 0.19
     width, panels = max(WIDTH, left + 0.2 + column * cells.shape[1]), []
@@ -148,9 +144,7 @@ def _heat(
         shade = "white" if norm(value) > 0.6 else INK
         axes.text(x, y, show(value), ha="center", va="center", size=8, color=shade)
     key = axes.inset_axes((0.04, -0.22 / height, 0.92, 0.1 / height))
-    bar = axes.figure.colorbar(
-        image, key, orientation="horizontal", format=FuncFormatter(lambda v, _: show(v))
-    )
+    bar = axes.figure.colorbar(image, key, orientation="horizontal", format=FuncFormatter(lambda v, _: show(v)))
     bar.set_ticks(norm.inverse(np.array([0, 0.5, 1])))
     key.tick_params(labelsize=8)
     key.set_xlabel(unit, size=8)

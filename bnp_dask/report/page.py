@@ -40,10 +40,7 @@ def run_page(
 
 
 def render_run(
-    tree: xr.DataTree,
-    syllabus: Syllabus | None = None,
-    at: Mapping[str, Any] | None = None,
-    time: str | None = None,
+    tree: xr.DataTree, syllabus: Syllabus | None = None, at: Mapping[str, Any] | None = None, time: str | None = None
 ) -> str:
     return run_page(tree, syllabus, at, time).html()
 

@@ -41,9 +41,7 @@ def heat_map(tree: xr.DataTree, syllabus: Syllabus | None = None) -> Chart:
         return Chart(NO_PATTERN)
     scale = PowerNorm(0.5, 0, 4 * np.ceil(extra.to_numpy().max() / 4))
     order = "in syllabus order" if syllabus else "in order of name"
-    crowded = " There are too many to name; components.csv lists them all." * (
-        len(extra) > marks.MOST_LABELLED
-    )
+    crowded = " There are too many to name; components.csv lists them all." * (len(extra) > marks.MOST_LABELLED)
     return Chart(
         "The extra learn units that each pattern adds to each task, for a child who has it at average "
         f"strength. Darker is harder, on a square-root scale. Tasks are {order}.{crowded}",
@@ -57,8 +55,7 @@ def prevalence(tree: xr.DataTree) -> Chart:
     if rows.empty:
         return Chart(NO_PATTERN)
     return Chart(
-        "The share of children who have each pattern, with its 95% interval. A child can have several, or "
-        "none.",
+        "The share of children who have each pattern, with its 95% interval. A child can have several, or none.",
         [marks.share_panel("Prevalence", "Share of children", rows)],
     )
 
@@ -70,9 +67,7 @@ def subgroups(tree: xr.DataTree) -> Chart:
         places = np.arange(len(sizes))
         axes.bar_label(axes.barh(places, sizes, color=BLUE), fmt="{:,.0f}", padding=3, size=8)
         name_axes(axes, "Subgroups", "Children")
-        labels = [
-            "+".join(map(str, ids[has])) or "none" for has in tree["subgroups"]["combinations"].to_numpy()
-        ]
+        labels = ["+".join(map(str, ids[has])) or "none" for has in tree["subgroups"]["combinations"].to_numpy()]
         axes.set_yticks(places, [f"{n} (has {short(label, 9)})" for n, label in enumerate(labels, 1)])
         axes.set(ylim=(len(sizes) - 0.4, -0.6), xlim=(0, 1.25 * sizes.max()))
 
@@ -101,25 +96,15 @@ def missing(tree: xr.DataTree, syllabus: Syllabus | None = None) -> Chart:
         marks.as_whole(axes.xaxis)
 
     def by_site(axes: Axes) -> None:
-        cells, box = (
-            missing_shares(tree, sites).loc[areas.index].T,
-            (edges[0], edges[-1], len(sites) - 0.5, -0.5),
-        )
-        axes.imshow(
-            cells, cmap="Blues", norm=Normalize(0, 1), aspect="auto", interpolation="none", extent=box
-        )
+        cells, box = (missing_shares(tree, sites).loc[areas.index].T, (edges[0], edges[-1], len(sites) - 0.5, -0.5))
+        axes.imshow(cells, cmap="Blues", norm=Normalize(0, 1), aspect="auto", interpolation="none", extent=box)
         name_axes(axes, "Missing, by site", across)
         axes.set_yticks(range(len(sites)), [short(site, 12) for site in sites])
         marks.as_whole(axes.xaxis)
 
-    panels, caption = (
-        [Panel("Missing counts by task", overall)],
-        "The share of children with no count for each task.",
-    )
+    panels, caption = ([Panel("Missing counts by task", overall)], "The share of children with no count for each task.")
     if len(sites) > 1:
-        panels.append(
-            Panel("Missing counts by site", by_site, height=max(2.8, 0.8 + 0.16 * len(sites)), left=1)
-        )
+        panels.append(Panel("Missing counts by site", by_site, height=max(2.8, 0.8 + 0.16 * len(sites)), left=1))
         caption += " By site, white is none missing and the darkest blue is all."
         caption += f" The first {MOST_SITES} sites are shown." * (len(shown_sites(tree)) > MOST_SITES)
     return Chart(caption, panels)
@@ -145,9 +130,7 @@ def _coverage(tree: xr.DataTree, axes: Axes) -> None:
     axes.plot([0.4, 1], [0.4, 1], color=MUTED, linewidth=0.8, linestyle="--")
     axes.plot(covered.index, covered, "o-", color=BLUE, clip_on=False)
     for stated, found in covered.items():
-        axes.annotate(
-            percent(found), (stated, found), (-3, 6), textcoords="offset points", ha="center", size=8
-        )
+        axes.annotate(percent(found), (stated, found), (-3, 6), textcoords="offset points", ha="center", size=8)
     name_axes(axes, "Calibration", "Stated coverage of the interval", "Counts inside it")
     axes.set(xlim=(0.4, 1), ylim=(min(0.4, covered.min()), 1.08))
     marks.as_percent(axes.xaxis)
@@ -188,9 +171,7 @@ def traces(tree: xr.DataTree) -> Chart:
         "One numbered line for each chain. Chains that agree overlap, with no drift. The count of patterns "
         "includes those too small, faint or short-lived to report.",
         [
-            Panel(
-                "Log density by draw", partial(draw, "log_density", "Fit", "Log density per count"), left=0.85
-            ),
+            Panel("Log density by draw", partial(draw, "log_density", "Fit", "Log density per count"), left=0.85),
             Panel("Patterns by draw", partial(draw, "patterns", "Patterns in a draw", "Patterns")),
         ],
     )

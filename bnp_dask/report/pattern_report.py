@@ -17,11 +17,7 @@ HARDEST, MOST_MISSING = 5, 8
 
 
 def subtitle(summary: dict[str, Any]) -> str:
-    sizes = [
-        (summary["n_subjects"], "child"),
-        (summary["n_tasks"], "task"),
-        (summary["n_observations"], "count"),
-    ]
+    sizes = [(summary["n_subjects"], "child"), (summary["n_tasks"], "task"), (summary["n_observations"], "count")]
     sizes += [(len(summary["sites"]), "site")] * bool(summary["sites"])
     return " · ".join(counted(*size) for size in sizes)
 
@@ -33,11 +29,7 @@ def _patterns(tree: xr.DataTree) -> pd.DataFrame:
 
 def opening(tree: xr.DataTree) -> Opening:
     summary, patterns = tree.attrs["summary"], _patterns(tree)
-    diagnostics, count, children = (
-        summary["diagnostics"],
-        len(patterns),
-        counted(summary["n_subjects"], "child"),
-    )
+    diagnostics, count, children = (summary["diagnostics"], len(patterns), counted(summary["n_subjects"], "child"))
     meaning = "A pattern is a set of tasks that take the same children longer to master."
     if count:
         top = patterns.loc[patterns["prevalence"].idxmax()]
@@ -65,9 +57,7 @@ def opening(tree: xr.DataTree) -> Opening:
     elif count:
         sure.append(f"Every reported pattern is in at least {STABLE:.0%} of its draws.")
     if tree["checks"].attrs["cells"]:
-        sure.append(
-            f"The 90% forecast intervals held {percent(diagnostics['coverage_90'])} of hidden counts."
-        )
+        sure.append(f"The 90% forecast intervals held {percent(diagnostics['coverage_90'])} of hidden counts.")
     cautions = list(summary["cautions"])
     if (absent := 1 - summary["n_observations"] / (summary["n_subjects"] * summary["n_tasks"])) >= 0.05:
         cautions.append(
@@ -85,9 +75,7 @@ def _hardest(tree: xr.DataTree, component: int) -> Table:
     tasks = found[["mean", "lower", "upper"]].to_dataframe().nlargest(HARDEST, "mean")
     columns = {"Hardest tasks": tasks.index, "Extra units": estimates(tasks, "mean", decimals(1))}
     return Table(
-        f"Pattern {component} · {percent(found['prevalence_mean'].item())} of children",
-        columns,
-        ["Hardest tasks"],
+        f"Pattern {component} · {percent(found['prevalence_mean'].item())} of children", columns, ["Hardest tasks"]
     )
 
 
@@ -111,14 +99,9 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
         "Exact": groups["exact"].map(whole),
         "Hardest tasks": groups["hardest_tasks"],
     }
-    joining = (
-        "Exact counts the children with just these patterns. The others have a rare combination close to it."
-    )
+    joining = "Exact counts the children with just these patterns. The others have a rare combination close to it."
     return [
-        Section(
-            "The patterns",
-            [charts.prevalence(tree), Table("Prevalence and stability", overview, note=stability)],
-        ),
+        Section("The patterns", [charts.prevalence(tree), Table("Prevalence and stability", overview, note=stability)]),
         Section(
             "Hardest tasks",
             [
@@ -147,24 +130,16 @@ def _missing(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Item]:
         return [*items, "Every child has a count for every task."]
     items.append(charts.missing(tree, syllabus))
     worst, areas = shares[shares > 0].nlargest(MOST_MISSING), charts.task_areas(tree, syllabus)
-    tables = [
-        Table("Tasks most often missing", {"Task": worst.index, "Missing": worst.map(percent)}, ["Task"])
-    ]
+    tables = [Table("Tasks most often missing", {"Task": worst.index, "Missing": worst.map(percent)}, ["Task"])]
     if areas.nunique() > 1:
         by_area = shares[areas.index].groupby(areas, sort=False).mean()
-        tables.append(
-            Table("Missing by area", {"Area": by_area.index, "Missing": by_area.map(percent)}, ["Area"])
-        )
+        tables.append(Table("Missing by area", {"Area": by_area.index, "Missing": by_area.map(percent)}, ["Area"]))
     return [*items, SideBySide(tables)]
 
 
 def _methods(summary: dict[str, Any]) -> str:
     settings = summary["settings"]
-    noise = (
-        "Poisson"
-        if settings["likelihood"] == "poisson"
-        else "negative binomial, with a dispersion for each task"
-    )
+    noise = "Poisson" if settings["likelihood"] == "poisson" else "negative binomial, with a dispersion for each task"
     floor = f" above a floor of {summary['floor']}" if summary["floor"] else ""
     return (
         f"Counts{floor} were modelled as {noise}. A child's rate on a task is "

@@ -23,12 +23,7 @@ class Plots(ABC):
         return getattr(import_module(f"bnp_dask.report.{module}"), chart)(self.run_.tree, *options).figure()
 
     def report(
-        self,
-        path: files.Address,
-        *,
-        syllabus: Any = None,
-        at: Mapping[str, Any] | None = None,
-        time: str | None = None,
+        self, path: files.Address, *, syllabus: Any = None, at: Mapping[str, Any] | None = None, time: str | None = None
     ) -> str:
         """Write the report, and return its address. The keywords are the flags of `bnp-dask report`."""
         from bnp_dask.report.page import write_report

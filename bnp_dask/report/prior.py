@@ -36,17 +36,13 @@ FREE_DRAWS, PINNED_DRAWS = 40, 12
 IMAGES = ("png", "pdf", "svg")
 
 
-def _survey(
-    settings: TrajectorySettings, data: Any, layout: Layout
-) -> tuple[Design, Prior, list[int], xr.Dataset]:
+def _survey(settings: TrajectorySettings, data: Any, layout: Layout) -> tuple[Design, Prior, list[int], xr.Dataset]:
     """A fit's design and prior, the ids of the classes with a prior of their own, and the data's summary."""
     job = TrajectoryJob(settings)
     source = Posterior.from_tree(job.prior_run.tree) if job.prior_run else None
     with fitting.scratch() as scratch:
         cohort = Cohort(sites_of(fitting.read(job, data, scratch, layout)))
-        with Engine(
-            cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}, job.memory(cohort)
-        ) as engine:
+        with Engine(cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}, job.memory(cohort)) as engine:
             shards = cohort.shards(SHARD_SIZES)
             survey = Survey(engine, shards, settings, layout.distinct_labels)
             design = survey.design(source.design.recipe if source else survey.recipe())
@@ -59,9 +55,7 @@ def _survey(
     return design, prior, ids, checks
 
 
-def prior_chart(
-    settings: TrajectorySettings, data: Any, layout: Layout, at: Mapping[str, Any] | None = None
-) -> Chart:
+def prior_chart(settings: TrajectorySettings, data: Any, layout: Layout, at: Mapping[str, Any] | None = None) -> Chart:
     design, prior, ids, checks = _survey(settings, data, layout)
     recipe, rng = design.recipe, stream(settings.seed, "prior")
     setting = Setting.of(recipe, checks.attrs, at)
@@ -82,39 +76,26 @@ def prior_chart(
         when, mean, sd, _ = binned(checks["observed"].to_numpy()[:, 0, d])
         spread = None if target in recipe.binary else 2 * sd
         axes.errorbar(
-            when if setting.time else when * 0 + 0.5,
-            mean,
-            spread,
-            fmt="o",
-            color=INK,
-            linewidth=1.2,
-            zorder=3,
+            when if setting.time else when * 0 + 0.5, mean, spread, fmt="o", color=INK, linewidth=1.2, zorder=3
         )
         name_target(axes, setting, target)
         if setting.time is None:
             axes.set_xticks([])
         ends = curves[:PINNED_DRAWS, :, d, -1].mean(axis=0)
-        marks.label_ends(
-            axes, [(grid[-1], ends[k], str(name), marks.colour(k)) for k, name in enumerate(ids)]
-        )
+        marks.label_ends(axes, [(grid[-1], ends[k], str(name), marks.colour(k)) for k, name in enumerate(ids)])
 
-    caption = (
-        f"Grey lines are {FREE_DRAWS} mean curves that the prior allows {'a new' if ids else 'any'} class."
-    )
+    caption = f"Grey lines are {FREE_DRAWS} mean curves that the prior allows {'a new' if ids else 'any'} class."
     caption += " Numbered bundles are the classes that have a prior of their own." * bool(ids)
     caption += " Black points are the data's means"
     caption += ", with two standard deviations." if recipe.n_continuous else "."
     caption += f"{setting.statement} A prior should cover the data, with room to spare."
     targets = enumerate(recipe.targets[:MOST_PANELS])
     return Chart(
-        caption,
-        [Panel(f"Prior curves of {t}", partial(draw, d, t), height=3.1, right=0.3) for d, t in targets],
+        caption, [Panel(f"Prior curves of {t}", partial(draw, d, t), height=3.1, right=0.3) for d, t in targets]
     )
 
 
-def write_prior(
-    settings: TrajectorySettings, data: Any, layout: Layout, at: Mapping[str, Any], out: str
-) -> None:
+def write_prior(settings: TrajectorySettings, data: Any, layout: Layout, at: Mapping[str, Any], out: str) -> None:
     ending = out.rpartition(".")[2].lower()
     if ending not in ("html", *IMAGES):
         raise InputError(f"--out {out} must end in .html, .png, .pdf or .svg.")

@@ -8,10 +8,8 @@ from bnp_dask.report.canvas import Chart
 from bnp_dask.report.document import Item, Section, Table, wide_tables
 from bnp_dask.report.marks import heat_panels
 from bnp_dask.report.wording import counted, estimates, natural_key, number, percent, whole
-from bnp_dask.runs import table_of
+from bnp_dask.runs import FEW, table_of
 
-FEW = 5
-"""Figures for a group smaller than this come close to describing single subjects."""
 NOUNS = {"patterns": "pattern", "trajectories": "class"}
 MOST_ANNOTATED = 400
 

@@ -27,9 +27,7 @@ def _change(model: str, change: dict[str, Any]) -> str:
         return "the model was not refitted, so the last run's results stand."
     text = [f"refitted, with {counted(change['added'], 'subject')} added and {change['removed']:,} removed."]
     text += [
-        f"{word}: {named(noun, change[key])}."
-        for key, word in (("born", "New"), ("retired", "Retired"))
-        if change[key]
+        f"{word}: {named(noun, change[key])}." for key, word in (("born", "New"), ("retired", "Retired")) if change[key]
     ]
     if not change["born"] and not change["retired"]:
         text.append(f"No {noun} is new or retired.")
@@ -47,24 +45,17 @@ def _relation(relation: pd.DataFrame) -> list[Item]:
     rows = rows.assign(text=estimates(rows, "mean", percent))
     tests = rows.groupby("variable", sort=False)["p_value"].first()
     shares, cells = (
-        rows.pivot(index="variable", columns="component", values=name).loc[tests.index]
-        for name in ("mean", "text")
+        rows.pivot(index="variable", columns="component", values=name).loc[tests.index] for name in ("mean", "text")
     )
     differing = tests.index[tests < FALSE_ALARMS / len(tests)]
     verdict = (
-        f"The classes differ in how common {named('pattern', differing)} "
-        f"{'is' if len(differing) == 1 else 'are'}"
+        f"The classes differ in how common {named('pattern', differing)} {'is' if len(differing) == 1 else 'are'}"
         if len(differing)
         else "No pattern is clearly more common in one class than in another"
     )
     p_values = ["–" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}" for p in tests]
     panels = heat_panels(
-        shares.rename(index="Pattern {}".format),
-        "Class",
-        "Share of the class",
-        Normalize(0, 1),
-        percent,
-        annotate=True,
+        shares.rename(index="Pattern {}".format), "Class", "Share of the class", Normalize(0, 1), percent, annotate=True
     )
     return [
         f"{verdict} (at the {FALSE_ALARMS:.0%} level, allowing for {counted(len(tests), 'test')}), among the "

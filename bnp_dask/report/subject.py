@@ -16,9 +16,7 @@ from bnp_storage.erase import sites_of
 from bnp_storage.errors import InputError
 from bnp_storage.labels import clean_label, listed
 
-PRIVATE = (
-    "This page is about one person. Keep it with their record: erasing them from a cohort does not remove it."
-)
+PRIVATE = "This page is about one person. Keep it with their record: erasing them from a cohort does not remove it."
 
 
 def find_subject(run: Run, subject: str, site: str | None) -> Block | None:
@@ -40,9 +38,7 @@ def require_subject(run: Run, subject: str, site: str | None) -> Block:
     return child
 
 
-def _describe(
-    run: Run, child: Block, syllabus: Syllabus | None, time: str | None
-) -> tuple[Opening, list[Section]]:
+def _describe(run: Run, child: Block, syllabus: Syllabus | None, time: str | None) -> tuple[Opening, list[Section]]:
     if run.model == "patterns":
         from bnp_dask.report.subject_patterns import describe_patterns
 
@@ -67,9 +63,7 @@ def render_subject(
         opening, parts = _describe(run, child, order, time)
         openings.append(opening)
         sections += parts
-    return Page(
-        subject, f"An individual page{f' · {site}' if site else ''}", openings, {"": sections}, PRIVATE
-    ).html()
+    return Page(subject, f"An individual page{f' · {site}' if site else ''}", openings, {"": sections}, PRIVATE).html()
 
 
 def write_subject_page(
@@ -83,7 +77,6 @@ def write_subject_page(
     address = page_address(out)
     if any(address.startswith(f"{run.address}/") for run in runs) or is_run(posixpath.dirname(address)):
         raise InputError(
-            f"--out {out} is inside a run folder, where erasure would miss this child's page. Put it "
-            "elsewhere."
+            f"--out {out} is inside a run folder, where erasure would miss this child's page. Put it elsewhere."
         )
     files.write_bytes(address, render_subject(runs, subject, site, syllabus, time).encode())

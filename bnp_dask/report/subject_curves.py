@@ -48,11 +48,7 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
     frame = frame[recipe.used(frame)].sort_values(setting.time)
     times = frame[setting.time].to_numpy(float)
     likeliest = child.per_subject["membership"][0].argmax()
-    end = (
-        checks["follow_up"].to_numpy()[likeliest, 1]
-        if setting.summarised
-        else setting.ranges[setting.time]["high"]
-    )
+    end = checks["follow_up"].to_numpy()[likeliest, 1] if setting.summarised else setting.ranges[setting.time]["high"]
     grid = np.union1d(setting.grid((times[0], max(end, times[-1]))), times[-1:])
     rows = history.rows.loc[[frame.index[-1]] * len(grid)].reset_index(drop=True)
     if setting.time in recipe.dates:
@@ -65,9 +61,7 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
 
 def course_chart(course: Course | None) -> Chart:
     if course is None:
-        return Chart(
-            "There is no curve to draw: it needs a usable visit, and a numeric predictor such as time."
-        )
+        return Chart("There is no curve to draw: it needs a usable visit, and a numeric predictor such as time.")
     recipe, grid, last = course.setting.recipe, course.forecast.index.to_numpy(), course.times[-1]
 
     def draw(d: int, target: str, axes: Axes) -> None:
@@ -95,9 +89,7 @@ def _forecast(course: Course) -> list[Item]:
     ahead, cells = ahead.iloc[::-1].iloc[:: -(-len(ahead) // LISTED_TIMES)].iloc[::-1], {}
     for target in recipe.targets:
         figures = ahead[[f"{target}_{part}" for part in ("mean", "lower", "upper")]].to_numpy()
-        cells[target] = [
-            percent(mean) if target in recipe.binary else estimate(mean, *ends) for mean, *ends in figures
-        ]
+        cells[target] = [percent(mean) if target in recipe.binary else estimate(mean, *ends) for mean, *ends in figures]
     table = pd.DataFrame(cells, ahead.index.map(number)).rename_axis(course.setting.label)
     return [*wide_tables("Forecast" + ", with 90% intervals" * bool(recipe.n_continuous), table)]
 
@@ -114,9 +106,7 @@ def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, 
             f"{percent(classes['share'][best])} of the cohort."
         )
         sure += f" The chance of that class is {shown[best]}"
-        sure += (
-            "." if chances[best] >= CLEAR else ", so another is quite possible. The forecast allows for that."
-        )
+        sure += "." if chances[best] >= CLEAR else ", so another is quite possible. The forecast allows for that."
         columns = {"Class": run.ids, "Chance": shown, "In the cohort": classes["share"].map(percent)}
         items.append(Table("The chance of each class", columns, marked=list(chances == chances[best])))
     cautions = ["A forecast assumes that things go on as they did for similar people in the cohort."]

@@ -70,10 +70,7 @@ def describe_patterns(run: Run, child: Block, syllabus: Syllabus | None) -> tupl
         "Hardest tasks": patterns["hardest_tasks"],
     }
     table = Table(
-        "The chance that this child has each pattern",
-        columns,
-        ["Hardest tasks"],
-        marked=list(chances > LIKELY),
+        "The chance that this child has each pattern", columns, ["Hardest tasks"], marked=list(chances > LIKELY)
     )
     sections = [Section("Patterns", [table])] * bool(len(chances)) + [Section("Plan", _plan(plan))]
     return Opening(found, sure, cautions, "Learning"), sections

@@ -35,9 +35,7 @@ def visits():
 def syllabus(counts, tmp_path_factory):
     tasks = sorted(set(counts["task"]) - {"task24"}, reverse=True)
     path = tmp_path_factory.mktemp("syllabus") / "syllabus.csv"
-    pd.DataFrame({"task": tasks, "area": np.resize(["Play", "<i>Words</i>"], len(tasks))}).to_csv(
-        path, index=False
-    )
+    pd.DataFrame({"task": tasks, "area": np.resize(["Play", "<i>Words</i>"], len(tasks))}).to_csv(path, index=False)
     return path
 
 
@@ -56,16 +54,12 @@ def classes(visits, tmp_path_factory):
 @pytest.fixture(scope="session")
 def words():
     """What a reader sees of a page."""
-    return lambda page: " ".join(
-        html.unescape(re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.S)).split()
-    )
+    return lambda page: " ".join(html.unescape(re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.S)).split())
 
 
 @pytest.fixture(scope="session")
 def command():
-    return lambda *words: app(
-        [str(word) for word in words], result_action="return_value", exit_on_error=False
-    )
+    return lambda *words: app([str(word) for word in words], result_action="return_value", exit_on_error=False)
 
 
 @pytest.fixture(scope="session")

@@ -47,9 +47,7 @@ def pages(patterns, classes, syllabus, first_run, tmp_path_factory):
     patterns.subject_report("child007", folder / "child.html", other=classes, syllabus=syllabus)
     (folder / "study.html").write_text(render_study("early", runs, dict.fromkeys(runs, first_run), None))
     visits = bnp.simulate_trajectories(400, components=20, separation=8).visits
-    bnp.TrajectoryModel("y1 + y2 ~ time", components=20, verbose=False).fit(visits).report(
-        folder / "twenty.html"
-    )
+    bnp.TrajectoryModel("y1 + y2 ~ time", components=20, verbose=False).fit(visits).report(folder / "twenty.html")
     return folder
 
 

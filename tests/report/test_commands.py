@@ -9,9 +9,7 @@ from bnp_dask import InputError
 def test_held_values_and_the_axis_can_be_set(classes, command, tmp_path, words):
     out = tmp_path / "report.html"
     command("report", classes.run_.address, "--out", out, "--at", "age=40", "arm=<b>new</b>")
-    assert "held at age = 40.0 and arm = <b>new</b>. That is outside the data's range" in words(
-        out.read_text()
-    )
+    assert "held at age = 40.0 and arm = <b>new</b>. That is outside the data's range" in words(out.read_text())
     command("report", classes.run_.address, "--out", out, "--time", "age")
     assert "across the cohort's range" in words(out.read_text())
 
@@ -43,9 +41,7 @@ def test_mistakes_are_refused(classes, command, flags, message, tmp_path, monkey
     assert not list(tmp_path.iterdir())
 
 
-def test_a_childs_page_has_their_patterns_plan_and_forecast(
-    patterns, classes, syllabus, command, tmp_path, words
-):
+def test_a_childs_page_has_their_patterns_plan_and_forecast(patterns, classes, syllabus, command, tmp_path, words):
     out, child = tmp_path / "child.html", "child007"
     flags = ["--subject", child, "--with", classes.run_.address, "--syllabus", syllabus, "--out", out]
     command("report", patterns.run_.address, *flags)
@@ -87,16 +83,7 @@ def test_prior_draws_follow_the_prior_file(visits, tmp_path):
 
 def test_the_prior_command_takes_an_earlier_run(classes, visits, command, tmp_path):
     visits.to_csv(tmp_path / "visits.csv", index=False)
-    model = [
-        "--formula",
-        classes.formula,
-        "--random",
-        "1",
-        "--shared",
-        "arm",
-        "--prior",
-        classes.run_.address,
-    ]
+    model = ["--formula", classes.formula, "--random", "1", "--shared", "arm", "--prior", classes.run_.address]
     for name in ("prior.html", "prior.png"):
         command("prior", tmp_path / "visits.csv", *model, "--out", tmp_path / name)
     assert "Numbered bundles" in (tmp_path / "prior.html").read_text()

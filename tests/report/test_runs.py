@@ -85,10 +85,7 @@ def test_thousands_of_tasks_make_a_small_page(patterns, n_tasks):
 def test_curves_match_the_coefficients_at_the_stated_values(classes):
     y1, b1 = classes.plot(at={"age": 6, "arm": "usual"}).axes
     means = classes.components_.query("component == 1").pivot(index="target", columns="term", values="mean")
-    for axes, link, row in (
-        (y1, lambda x: x, means.loc["y1"]),
-        (b1, lambda x: 1 / (1 + np.exp(-x)), means.loc["b1"]),
-    ):
+    for axes, link, row in ((y1, lambda x: x, means.loc["y1"]), (b1, lambda x: 1 / (1 + np.exp(-x)), means.loc["b1"])):
         time, drawn = axes.lines[0].get_data()
         expected = row["Intercept"] + row["time"] * time + 6 * row["age"] + row["arm[T.usual]"]
         np.testing.assert_allclose(drawn, link(expected))
@@ -97,23 +94,14 @@ def test_curves_match_the_coefficients_at_the_stated_values(classes):
 def test_a_curve_ends_with_its_classes_follow_up():
     cohort = bnp.simulate_trajectories(100, components=2, targets=1, separation=8)
     early = cohort.visits["subject"].map(cohort.classes) == 2
-    lines = (
-        fit("y1 ~ time", cohort.visits[~early | (cohort.visits["time"] < 2)], components=2)
-        .plot()
-        .axes[0]
-        .lines
-    )
-    assert [line.get_xdata()[-1] for line in lines if len(line.get_xdata()) == 50] == pytest.approx(
-        [4, 2], abs=0.15
-    )
+    lines = fit("y1 ~ time", cohort.visits[~early | (cohort.visits["time"] < 2)], components=2).plot().axes[0].lines
+    assert [line.get_xdata()[-1] for line in lines if len(line.get_xdata()) == 50] == pytest.approx([4, 2], abs=0.15)
 
 
 def test_one_subjects_late_visits_are_not_stored():
     visits = bnp.simulate_trajectories(40, components=1, targets=1).visits
     late = pd.DataFrame({"subject": "subject01", "time": np.linspace(6, 8, 30), "y1": 0.5})
-    sums = (
-        fit("y1 ~ time", pd.concat([visits, late]), components=1).run_.tree["checks"]["observed"].to_numpy()
-    )
+    sums = fit("y1 ~ time", pd.concat([visits, late]), components=1).run_.tree["checks"]["observed"].to_numpy()
     assert (sums[3][sums[0] > 0] / sums[0][sums[0] > 0]).max() < 4.1
 
 
@@ -163,9 +151,7 @@ def test_a_fit_with_an_empty_class_is_no_rival(classes):
 
 def test_a_tiny_site_is_left_out(visits, words):
     sites = visits["site"].astype(str).mask(visits["subject"] == "child001", "lonely")
-    section = words(stored(fit("y1 ~ time", visits.assign(site=sites), components=2))).split(
-        "Share of the site"
-    )[1]
+    section = words(stored(fit("y1 ~ time", visits.assign(site=sites), components=2))).split("Share of the site")[1]
     assert "fewer than 5 subjects: 1 site" in section
     assert "lonely" not in section
 
@@ -174,9 +160,7 @@ def test_a_tiny_site_is_left_out(visits, words):
 def test_a_report_does_not_load_the_other_model(name, library, request, tmp_path):
     script = "import sys, bnp_dask; bnp_dask.load(sys.argv[1]).report(sys.argv[2]); print(*sys.modules)"
     arguments = [request.getfixturevalue(name).run_.address, tmp_path / "report.html"]
-    assert (
-        library not in subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split()
-    )
+    assert library not in subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split()
 
 
 def test_wording():

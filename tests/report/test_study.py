@@ -7,9 +7,7 @@ def test_a_study_says_what_changed_and_how_the_models_relate(patterns, classes, 
     relation = relation_table("1", [""], classes.run_.ids, *class_sums(chances, chances[:, :1].round()))
     change = {"born": [4, 5], "retired": [3], "added": 12, "removed": 1, "moved": 14, "compared": 140}
     changes = {"patterns": first_run | change | {"first": False}, "trajectories": first_run}
-    page = render_study(
-        "<u>early</u>", {"patterns": patterns.run_, "trajectories": classes.run_}, changes, relation
-    )
+    page = render_study("<u>early</u>", {"patterns": patterns.run_, "trajectories": classes.run_}, changes, relation)
     for said in (
         "Study: <u>early</u>",
         "12 subjects added and 1 removed. New: patterns 4 and 5. Retired: pattern 3.",
