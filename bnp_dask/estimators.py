@@ -269,7 +269,6 @@ def load(address: files.Address) -> Any:
     """The fitted estimator of a run folder, or of its `model.zarr` alone."""
     run = Run(address)
     kind = PatternModel if run.model == "patterns" else TrajectoryModel
-    stored = run.summary["settings"] | run.summary["layout"]
-    model = kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()})
+    model = kind(**run.arguments)
     model._run = run
     return model

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bnp_dask.cli.results import _spare
-from bnp_dask.cli.shared import DEFAULT_LAYOUT, LayoutFlags, say
+from bnp_dask.cli.shared import DEFAULT_LAYOUT, LayoutFlags, say, spare_inputs
 from bnp_dask.settings import TrajectorySettings
 from bnp_storage.errors import InputError
 
@@ -41,7 +40,7 @@ def report(
     from bnp_dask.runs import Run
 
     if out:
-        _spare(out, syllabus)
+        spare_inputs(out, syllabus)
     if subject is None:
         if site or other:
             raise InputError("--site and --with are for one child's page. Add --subject.")
@@ -72,7 +71,7 @@ def prior(
     """
     from bnp_dask.report.prior import write_prior
 
-    _spare(out, *data, settings.prior)
+    spare_inputs(out, *data, settings.prior)
     write_prior(settings, data[0] if len(data) == 1 else data, layout, _held(at), out)
     say(f"Prior: {out}")
 

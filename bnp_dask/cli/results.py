@@ -1,6 +1,6 @@
 """Commands that read a finished run."""
 
-from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show_table
+from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show_table, spare_inputs
 
 
 def assign(
@@ -25,7 +25,7 @@ def assign(
     from bnp_dask.runs import Run
     from bnp_storage.csv_out import write_csv
 
-    _spare(out, data)
+    spare_inputs(out, data)
     if not refit_shares:
         return write_csv(out, api.assign(Run(run), data, layout, say))
     members, shares = api.assign_with_new_shares(Run(run), data, layout, say)
@@ -48,7 +48,7 @@ def predict(
     from bnp_dask.runs import Run
     from bnp_storage.csv_out import write_csv
 
-    _spare(out, given)
+    spare_inputs(out, given)
     write_csv(out, api.predict(Run(run), rows, given, layout, say))
 
 
@@ -75,7 +75,7 @@ def plan(
     from bnp_dask.runs import Run
     from bnp_storage.csv_out import write_csv
 
-    _spare(out, syllabus, given)
+    spare_inputs(out, syllabus, given)
     write_csv(out, api.plan(Run(run), syllabus, given, limit, layout, say))
 
 
@@ -103,14 +103,6 @@ def relate(
 
     table = api.relate(Run(run), data, variables, layout)
     if out:
-        _spare(out, data)
+        spare_inputs(out, data)
         write_csv(out, table)
     show_table(table, as_json)
-
-
-def _spare(out: str, *inputs: str | None) -> None:
-    from bnp_storage import files
-    from bnp_storage.errors import InputError
-
-    if files.absolute(out) in [files.absolute(address) for address in inputs if address]:
-        raise InputError(f"--out {out} is also an input, which would be lost. Choose another name.")

@@ -8,13 +8,13 @@ import numpy as np
 
 from bnp_dask.matching import match
 from bnp_dask.patterns.state import Parameters, Tasks
+from bnp_dask.runs import FEW
 from bnp_storage.records import Record
 
 SAME_PATTERN = 0.8
 """The least cosine between two versions of one pattern."""
 LEAST_STABILITY = 0.6
 """The share of draws in which a reported pattern is present: more than half of the chains."""
-LEAST_USERS = 5
 LEAST_INFORMATION = 0.5
 """A pattern fainter than this cannot be told from noise in any one child."""
 
@@ -39,7 +39,7 @@ def same_patterns(ours: np.ndarray, theirs: np.ndarray, tasks: Tasks) -> np.ndar
 def reportable(draw: Parameters, tasks: Tasks) -> np.ndarray:
     """The columns of the patterns that are neither one child's outliers nor too faint to see."""
     visible = tasks.observed @ draw.information() >= LEAST_INFORMATION * tasks.n_subjects
-    return 1 + np.flatnonzero((visible & (draw.users >= LEAST_USERS))[1:])
+    return 1 + np.flatnonzero((visible & (draw.users >= FEW))[1:])
 
 
 def locate(references: np.ndarray, draws: Sequence[Parameters], tasks: Tasks) -> np.ndarray:

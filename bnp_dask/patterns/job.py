@@ -7,17 +7,16 @@ import pandas as pd
 import xarray as xr
 
 from bnp_dask.engine.loop import Engine
-from bnp_dask.engine.shards import Cohort, Shard
+from bnp_dask.engine.shards import Cohort
 from bnp_dask.engine.summary import add_all
 from bnp_dask.job import Job, Outcome
 from bnp_dask.matching import name_components
 from bnp_dask.patterns import alignment, assessment, centre, local, results
-from bnp_dask.patterns.diagnostics import LEAST_ESS, MOST_R_HAT
+from bnp_dask.patterns.outcome import assess, checking_sample, summarise, tasks_node
 from bnp_dask.patterns.posterior import Posterior
 from bnp_dask.patterns.priors import Priors, default_hyperpriors, read_hyperpriors
 from bnp_dask.patterns.schedule import SHARD_SIZES, Course, Schedule
 from bnp_dask.patterns.state import Parameters, Tasks
-from bnp_dask.patterns.subgroups import Subgroups
 from bnp_dask.runs import Run, table_node
 from bnp_dask.settings import PatternSettings
 from bnp_storage.errors import InputError
@@ -64,17 +63,17 @@ class PatternJob(Job):
         columns = alignment.locate(findings.loadings, [draw for chain in chains for draw in chain], tasks)
         posterior = Posterior(names, floor, priors.poisson, chains, columns)
         engine.report("assigning children", patterns=len(ids))
-        subgroups, nodes = _assess(engine, shards, posterior)
+        subgroups, nodes = assess(engine, shards, posterior)
         assert course.verdict is not None
         nodes |= {
             "posterior": results.posterior_node(posterior, ids),
             "draws": posterior.to_dataset(),
             "components": results.components_node(course, findings, tasks, names, ids),
             "chains": results.verdict_node(course.verdict),
-            "tasks": _tasks_node(by_site),
+            "tasks": tasks_node(by_site),
         }
         tree = xr.DataTree.from_dict(nodes)
-        summary = _summary(course, tree, priors) | {
+        summary = summarise(course, tree, priors, tasks, names) | {
             "n_tasks": len(names),
             "floor": floor,
             "chains_ran_at": chains_ran_at,
@@ -144,89 +143,3 @@ def _on_tasks(draw: Parameters, before: list[str], names: list[str], blank: Para
         task_rates=np.where(new, blank.task_rates, draw.task_rates[places]),
         hyper={name: draw.hyper[name] if spread else median for name, (median, spread) in priors.hyper.items()},
     )
-
-
-def checking_sample(cohort: Cohort) -> list[Shard]:
-    return cohort.shards(
-        (256, 8192), max(300, assessment.CHECKED_CELLS * cohort.n_subjects // cohort.n_rows), pack=True
-    )
-
-
-def _assess(engine: Engine, shards: list[Shard], posterior: Posterior) -> tuple[Subgroups, dict[str, xr.Dataset]]:
-    (by_site,) = engine.by_site(assessment.assign_children, shards, [(posterior,)])
-    counts = add_all(list(by_site.values())).combinations
-    subgroups = Subgroups.common(counts)
-    sizes = engine.total(assessment.size_subgroups, shards, subgroups)
-    checks = engine.total(assessment.check_forecasts, checking_sample(engine.cohort), posterior)
-    exact = [counts[bytes(combination.astype(np.uint8))] for combination in subgroups.combinations]
-    cells = max(checks.cells, 1)
-    return subgroups, {
-        "subgroups": xr.Dataset(
-            {
-                "combinations": (("subgroup", "component"), subgroups.combinations),
-                "size": ("subgroup", sizes),
-                "exact": ("subgroup", exact),
-            }
-        ),
-        "sites": xr.Dataset(
-            {
-                "shares": (
-                    ("site", "component"),
-                    [m.chances / engine.cohort.sites[name].n_subjects for name, m in by_site.items()],
-                )
-            },
-            {"site": np.array(list(by_site), object)},
-        ),
-        "checks": xr.Dataset(
-            {
-                "covered": ("coverage", checks.covered / cells),
-                "bins": (("sum", "band"), checks.bins[:, checks.bins[0] >= 20]),
-            },
-            {"coverage": list(assessment.COVERAGES)},
-            {"cells": checks.cells, "log_density": checks.log_density / cells},
-        ),
-    }
-
-
-def _tasks_node(by_site: dict[str, Tasks]) -> xr.Dataset:
-    counted = {
-        name: (("site", "task"), [getattr(t, name) for t in by_site.values()]) for name in ("observed", "in_progress")
-    }
-    return xr.Dataset(
-        counted | {"subjects": (("site",), [t.n_subjects for t in by_site.values()])},
-        {"site": np.array(list(by_site), object)},
-    )
-
-
-def _summary(course: Course, tree: xr.DataTree, priors: Priors) -> dict[str, Any]:
-    verdict = course.verdict
-    assert verdict is not None
-    (r_hat, ess), chains = verdict.worst, len(verdict.trace)
-    covers = f"{chains} chain{'s' * (chains > 1)} of {verdict.sweeps} sweeps on "
-    covers += f"a sample of {verdict.n_subjects:,} children" if course.whole else "every child"
-    if course.whole:
-        covers += f"; the {course.sweeps} later sweeps of the whole cohort are too few to diagnose"
-    cautions = []
-    if not verdict.converged:
-        cautions.append(
-            f"The chains do not fully agree (worst R-hat {r_hat:.2f}, least effective sample size {ess:.0f}; "
-            f"convergence needs at most {MOST_R_HAT} and at least {LEAST_ESS}). Forecasts average over them all, "
-            "but read the patterns' sizes and intervals as approximate."
-        )
-    if chains == 1:
-        cautions.append("With one chain, nothing shows whether a pattern would recur.")
-    return {
-        "converged": verdict.converged,
-        "diagnostics": {
-            "r_hat": r_hat,
-            "ess": ess,
-            "covers": covers,
-            "sweeps": verdict.sweeps,
-            "patterns_in_a_draw": float(np.median(verdict.trace[..., 1])),
-            "stability": tree["components"]["stability"].to_numpy().tolist(),
-            "log_density": tree["checks"].attrs["log_density"],
-            "coverage_90": float(tree["checks"]["covered"].sel(coverage=0.9)),
-        },
-        "priors": {name: {"median": median, "spread": spread} for name, (median, spread) in priors.hyper.items()},
-        "cautions": cautions,
-    }

@@ -15,6 +15,7 @@ from bnp_dask.patterns.diagnostics import Verdict
 from bnp_dask.patterns.posterior import Posterior
 from bnp_dask.patterns.schedule import Course
 from bnp_dask.patterns.state import Parameters, Tasks
+from bnp_dask.runs import FEW
 
 DRAW_CELLS = 4e7
 """Stored draws times the cohort's cells: a larger cohort's draws differ less, so fewer serve."""
@@ -56,7 +57,7 @@ def stored_chains(course: Course, tasks: Tasks, seed: int) -> list[list[Paramete
     step, rng = max(1, int(len(course.draws[0]) / wanted)), stream(seed, "stored")
 
     def veiled(draw: Parameters) -> Parameters:
-        loadings, few = draw.loadings.copy(), 1 + np.flatnonzero(draw.users[1:] < alignment.LEAST_USERS)
+        loadings, few = draw.loadings.copy(), 1 + np.flatnonzero(draw.users[1:] < FEW)
         loadings[:, few] = draw.draw_loadings(len(few), rng)
         return draw.but(loadings=loadings)
 

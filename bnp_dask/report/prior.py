@@ -23,7 +23,8 @@ from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.centre import Prior
 from bnp_dask.trajectories.design import Design
-from bnp_dask.trajectories.job import TrajectoryJob, _checks
+from bnp_dask.trajectories.job import TrajectoryJob
+from bnp_dask.trajectories.outcome import data_checks
 from bnp_dask.trajectories.posterior import Posterior
 from bnp_dask.trajectories.priors import PriorFile, build_prior
 from bnp_dask.trajectories.search import SHARD_SIZES, prior_start
@@ -46,11 +47,11 @@ def _survey(settings: TrajectorySettings, data: Any, layout: Layout) -> tuple[De
             shards = cohort.shards(SHARD_SIZES)
             survey = Survey(engine, shards, settings, layout.distinct_labels)
             design = survey.design(source.design.recipe if source else survey.recipe())
-            prior = job._prior(design, source)
+            prior = job.prior(design, source)
             # Under one class, the checks that a fit stores are a summary of the whole cohort.
             single = Ascent(engine, shards, design, build_prior(design, PriorFile()))
             factors = single.start(model := prior_start(single)).factors
-            checks = _checks(single, Posterior(design, factors, model, factors.covariances[0]), survey)
+            checks = data_checks(single, Posterior(design, factors, model, factors.covariances[0]), survey)
     ids = job.prior_run.ids.tolist() if job.prior_run else list(range(1, prior.n_pinned + 1))
     return design, prior, ids, checks
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bnp_dask.runs import FEW
 from bnp_dask.trajectories import assessment
 from bnp_dask.trajectories.assessment import Checks, Classification
 from bnp_dask.trajectories.design import Design
@@ -11,8 +12,6 @@ from bnp_dask.trajectories.posterior import Z95, Posterior
 from bnp_dask.trajectories.state import Expectations
 
 CHAINS, DRAWS = 4, 250
-LEAST_CELL = 5
-"""A summary of fewer visits or subjects than this is not stored, since it would describe single subjects."""
 
 
 def labels(names: list[str]) -> np.ndarray:
@@ -88,15 +87,15 @@ def _pooled(sums: np.ndarray, leaving: np.ndarray, centres: np.ndarray) -> np.nd
     So are those by which all but a few subjects have left, since one subject's visits could fill them.
     """
     followed = np.cumsum(leaving[..., ::-1], axis=-1)[..., ::-1]
-    sums = np.concatenate([sums, sums[:1] * centres]) * (followed >= LEAST_CELL)
+    sums = np.concatenate([sums, sums[:1] * centres]) * (followed >= FEW)
     enough, pooled, carried = (
-        np.maximum(LEAST_CELL, sums[0].sum(axis=-1) / 16),
+        np.maximum(FEW, sums[0].sum(axis=-1) / 16),
         np.zeros_like(sums),
         np.zeros(sums.shape[:-1]),
     )
     for t in range(len(centres)):
         carried += sums[..., t]
-        ready = carried[0] >= (enough if t < len(centres) - 1 else LEAST_CELL)
+        ready = carried[0] >= (enough if t < len(centres) - 1 else FEW)
         pooled[..., t], carried = carried * ready, carried * ~ready
     return pooled
 

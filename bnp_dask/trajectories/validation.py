@@ -29,7 +29,7 @@ def leave_one_site_out(
 ) -> pd.DataFrame:
     """Refit from the whole fit, once without each site and once on that site alone."""
     sites = list(site_shares)
-    only = {site: np.arange(len(sites)) == place for place, site in enumerate(sites)}
+    only = {site: np.array(sites, object) == site for site in ascent.engine.cohort.sites}
     others = {site: ~chosen for site, chosen in only.items()}
 
     def refit(base: Ascent, start: Fits, seen: dict[str, np.ndarray]) -> Expectations:
@@ -42,7 +42,9 @@ def leave_one_site_out(
     models = [refit(ascent, fits, seen).but(log_shares=log_shares) for seen in (others, only)]
     models.append(refit(single, one_class, others))
     by_site = {site: tuple(model[[place]] for model in models) for place, site in enumerate(sites)}
-    (sums,) = ascent.engine.by_site(_judge_site, ascent.shards, [(ascent.design, by_site)])
+    (sums,) = ascent.engine.by_site(
+        _judge_site, [shard for shard in ascent.shards if shard.site in by_site], [(ascent.design, by_site)]
+    )
     count, classes, one, agreeing = np.array([sums[site] for site in sites]).T
     gain, agreement = (classes - one) / count, agreeing / count
     holds = ((gain > 0) | (fits.n_classes == 1)) & (agreement >= LEAST_AGREEMENT)

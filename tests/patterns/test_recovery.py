@@ -74,13 +74,15 @@ def test_tasks_in_progress_do_not_drag_the_forecast_down():
     assert forecast["count_lower"].min() >= 3
 
 
-def test_one_count_in_the_millions_spoils_nothing():
+def test_one_count_in_the_millions_is_reported_and_spoils_no_other_task():
     cohort = bnp.simulate_patterns(250, 24, 2, seed=5)
     cohort.counts.loc[17, "count"] = 5_000_000
     model = bnp.PatternModel(**QUICK).fit(cohort.counts)
     assert model.n_components_ == 2
     assert pair_patterns(model, cohort.loadings)[1].min() > 0.95
-    assert model.predict(pd.DataFrame({"task": cohort.loadings.index}))["count_mean"].max() < 30
+    task = cohort.counts.loc[17, "task"]
+    assert model.predict(pd.DataFrame({"task": cohort.loadings.index.drop(task)}))["count_mean"].max() < 30
+    assert any(task in note and "typing errors" in note for note in model.summary_["cautions"])
 
 
 def test_a_warm_fit_keeps_ids_and_finds_a_new_pattern():
