@@ -136,7 +136,7 @@ def fit_cohort(
         outcome = job.fit(engine, f"{identity}-{version('bnp-dask')}", checkpoint_seconds, layout)
         files.remove(files.join(out, runs.SUMMARY))
         write_subjects(engine, outcome.shards, job.model, outcome.ids, outcome.label)
-        engine.report("finished", components=len(outcome.ids))
+        engine.report("finished")
     summary = {
         "format": files.FORMAT,
         "model": job.model,

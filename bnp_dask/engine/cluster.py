@@ -1,14 +1,17 @@
 """Rounds on a Dask cluster: state stays resident, and each round is one task for each worker."""
 
+import asyncio
 import contextlib
 import itertools
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, wait
+from concurrent.futures import Future as Pending
 from typing import Any
 
-from distributed import Client, Future
+from distributed import Client, Future, KilledWorker
 
 from bnp_dask.engine import dashboard, worker
 from bnp_dask.engine.resident import Answer, Order, combine
@@ -21,6 +24,9 @@ PATIENCE = 60
 WORKER_BASE_BYTES = 350e6
 USABLE_MEMORY = 0.75
 """Dask pauses a worker at 80% of its limit."""
+
+Task = tuple[str, Callable[..., Any], tuple]
+"""The name that the dashboard shows, a function and its arguments."""
 
 
 class ClusterError(UserError, ConnectionError):
@@ -38,6 +44,7 @@ class OnCluster:
         self._tokens: dict[str, str] = {}
         self._rounds_done: dict[str, int] = {}
         self._holders: dict[Shard, str] = {}
+        self._pending: Pending = Pending()
         self.dashboard = dashboard.add_fit_page(client)
 
     def _workers(self) -> dict[str, dict[str, Any]]:
@@ -63,11 +70,11 @@ class OnCluster:
         self._tokens = {address: f"{self._name}-{next(self._serial)}" for address in workers}
         self._rounds_done = dict.fromkeys(workers, 0)
         self._holders = {}
-        futures = [
-            self._submit("open", at, worker.settle, (self._tokens[at], sites, workspace, info["nthreads"]))
+        tasks = {
+            at: ("open", worker.settle, (self._tokens[at], sites, workspace, info["nthreads"]))
             for at, info in workers.items()
-        ]
-        self._results(futures, list(workers))
+        }
+        self._results(self._launch(tasks), list(tasks))
 
     def _assign(self, shards: Sequence[Shard]) -> dict[str, list[Shard]]:
         """Neighbouring shards go to one worker, which can then add them before it answers."""
@@ -80,47 +87,66 @@ class OnCluster:
         return held
 
     def start(self, order: Order) -> Callable[[], Answer]:
-        held, futures = self._assign(order.shards), []
-        for address, shards in held.items():
+        tasks, adding = {}, None
+        for address, shards in self._assign(order.shards).items():
             args = (self._tokens[address], self._rounds_done[address], Order(order.step, order.jobs, shards))
-            futures.append(self._submit(order.step.__name__, address, worker.run_round, args))
+            tasks[address] = (order.step.__name__, worker.run_round, args)
             self._rounds_done[address] += 1
-        if self._private and len(futures) > 1:
-            args, first = (list(order.shards),), next(iter(held))
-            futures = [self._submit("add_at_site", first, worker.add_at_site, args, *futures)]
-        return lambda: combine(self._results(futures, list(held)), order.shards)
+        if self._private and len(tasks) > 1:
+            adding = ("add_at_site", worker.add_at_site, (list(order.shards),))
+        pending = self._launch(tasks, adding)
+        return lambda: combine(self._results(pending, list(tasks)), order.shards)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         address = next(iter(self._await_workers()))
-        return self._results([self._submit(function.__name__, address, function, args)], [address])[0]
+        return self._results(self._launch({address: (function.__name__, function, args)}), [address])[0]
 
-    def _submit(
-        self, name: str, address: str, function: Callable[..., Any], args: tuple, *inputs: Future
-    ) -> Future:
-        key = f"{name.strip('_')}-{self._name}{next(self._serial):08x}"
+    def _launch(self, tasks: dict[str, Task], then: Task | None = None) -> Pending:
+        """A task for each worker named. With `then`, their results go to that task, and not to us.
+
+        Dask's futures stay on the client's thread, since a Ctrl-C in one's finaliser would be lost.
+        """
+
+        async def run() -> list[Any]:
+            futures = [self._submit(address, task) for address, task in tasks.items()]
+            if then:
+                futures = [self._submit(next(iter(tasks)), then, *futures)]
+            return await self._client.gather(futures, direct=False, asynchronous=True)
+
         if self._client.status != "running":
             self._workers()
+        self._pending = asyncio.run_coroutine_threadsafe(run(), self._client.loop.asyncio_loop)
+        return self._pending
+
+    def _submit(self, address: str, task: Task, *inputs: Future) -> Future:
+        name, function, args = task
+        key = f"{name.strip('_')}-{self._name}{next(self._serial):08x}"
         call = worker.Call(function, args, self._private)
         return self._client.submit(call, *inputs, key=key, workers=[address], pure=False)
 
-    def _results(self, futures: list[Future], addresses: list[str]) -> list[Any]:
+    def _results(self, pending: Pending, addresses: list[str]) -> list[Any]:
         """A task pinned to a dead worker would wait for ever, so look at the workers while waiting."""
         paused_for = 0
-        while True:
-            try:
-                results = self._client.sync(self._client._gather, futures, direct=False, callback_timeout=1)
-                break
-            except TimeoutError:
+        try:
+            while not wait([pending], timeout=1).done and not pending.cancelled():
                 workers = self._workers()
-            except Exception:  # tasks never raise, so this is Dask reporting a loss
-                self._workers()
-                raise WorkerLostError from None
-            if not set(addresses) <= set(workers):
+                if not set(addresses) <= set(workers):
+                    raise WorkerLostError
+                paused = any(workers[address].get("status") == "paused" for address in addresses)
+                paused_for = paused_for + 1 if paused else 0
+                if paused_for > PATIENCE:
+                    raise ClusterError("A Dask worker is out of memory. Give it more, or add workers.")
+        finally:
+            pending.cancel()
+        # Tasks never raise, so this is Dask reporting a loss, or that it could not load one.
+        if fault := CancelledError() if pending.cancelled() else pending.exception():
+            self._workers()
+            if isinstance(fault, CancelledError | KilledWorker | OSError):
                 raise WorkerLostError
-            paused = any(workers[address].get("status") == "paused" for address in addresses)
-            paused_for = paused_for + 1 if paused else 0
-            if paused_for > PATIENCE:
-                raise ClusterError("A Dask worker is out of memory. Give it more, or add workers.")
+            raise InputError(
+                f"The Dask cluster cannot load its task ({type(fault).__name__}). {worker.INSTALL}"
+            )
+        results = pending.result()
         for result in results:
             if isinstance(result, worker.Failure):
                 result.throw()
@@ -132,6 +158,7 @@ class OnCluster:
                 self._client.log_event(dashboard.TOPIC, figures)
 
     def close(self) -> None:
+        self._pending.cancel()  # Another site may have failed first, so that nobody waited for this round.
         if self._tokens and self._client.status == "running":
             with contextlib.suppress(OSError, TimeoutError):
                 self._client.run(worker.vacate, self._name, on_error="ignore", callback_timeout=10)

@@ -2,20 +2,23 @@
 
 import contextlib
 import logging
+import signal
 import socket
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, Scheduler, Security, default_client
+from distributed import Client, LocalCluster, Scheduler, Security, Worker, WorkerPlugin, default_client
+from distributed.utils import silence_logging_cmgr
 
 from bnp_dask.engine.cluster import ClusterError
 from bnp_storage import files
+from bnp_storage.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787
-BATCH_SECONDS = 0.0005
+BATCH_SECONDS = 0
 """Dask gathers messages for up to 10 ms, which a round that waits on every one of them pays in full."""
 
 
@@ -32,6 +35,7 @@ def _dashboard_address() -> str:
 def local_cluster(workers: int) -> Iterator[Client]:
     quiet: dict[str, Any] = {
         "distributed.worker.profile.enabled": False,
+        "distributed.scheduler.work-stealing": False,  # every task is pinned
         "distributed.worker.memory.target": False,  # shards are resident, so there is nothing to spill
         "distributed.worker.memory.spill": False,
     }
@@ -55,28 +59,50 @@ def local_cluster(workers: int) -> Iterator[Client]:
             *scheduler.stream_comms.values(),
         ):
             comm.interval = BATCH_SECONDS
+        client.register_plugin(_OwnWorker())
         yield client
 
 
+class _OwnWorker(WorkerPlugin):
+    def setup(self, worker: Worker) -> None:
+        worker.batched_stream.interval = BATCH_SECONDS
+        signal.signal(
+            signal.SIGINT, signal.SIG_IGN
+        )  # Ctrl-C is for the driver, which then stops the cluster.
+
+
 @contextlib.contextmanager
-def remote_cluster(address: str, tls: tuple[str, str, str] | None = None) -> Iterator[Client]:
-    """`tls` is the authority's certificate, then our own certificate and key."""
+def remote_cluster(address: str, tls: dict[str, str] | None = None) -> Iterator[Client]:
+    """`tls` names the authority's certificate `ca`, and our own `cert` and `key`."""
+    # Dask logs a traceback for each try at a lost scheduler, which we report in one line.
+    with silence_logging_cmgr(logging.CRITICAL):
+        client = _connect(address, tls)
+        try:
+            client.scheduler_comm.interval = BATCH_SECONDS
+            yield client
+        finally:
+            with contextlib.suppress(OSError, TimeoutError):
+                client.close(timeout=5)
+
+
+def _connect(address: str, tls: dict[str, str] | None) -> Client:
     security = None
     if tls:
-        ca, cert, key = tls
-        security = Security(tls_ca_file=ca, tls_client_cert=cert, tls_client_key=key, require_encryption=True)
+        for path in tls.values():
+            if not files.exists(path):
+                raise InputError(f"The certificate or key {path} does not exist. Check `tls`.")
+        security = Security(
+            tls_ca_file=tls["ca"],
+            tls_client_cert=tls["cert"],
+            tls_client_key=tls["key"],
+            require_encryption=True,
+        )
     try:
-        client = Client(address, security=security, set_as_default=False, timeout=10)
+        return Client(address, security=security, set_as_default=False, timeout=10)
     except (OSError, ValueError, RuntimeError):
         raise ClusterError(
             f"No Dask scheduler answers at {address}. Check that it runs, and its address and certificates."
         ) from None
-    try:
-        client.scheduler_comm.interval = BATCH_SECONDS
-        yield client
-    finally:
-        with contextlib.suppress(OSError, TimeoutError):
-            client.close(timeout=5)
 
 
 def active_client() -> Client | None:
@@ -88,7 +114,7 @@ def active_client() -> Client | None:
 
 @contextlib.contextmanager
 def reporting_performance(client: Client, address: str | None) -> Iterator[None]:
-    """Dask's own `performance_report` writes only local files, and asks even a scheduler that has died."""
+    """Dask's own `performance_report` needs a default client, and asks even a scheduler that has died."""
     if address is None:
         yield
         return

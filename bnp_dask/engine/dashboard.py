@@ -21,7 +21,7 @@ class FitPage(RequestHandler):
 
 
 def render(events: list[dict[str, Any]]) -> str:
-    names = list(events[-1]["figures"]) if events else []
+    names = dict.fromkeys(name for event in events for name in event["figures"])
     traces = {
         name: _trace(
             [(event["round"], event["figures"][name]) for event in events if name in event["figures"]]

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ from bnp_dask.engine.resident import Answer, Order, Residence, combine
 from bnp_dask.engine.runner import WorkerLostError
 from bnp_dask.engine.shards import Shard, Site
 from bnp_storage.errors import InputError, StoreError, UserError
+
+VERSION = version("bnp-dask")
+INSTALL = "Install the same version of bnp-dask here, on the scheduler and on every worker."
 
 _residences: dict[str, Residence] = {}
 _rounds_done: dict[str, int] = {}
@@ -29,9 +33,12 @@ class Call:
 
     def __init__(self, function: Callable[..., Any], args: tuple, private: bool) -> None:
         self._function, self._args, self._private = function, args, private
+        self._version = VERSION
 
     def __call__(self, *inputs: Any) -> Any:
         try:
+            if self._version != VERSION:
+                raise InputError(f"A Dask worker has bnp-dask {VERSION}, not {self._version}. {INSTALL}")
             return self._function(*self._args, *inputs)
         except UserError as error:
             kind = InputError if isinstance(error, InputError) else StoreError

@@ -1,6 +1,5 @@
 """The demo: simulate a study's exports, run its flow, and set what it found beside what was planted."""
 
-import os
 from importlib.resources import files as package_files
 from pathlib import Path
 
@@ -43,7 +42,7 @@ def run_demo(out: str) -> None:
     places = {"Report": files.join(study.store, REPORT), "Study file, to edit": study.path}
     if study.file.plan:
         places["Each child's plan"] = runs["patterns"].path("plan.csv")
-    show("\n" + "\n".join(f"{name}: {os.path.relpath(path)}" for name, path in places.items()))
+    show("\n" + "\n".join(f"{name}: {path}" for name, path in places.items()))
 
 
 def write_study(folder: Path, cohort: DemoCohort) -> None:

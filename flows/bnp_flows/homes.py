@@ -36,7 +36,7 @@ def reach(study: Study, home: str, performance_report: str | None = None) -> Ite
     from bnp_dask.engine import cluster, connect
 
     site = study.sites[home]
-    tls = site.tls and (study.resolve(site.tls.ca), study.resolve(site.tls.cert), study.resolve(site.tls.key))
+    tls = {name: study.resolve(path) for name, path in site.tls} if site.tls else None
     with (
         connect.remote_cluster(str(site.scheduler), tls) as client,
         connect.reporting_performance(client, performance_report),

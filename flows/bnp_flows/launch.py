@@ -37,13 +37,17 @@ def serve(study: Study, port: int) -> None:
 
         from bnp_flows.flow import study_flow
 
+        try:
+            cron = Cron(schedule.cron, timezone=schedule.timezone, active=True)
+        except ValueError as error:
+            raise InputError(f"{study.path}: `schedule.cron`: {error}.") from None
         say(f'Serving {study.name} at "{schedule.cron}", {schedule.timezone}. Ctrl-C stops it.')
         if embedded:
             login = "PREFECT_API_AUTH_STRING" if chosen_login else os.environ["PREFECT_API_AUTH_STRING"]
             say(f"Prefect's UI: {os.environ['PREFECT_API_URL'].removesuffix('/api')} (log in with {login})")
         study_flow.serve(
             study.name,
-            schedule=Cron(schedule.cron, timezone=schedule.timezone, active=True),
+            schedule=cron,
             parameters={"study_file": study.path},
             limit=1,
             global_limit=1,

@@ -37,7 +37,7 @@ class Refit:
         self.cohort, self.homes = Cohort(sites), homes_of(study, self.model.exports)
         self.sizes = {site.name: (site.n_subjects, site.n_rows) for site in sites}
         self.last = ledger.latest.get(name)
-        self.earlier = self.last and Run(self.published(POOLED, self.last))
+        self.earlier = Run(self.published(POOLED, self.last)) if self.last else None
         self.job = api.job_for(self.model.settings, self.earlier)
         self.job.last_id = max(self.job.last_id, ledger.state.last_ids.get(name, 0))
         self.plan = study.file.plan if name == "patterns" else None

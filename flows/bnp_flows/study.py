@@ -38,7 +38,7 @@ class Schedule(Table):
     @classmethod
     def _check_cron(cls, cron: str) -> str:
         try:
-            CronSim(cron, datetime.now())
+            CronSim(" ".join(cron.split()[:5]), datetime.now())  # Prefect reads a sixth field as seconds.
         except CronSimError as error:
             raise ValueError(f'{error}. Give minute, hour, day, month and weekday: "0 2 * * *".') from None
         return cron
@@ -87,8 +87,8 @@ class Plan(Table):
 
 
 class Gates(Table):
-    shrink: float = Field(0.2, ge=0, le=1)
-    log_density: float = Field(0.01, ge=0)
+    shrink: float = Field(default=0.2, ge=0, le=1)
+    log_density: float = Field(default=0.01, ge=0)
 
 
 def _flags_of(model: str) -> Any:
@@ -99,6 +99,10 @@ def _flags_of(model: str) -> Any:
         for key in fields(group)
     }
     return Annotated[create_model(model, __base__=Table, **keys) | None, BeforeValidator(_underscored)]
+
+
+def _pick(group: Any, flags: dict[str, Any]) -> Any:
+    return group(**{key.name: flags[key.name] for key in fields(group)})
 
 
 def _underscored(table: Any) -> Any:
@@ -160,10 +164,7 @@ class Study:
         flags = dict(getattr(self.file, name))
         flags["prior"] = flags["prior"] and self.resolve(flags["prior"])
         try:
-            settings, layout, compute = (
-                group(**{key.name: flags[key.name] for key in fields(group)})
-                for group in (SETTINGS[name], Layout, Compute)
-            )
+            settings, layout, compute = (_pick(group, flags) for group in (SETTINGS[name], Layout, Compute))
         except InputError as error:
             problem = re.sub(r"--([\w-]+)", lambda flag: f"`{name}.{flag[1].replace('-', '_')}`", str(error))
             raise InputError(f"{self.path}: {problem}") from None

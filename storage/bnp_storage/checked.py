@@ -24,8 +24,8 @@ CHECKSUMS = "checksums.json"
 warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
 
 
-def _checksum(value: Buffer | bytes) -> str:
-    return hashlib.sha256(value if isinstance(value, bytes) else value.as_numpy_array()).hexdigest()[:24]
+def _checksum(content: Any) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
 
 
 class CheckedStore(WrapperStore[Store]):
@@ -55,7 +55,7 @@ class CheckedStore(WrapperStore[Store]):
         return type(self)(store, self.address, self.checksums)
 
     async def set(self, key: str, value: Buffer) -> None:
-        self.checksums[key] = _checksum(value)
+        self.checksums[key] = _checksum(value.as_numpy_array())
         await self._store.set(key, value)
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
@@ -72,7 +72,7 @@ class CheckedStore(WrapperStore[Store]):
         if key not in self.checksums:
             return None
         value = await self._store.get(key, prototype)
-        if value is None or _checksum(value) != self.checksums[key]:
+        if value is None or _checksum(value.as_numpy_array()) != self.checksums[key]:
             fault = "missing" if value is None else "damaged"
             raise StoreError(f"{self.address}: {key} is {fault}. Restore it from a backup, or make it again.")
         return value
