@@ -11,7 +11,6 @@ from bnp_dask.report import class_charts as charts
 from bnp_dask.report.class_methods import methods
 from bnp_dask.report.curves import class_curves
 from bnp_dask.report.document import Item, Opening, Section, Table, wide_tables
-from bnp_dask.report.sites import FEW
 from bnp_dask.report.wording import counted, decimals, estimates, joined, named, number, percent, span, whole
 from bnp_dask.runs import table_of
 
@@ -71,11 +70,6 @@ def opening(tree: xr.DataTree) -> Opening:
         cautions.append(f"Membership of {named('class', vague)} is uncertain: on average below {CLEAR_CLASS:.0%}.")
     if len(small := ids[(classes["share"] < SMALL_SHARE) & (classes["size"] < SMALL_SIZE)]):
         cautions.append(f"Few subjects are in {named('class', small)}, which may not recur in another cohort.")
-    if len(tiny := ids[classes["size"] < FEW]):
-        cautions.append(
-            f"With fewer than {FEW} subjects, the curves of {named('class', tiny)} come close to describing "
-            "individuals. Consider that before passing this page on."
-        )
     cautions.append(
         "Classes summarise the data. They need not be distinct conditions, and they assume that missed "
         "visits and dropout depend only on what was observed."

@@ -16,8 +16,10 @@ from bnp_storage.records import Record
 SHARD_SIZES = (3000, 32768)
 FIRST_SAMPLE = 3000
 GROWTH = 8
-LEAST_CLASS = 1.5
-"""Expected subjects below which a class counts as empty."""
+EMPTY, LONE = 0.9, 1.5
+"""Expected subjects below which a class counts as empty, or as one subject's own."""
+LONE_PRICE = 15.0
+"""Such a class describes that subject, so it must gain this much more. Only a gross outlier's does."""
 NEWS = 0.3
 """A rise in the ELBO that makes a fit worth moving from again."""
 FINAL_TOLERANCE = 1e-4
@@ -82,7 +84,11 @@ class Search:
 
     def full(self, fits: Fits) -> np.ndarray:
         free = fits.totals.counts[:, max(self.whole.prior.n_pinned, fits.n_classes == 1) :]
-        return np.asarray((free >= LEAST_CLASS).all(axis=1))
+        return np.asarray((free >= (LONE if self.wanted else EMPTY)).all(axis=1))
+
+    @staticmethod
+    def _worth(fits: Fits) -> np.ndarray:
+        return fits.elbo - LONE_PRICE * (fits.totals.counts < LONE).sum(axis=1)
 
     def best(self, ladder: Ladder) -> int:
         if self.wanted:
@@ -94,7 +100,7 @@ class Search:
         return self.wanted in ladder.rungs and bool(self.full(ladder.rungs[self.best(ladder)])[0])
 
     def _merit(self, fits: Fits) -> tuple[bool, float]:
-        return bool(self.full(fits)[0]), float(fits.elbo[0])
+        return bool(self.full(fits)[0]), float(self._worth(fits)[0])
 
     def advance(self, ladder: Ladder) -> Ladder:
         ascent, best = self._on(ladder.size), self.best(ladder)
@@ -137,7 +143,7 @@ class Search:
         found = ascent.start(starts)
         for cycles, keep in effort.heats:
             found = ascent.climb(found, cycles, effort.tolerance)
-            found = found[np.lexsort((-found.elbo, ~self.full(found)))[:keep]]
+            found = found[np.lexsort((-self._worth(found), ~self.full(found)))[:keep]]
         found = self._pursue(ascent, found, ladder.rungs[self.best(ladder)].elbo[0], effort)
         held = ladder.rungs.get(found.n_classes)
         if held is not None and self._merit(found) <= self._merit(held):

@@ -6,11 +6,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bnp_dask.runs import FEW
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.state import Fits
 from bnp_dask.trajectories.survey import Survey
+from bnp_storage.labels import listed
 
 CORRELATED = 0.05
+JUDGED_PER_CLASS = 20
+"""A smaller site's validation is too noisy to warn about."""
 
 
 def summarise(ascent: Ascent, fits: Fits, criteria: dict[str, float], survey: Survey) -> dict[str, Any]:
@@ -65,6 +69,15 @@ def cautions_of(
         cautions.append("The evidence favours fewer classes, so these and their intervals are not reliable.")
     if not identified:
         cautions.append("Some classes can hardly be told apart, so their intervals are rough.")
-    if "validation" in tables and (failed := tables["validation"].query("not holds")["site"].tolist()):
-        cautions.append(f"The classes learned at the other sites do not hold at: {', '.join(failed)}.")
+    if (classes := tables["classes"])["size"].min() < min(FEW, classes["size"].max()):
+        small = listed(classes["component"][classes["size"] < FEW].astype(str))
+        cautions.append(
+            f"Fewer than {FEW} subjects are in class {small}. "
+            "Check their values for typing errors and codes such as 999. The class's curve comes close to describing "
+            "them, so think before passing on the model or the report."
+        )
+    if (sites := tables.get("validation")) is not None:
+        failed = sites["site"][~sites["holds"] & (sites["subjects"] >= JUDGED_PER_CLASS * fits.n_classes)]
+        if len(failed):
+            cautions.append(f"The classes learned at the other sites do not hold at: {listed(failed)}.")
     return cautions

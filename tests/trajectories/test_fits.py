@@ -144,3 +144,11 @@ def test_sites_get_their_own_shares_and_a_strange_site_fails_validation():
         y1=table["y1"].mask(table["site"] == "site2", noise[0]), y2=table["y2"].mask(table["site"] == "site2", noise[1])
     )
     assert fit(strange, components=2).validation_.query("not holds")["site"].tolist() == ["site2"]
+
+
+def test_a_gross_outlier_gets_a_class_of_its_own_and_leaves_the_others_intact():
+    cohort = bnp.simulate_trajectories(150, 4, 2)
+    model = fit(cohort.visits.assign(y1=cohort.visits["y1"].mask(cohort.visits.index == 5, 999)))
+    assert model.classes_["size"].tolist()[2:] == [1]
+    assert pair_classes(model, cohort.classes)[1] > 0.97
+    assert any("typing errors" in note for note in model.summary_["cautions"])
