@@ -20,21 +20,32 @@ from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
 
+SUBJECTS_PER_LEVEL = 4
 
-def ingest_export(
-    job: Job, kind: str, paths: list[str], cohort: str, layout: Layout, site: str, home: str
-) -> Site:
+
+def ingest_export(job: Job, kind: str, paths: list[str], cohort: str, layout: Layout, site: str, home: str) -> Site:
     if kind == "events":
         rows = ingest("events", paths, cohort, layout, site_name=site, replace=True)
     else:
         rows = job.ingest(paths, cohort, layout, site)
-    if home != POOLED and rows.n_subjects < LEAST_GROUP:
+    if home != POOLED:
+        _check_private(rows)
+    (found,) = sites_of(rows, home)
+    return found
+
+
+def _check_private(rows: Ragged) -> None:
+    if rows.n_subjects < LEAST_GROUP:
         raise InputError(
             f"A site that keeps its rows needs at least {LEAST_GROUP} subjects, since sums over fewer "
             "say too much about each. Leave the site out for now, or pool its files."
         )
-    (found,) = sites_of(rows, home)
-    return found
+    for name, column in rows.columns.items() if rows.attrs["kind"] == "visits" else ():
+        if SUBJECTS_PER_LEVEL * len(column.get("levels", ())) > rows.n_subjects:
+            raise InputError(
+                f"Column '{name}' has so many categories that they may be ids or notes, and categories "
+                "leave the site. Group them, or take the column out of the formula."
+            )
 
 
 def has_subjects(run: str) -> bool:

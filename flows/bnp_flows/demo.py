@@ -26,9 +26,7 @@ def run_demo(out: str) -> None:
         say(f"{folder} holds the demo already. Running its study as it stands.")
     else:
         write_study(folder, cohort)
-        say(
-            f"Simulated {len(cohort.truth)} children at {len(SITES)} sites, on {len(cohort.syllabus)} skills."
-        )
+        say(f"Simulated {len(cohort.truth)} children at {len(SITES)} sites, on {len(cohort.syllabus)} skills.")
     study = Study(folder / STUDY)
     run_once(study)
     ledger = Ledger(study.store)
@@ -52,9 +50,7 @@ def write_study(folder: Path, cohort: DemoCohort) -> None:
     write_csv(folder / "syllabus.csv", cohort.syllabus)
     for site in SITES:
         for name, table in (("counts", cohort.counts), ("visits", cohort.visits)):
-            write_csv(
-                folder / site / f"{name}.csv", table[table["subject"].map(cohort.truth["site"]) == site]
-            )
+            write_csv(folder / site / f"{name}.csv", table[table["subject"].map(cohort.truth["site"]) == site])
     files.write_bytes(folder / STUDY, (package_files("bnp_flows") / "demo.toml").read_bytes())
 
 

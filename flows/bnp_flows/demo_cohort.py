@@ -66,14 +66,10 @@ def _counts(rng: np.random.Generator, syllabus: pd.DataFrame, has: pd.DataFrame)
 def _visits(rng: np.random.Generator, classes: pd.Series) -> pd.DataFrame:
     sizes = rng.integers(4, 8, len(classes))
     owners = np.repeat(np.arange(len(classes)), sizes)
-    months = np.concatenate([4 * np.arange(size) for size in sizes]) + rng.uniform(0, 1.5, len(owners)).round(
-        1
-    )
+    months = np.concatenate([4 * np.arange(size) for size in sizes]) + rng.uniform(0, 1.5, len(owners)).round(1)
     own = np.array([CLASSES[name] for name in classes]) + rng.normal(0, [3, 0.1], (len(classes), 2))
     scores = own[owners, 0] + own[owners, 1] * months + rng.normal(0, 3, len(owners))
-    return pd.DataFrame(
-        {"subject": classes.index[owners], "months": months.round(1), "score": scores.round()}
-    )
+    return pd.DataFrame({"subject": classes.index[owners], "months": months.round(1), "score": scores.round()})
 
 
 def simulate_cohort(seed: int = 0) -> DemoCohort:

@@ -32,8 +32,7 @@ def _locate(study: Study, subject: str, site: str | None) -> tuple[str, str]:
         raise InputError(f"The id '{subject}' is used at the sites {listed(found)}. Choose one with --site.")
     if not found:
         raise InputError(
-            f"No pooled site has a subject '{subject}'. "
-            "Check the id, or name a site that keeps its rows with --site."
+            f"No pooled site has a subject '{subject}'. Check the id, or name a site that keeps its rows with --site."
         )
     return POOLED, found[0]
 
@@ -59,9 +58,7 @@ def knows(address: str, subject: str, site: str) -> bool:
 def erase_at_site(address: str, subject: str, site: str) -> dict[str, int]:
     if not knows(address, subject, site):
         problem = "Check the id: case and leading zeros matter."
-        raise InputError(
-            f"{site} has no subject '{subject}'. {problem}", f"{site} has no such subject. {problem}"
-        )
+        raise InputError(f"{site} has no subject '{subject}'. {problem}", f"{site} has no such subject. {problem}")
     cohorts = [store.cohort_folder(address, site, model) for model in store.MODELS]
     versions = sum(erase.erase(cohort, subject, site, missing_ok=True) for cohort in cohorts)
     store.drop_work(address)

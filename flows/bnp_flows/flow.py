@@ -1,6 +1,5 @@
 """The night as a Prefect flow. Prefect stores what it is told, so it is told nothing about any subject."""
 
-import errno
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -13,17 +12,13 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed, Failed
 
 from bnp_dask.engine.progress import Progress
-from bnp_dask.engine.runner import WorkerLostError
-from bnp_dask.engine.worker import without_values
+from bnp_flows.faults import is_transient, public_words
 from bnp_flows.night import Outcome, run_night
 from bnp_flows.study import Study
 from bnp_flows.wording import describe
-from bnp_storage.errors import UserError
 
-LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT)
-
-faults: ContextVar[list[tuple[str, Exception]]] = ContextVar("faults")
-"""A caller at a terminal sets this to receive each stage's error in full."""
+at_terminal: ContextVar[list[tuple[str, Exception]]] = ContextVar("at_terminal")
+"""A caller at a terminal sets this to receive each stage's error in full, and then prints the result itself."""
 
 
 class StageError(Exception):
@@ -34,30 +29,14 @@ class TransientError(StageError):
     """Worth another try."""
 
 
-def public_words(error: Exception) -> str:
-    if isinstance(error, UserError):
-        return error.public
-    if isinstance(error, WorkerLostError):
-        return "A Dask worker was lost."
-    if isinstance(error, OSError):
-        return f"{error.strerror or type(error).__name__}."
-    return f"Unexpected {without_values(error)}."
-
-
-def is_transient(error: Exception) -> bool:
-    return isinstance(error, WorkerLostError) or (isinstance(error, OSError) and error.errno not in LASTING)
-
-
 def _guarded(name: str, work: Callable[[], Any]) -> Any:
     try:
         return work()
     except StageError:
         raise
     except Exception as error:
-        faults.get([]).append((name, error))
-        clean = (TransientError if is_transient(error) else StageError)(
-            f"Could not {name}. {public_words(error)}"
-        )
+        at_terminal.get([]).append((name, error))
+        clean = (TransientError if is_transient(error) else StageError)(f"Could not {name}. {public_words(error)}")
     raise clean  # Inside the `except`, it would carry the original with it.
 
 
@@ -116,6 +95,8 @@ def study_flow(study_file: str, accept: bool = False) -> State:
             lines = [f"Published number {outcome.publication.number}.", *describe(outcome.publication)]
         lines += outcome.notes
     get_run_logger().info(" ".join(lines))
+    if at_terminal.get(None) is None:
+        Progress().say("\n".join(lines))
     key = "-".join(["study", *re.findall("[a-z0-9]+", name.lower())])
     create_markdown_artifact("\n\n".join([f"# {name}", *lines]), key=key, description=lines[0])
     return final(message="\n".join(lines))

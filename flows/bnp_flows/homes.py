@@ -8,9 +8,9 @@ from bnp_dask.engine.runner import InProcess, Runner
 from bnp_dask.engine.shards import POOLED
 from bnp_dask.machine import cores
 from bnp_flows import store
+from bnp_flows.faults import public_words
 from bnp_flows.ledger import Ledger
 from bnp_flows.study import Study
-from bnp_storage.errors import UserError
 
 T = TypeVar("T")
 
@@ -62,7 +62,6 @@ def settle(study: Study, ledger: Ledger) -> list[str]:
                 ledger.settle_reports()
             here = {m: name for m, name in latest.items() if home == POOLED or home in ledger.latest[m].sizes}
             call_at(study, home, store.settle, store_of(study, home), here, kept, ledger.number)
-        except (UserError, OSError) as error:
-            reason = error.public if isinstance(error, UserError) else f"{error.strerror}."
-            notes.append(f"The next run will update the store of {home or 'the coordinator'}. {reason}")
+        except Exception as error:
+            notes.append(f"The next run will update the store of {home or 'the coordinator'}. {public_words(error)}")
     return notes

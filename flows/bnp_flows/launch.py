@@ -3,6 +3,7 @@
 import os
 
 from bnp_dask.cli.shared import say, show
+from bnp_flows.faults import is_transient, public_words
 from bnp_flows.server import prefect_api
 from bnp_flows.study import Study
 from bnp_storage.errors import InputError, UserError
@@ -13,16 +14,16 @@ def run_once(study: Study, accept: bool = False) -> None:
         from bnp_flows import flow
 
         faults: list[tuple[str, Exception]] = []
-        flow.faults.set(faults)
+        flow.at_terminal.set(faults)
         state = flow.study_flow(study.path, accept, return_state=True)
     if state.is_completed():
         return show(state.message or "")
     if not faults:
         raise UserError(f"The flow ended as {state.name}. {state.message}")
     stage, error = faults[-1]
-    if not isinstance(error, UserError | OSError) and not flow.is_transient(error):
+    if not isinstance(error, UserError | OSError) and not is_transient(error):
         raise error
-    reason = str(error) if isinstance(error, UserError) else flow.public_words(error)
+    reason = str(error) if isinstance(error, UserError) else public_words(error)
     raise UserError(f"Nothing was published. Could not {stage}. {reason}")
 
 

@@ -104,9 +104,7 @@ class Ledger:
 
     def settle_reports(self) -> None:
         if self.current:
-            files.write_bytes(
-                files.join(self.store, REPORT), files.read_bytes(self.report(self.current.name))
-            )
+            files.write_bytes(files.join(self.store, REPORT), files.read_bytes(self.report(self.current.name)))
         kept = [f"{one.name}.html" for one in self.state.publications]
         store.remove_unnamed(files.join(self.store, REPORTS), kept, self.number)
 

@@ -146,9 +146,7 @@ class Night:
             return None
         sums, classes = add_all([by_site[site] for site in sorted(by_site)]), runs["trajectories"].ids
         try:
-            table = pd.concat(
-                [relation_table(str(k), [""], classes, *sums[k]) for k in sums], ignore_index=True
-            )
+            table = pd.concat([relation_table(str(k), [""], classes, *sums[k]) for k in sums], ignore_index=True)
         except InputError:  # Some class has none of the children who are in both fits.
             return None
         return table if table["subjects"].min() >= LEAST_GROUP else None

@@ -65,9 +65,7 @@ class Refit:
             for home in self.homes:
                 report = files.join(self.work(POOLED), f"performance-{home}.html") if performance else None
                 given = pooled if home == POOLED else None
-                homes[home] = Home(
-                    given or stack.enter_context(reach(self.study, home, report)), self.work(home)
-                )
+                homes[home] = Home(given or stack.enter_context(reach(self.study, home, report)), self.work(home))
             yield homes
 
     def shrinkage(self) -> list[str]:
@@ -90,9 +88,7 @@ class Refit:
             fitting.pooled_runner(compute, memory, out, progress) as pooled,
             self._homes(pooled, compute.performance_report) as homes,
         ):
-            fitting.fit_cohort(
-                self.job, self.cohort, homes, self.model.layout, compute.checkpoint_seconds, progress
-            )
+            fitting.fit_cohort(self.job, self.cohort, homes, self.model.layout, compute.checkpoint_seconds, progress)
 
     def worse_fit(self) -> list[str]:
         if self.earlier is None:

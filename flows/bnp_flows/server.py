@@ -73,9 +73,7 @@ def _free(port: int) -> int:
         with socket.create_server((LOOPBACK, port)) as probe:
             return probe.getsockname()[1]
     except OSError:
-        raise UserError(
-            f"Port {port} is in use. Choose another with --port, or set PREFECT_API_URL."
-        ) from None
+        raise UserError(f"Port {port} is in use. Choose another with --port, or set PREFECT_API_URL.") from None
 
 
 def _await(server: subprocess.Popen, port: int, log: Path) -> None:

@@ -176,7 +176,5 @@ class Study:
         }
         if not exports:
             wanted = " or ".join(f"`{kind}`" for kind in EXPORTS[name])
-            raise InputError(
-                f"{self.path}: `{name}` needs a site with {wanted}. Add one, or remove the table."
-            )
+            raise InputError(f"{self.path}: `{name}` needs a site with {wanted}. Add one, or remove the table.")
         return Model(settings, layout, compute, exports)

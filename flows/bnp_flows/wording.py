@@ -9,9 +9,7 @@ def describe_changes(model: str, changes: dict[str, Any]) -> str:
     if not changes["refitted"]:
         return f"{model.capitalize()}: unchanged."
     if changes["first"]:
-        return (
-            f"{model.capitalize()}: first fit, {len(changes['born'])} found in {changes['added']:,} subjects."
-        )
+        return f"{model.capitalize()}: first fit, {len(changes['born'])} found in {changes['added']:,} subjects."
     born, retired = (", ".join(map(str, changes[key])) or "none" for key in ("born", "retired"))
     return (
         f"{model.capitalize()}: born {born}; retired {retired}. Subjects: {changes['added']:,} new, "

@@ -36,9 +36,7 @@ def test_only_sums_over_a_whole_site_leave_a_private_cluster(cohort, client, tmp
         total = engine.total(subjects_and_sum, shards)
         assert len(set(runner._holders.values())) == 2
         engine.total(subjects_and_sum, site.shards((4, 4), sample=5))
-    sums = [
-        part for answer in filter(None, arrived) for spans in answer.sums.values() for part in spans.values()
-    ]
+    sums = [part for answer in filter(None, arrived) for spans in answer.sums.values() for part in spans.values()]
     assert [subjects for subjects, _ in sums] == [120, LEAST_GROUP]
     with Engine(site, {POOLED: Home(InProcess(), str(tmp_path))}) as engine:
         assert engine.total(subjects_and_sum, shards).tolist() == total.tolist()

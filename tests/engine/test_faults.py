@@ -36,9 +36,7 @@ class Saboteur(Progress):
         ("trajectories", "measuring", 1, 0),
     ],
 )
-def test_a_fit_goes_on_when_a_worker_is_killed(
-    request, cluster, tmp_path, model, stage, count, checkpoint_seconds
-):
+def test_a_fit_goes_on_when_a_worker_is_killed(request, cluster, tmp_path, model, stage, count, checkpoint_seconds):
     case, progress = request.getfixturevalue(model), Saboteur(cluster, stage, count)
     case.fit(tmp_path, Compute(scheduler=cluster.address, checkpoint_seconds=checkpoint_seconds), progress)
     assert any("A worker was lost" in line for line in progress.said)

@@ -73,7 +73,5 @@ def files_holding(text, *folders):
             found.append(path)
         if (path / "row_size").is_dir():
             store = Ragged(path)
-            found += [path] * any(
-                text in name for name in store.read(slice(0, store.n_subjects), ()).subjects
-            )
+            found += [path] * any(text in name for name in store.read(slice(0, store.n_subjects), ()).subjects)
     return found

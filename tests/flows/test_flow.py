@@ -107,6 +107,14 @@ def test_a_small_site_cannot_keep_its_rows(clusters, tmp_path):
         study.night(accept=True)
 
 
+def test_names_in_a_formula_do_not_leave_a_site(clusters, tmp_path):
+    study = keeping(tmp_path, clusters, '[trajectories]\nformula = "y1 ~ time + name"', sites=["south"])
+    study.tables["visits"]["name"] = "NAMED" + study.tables["visits"]["subject"].astype(str)
+    study.export(300)
+    with pytest.raises(InputError, match="'name' has so many categories"):
+        study.night()
+
+
 def test_a_site_refuses_the_certificate_of_another(clusters, tmp_path):
     study = keeping(tmp_path, clusters, sites=["south"])
     text = study.path.read_text()
@@ -117,9 +125,7 @@ def test_a_site_refuses_the_certificate_of_another(clusters, tmp_path):
 
 
 def test_the_flow_retries_a_site_whose_scheduler_dies(clusters, server, study, tmp_path):
-    kept = keeping(
-        tmp_path, clusters, TRAJECTORIES + "checkpoint_seconds = 0", "retry_seconds = 1", ["south"]
-    )
+    kept = keeping(tmp_path, clusters, TRAJECTORIES + "checkpoint_seconds = 0", "retry_seconds = 1", ["south"])
     flow = start("study", "run", kept.path, env=server.env)
     until(lambda: any(kept.store.glob("work/*/checkpoints")))
     clusters["south"].stop()
@@ -168,9 +174,7 @@ def test_a_process_worker_runs_the_deployment(server, study):
     shutil.copy(DEPLOY / "prefect.yaml", study.folder)
     env = {"BNP_STUDY": str(study.path), "BNP_CRON": "0 2 1 1 *", "BNP_TIMEZONE": "Australia/Melbourne"}
     server.api.post("/work_pools/", json={"name": "bnp-dask", "type": "process"}).raise_for_status()
-    worker = server.prefect(
-        "worker", "start", "--pool", "bnp-dask", env={"PREFECT_WORKER_QUERY_SECONDS": "1"}
-    )
+    worker = server.prefect("worker", "start", "--pool", "bnp-dask", env={"PREFECT_WORKER_QUERY_SECONDS": "1"})
     try:
         assert server.prefect("--no-prompt", "deploy", "--all", cwd=study.folder, env=env).wait(120) == 0
         deployment = server.api.get("/deployments/name/bnp-dask-study/nightly").json()
@@ -189,7 +193,5 @@ def test_a_process_worker_runs_the_deployment(server, study):
 
 
 def test_an_absent_prefect_server_is_one_message(server, study):
-    code, output = command(
-        "study", "run", study.path, env=server.env | {"PREFECT_API_AUTH_STRING": "wrong:wrong"}
-    )
+    code, output = command("study", "run", study.path, env=server.env | {"PREFECT_API_AUTH_STRING": "wrong:wrong"})
     assert (code, output.count("\n"), "PREFECT_API_URL" in output) == (1, 1, True), output

@@ -89,9 +89,7 @@ def test_a_worse_model_must_be_accepted_and_can_be_rolled_back(study):
 
 def test_a_new_class_is_found_and_no_id_is_reused_after_a_rollback(study):
     visits = study.tables["visits"]
-    visits.loc[visits["subject"].cat.codes >= 300, ["y1", "y2"]] = np.random.default_rng(0).normal(
-        20, 1, (150, 2)
-    )
+    visits.loc[visits["subject"].cat.codes >= 300, ["y1", "y2"]] = np.random.default_rng(0).normal(20, 1, (150, 2))
     study.export(330)
     assert study.night().publication.changes["trajectories"]["born"] == [4]
     cli("study", "rollback", study.path, "--to", 1)

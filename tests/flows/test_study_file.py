@@ -44,9 +44,7 @@ def test_a_mistake_names_its_key(tmp_path, text, words):
 
 
 def test_keys_are_the_flags_and_paths_follow_the_file(tmp_path):
-    (tmp_path / "study.toml").write_text(
-        GOOD + 'max-sweeps = 200\ncount = "n"\nworkers = 2\nprior = "p.toml"'
-    )
+    (tmp_path / "study.toml").write_text(GOOD + 'max-sweeps = 200\ncount = "n"\nworkers = 2\nprior = "p.toml"')
     study = Study(tmp_path / "study.toml")
     model = study.models["patterns"]
     assert (model.settings.max_sweeps, model.layout.count, model.compute.workers) == (200, "n", 2)
