@@ -24,9 +24,7 @@ PLAN, MOVED = LISTS = "plan.csv", "moved.csv"
 
 def run_holds(run: str, subject: str, site: str | None) -> bool:
     original = files.join(run, runs.SUBJECTS)
-    return files.exists(files.join(original, CHECKSUMS)) and bool(
-        erase.sites_of(Ragged(original), subject, site)
-    )
+    return files.exists(files.join(original, CHECKSUMS)) and bool(erase.sites_of(Ragged(original), subject, site))
 
 
 def erase_from_run(run: str, subject: str, site: str | None) -> bool:
@@ -38,14 +36,17 @@ def erase_from_run(run: str, subject: str, site: str | None) -> bool:
     subject, site = clean_label(subject), site and clean_label(site)
     fitting.tidy(run)
     if interrupted := files.exists(files.join(scrubbed, CHECKSUMS)):
-        _replace(original, scrubbed, run, subject, site)
+        _replace(original, scrubbed, run)
     if not files.exists(files.join(original, CHECKSUMS)):
         files.remove(original)
         return interrupted
     if not run_holds(run, subject, site):
         return interrupted
+    if len(erase.sites_of(Ragged(original), subject, site)) == 1:  # The next step refuses an id at several sites.
+        for name in LISTS:
+            _without_rows(files.join(run, name), subject, site)
     erase.without_subject(Ragged(original), scrubbed, subject, site)
-    _replace(original, scrubbed, run, subject, site)
+    _replace(original, scrubbed, run)
     return True
 
 
@@ -64,9 +65,7 @@ def _without_rows(table: str, subject: str, site: str | None) -> None:
         writer.writerows(row for row in reader if any(row[place] != value for place, value in wanted))
 
 
-def _replace(original: str, scrubbed: str, run: str, subject: str, site: str | None) -> None:
-    for name in LISTS:
-        _without_rows(files.join(run, name), subject, site)
+def _replace(original: str, scrubbed: str, run: str) -> None:
     write_members(Ragged(scrubbed), run)
     files.remove(original)
     files.copy_tree(scrubbed, original, last=CHECKSUMS)
@@ -83,7 +82,5 @@ def erase_subject(address: str, subject: str, site: str | None) -> dict[str, int
     if not runs.is_run(address):
         raise InputError(f"{address} is not a cohort, a run or a study file.")
     if not erase_from_run(address, subject, site):
-        raise InputError(
-            f"{address} has no subject '{subject}'. Check the id.", f"{address} has no such subject."
-        )
+        raise InputError(f"{address} has no subject '{subject}'. Check the id.", f"{address} has no such subject.")
     return {"versions": 0, "runs": 1}

@@ -50,9 +50,7 @@ class OnCluster:
     def _workers(self) -> dict[str, dict[str, Any]]:
         if self._client.status == "running":
             with contextlib.suppress(OSError, TimeoutError):
-                return self._client.sync(self._client.scheduler.identity, n_workers=-1, callback_timeout=30)[
-                    "workers"
-                ]
+                return self._client.sync(self._client.scheduler.identity, n_workers=-1, callback_timeout=30)["workers"]
         raise ClusterError("The Dask scheduler has gone. Once it is back, the same command resumes.")
 
     def _await_workers(self) -> dict[str, dict[str, Any]]:
@@ -115,7 +113,8 @@ class OnCluster:
 
         if self._client.status != "running":
             self._workers()
-        self._pending = asyncio.run_coroutine_threadsafe(run(), self._client.loop.asyncio_loop)
+        loop: Any = self._client.loop
+        self._pending = asyncio.run_coroutine_threadsafe(run(), loop.asyncio_loop)
         return self._pending
 
     def _submit(self, address: str, task: Task, *inputs: Future) -> Future:
@@ -143,9 +142,7 @@ class OnCluster:
             self._workers()
             if isinstance(fault, CancelledError | KilledWorker | OSError):
                 raise WorkerLostError
-            raise InputError(
-                f"The Dask cluster cannot load its task ({type(fault).__name__}). {worker.INSTALL}"
-            )
+            raise InputError(f"The Dask cluster cannot load its task ({type(fault).__name__}). {worker.INSTALL}")
         results = pending.result()
         for result in results:
             if isinstance(result, worker.Failure):

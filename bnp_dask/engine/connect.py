@@ -66,9 +66,7 @@ def local_cluster(workers: int) -> Iterator[Client]:
 class _OwnWorker(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         worker.batched_stream.interval = BATCH_SECONDS
-        signal.signal(
-            signal.SIGINT, signal.SIG_IGN
-        )  # Ctrl-C is for the driver, which then stops the cluster.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the driver, which then stops the cluster.
 
 
 @contextlib.contextmanager

@@ -23,9 +23,7 @@ class FitPage(RequestHandler):
 def render(events: list[dict[str, Any]]) -> str:
     names = dict.fromkeys(name for event in events for name in event["figures"])
     traces = {
-        name: _trace(
-            [(event["round"], event["figures"][name]) for event in events if name in event["figures"]]
-        )
+        name: _trace([(event["round"], event["figures"][name]) for event in events if name in event["figures"]])
         for name in names
     }
     pages = Environment(loader=PackageLoader("bnp_dask.engine", "."), autoescape=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import uuid
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+from engine.processes import command, dying_at
 from flows.studies import PATTERNS, TRAJECTORIES, Files, cli, files_holding, marker
 from moto.server import ThreadedMotoServer
 
@@ -153,6 +155,15 @@ def test_both_models_take_events_plans_and_an_erasure(tmp_path):
     changes = study.night().publication.changes
     assert [(changes[model]["removed"], changes[model]["born"]) for model in changes] == [(1, [])] * 2
     assert files_holding(child, study.store) == []
+
+
+@pytest.mark.parametrize("place", ["cohorts/.*/commits/", "members.csv", "/subjects.zarr/"])
+def test_an_erasure_that_was_killed_is_finished_by_the_next(study, place):
+    child = marker("east", "003")
+    assert command("erase", study.path, child, prelude=dying_at(place))[0] == -signal.SIGKILL
+    cli("erase", study.path, child)
+    assert files_holding(child, study.store) == []
+    assert len(Run(study.status()["latest"]).members()) == 299
 
 
 def test_a_study_lives_on_s3(tmp_path, monkeypatch):
