@@ -1,10 +1,8 @@
 """Timing whole commands, and printing the figures."""
 
 import json
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,19 +20,23 @@ class Timing:
     seconds: float
     gigabytes: float
     """The peak memory of the largest process."""
-    output: str
+
+
+# A child's peak memory counts its parent's at the fork, so a small process stands between.
+_METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
+sys.exit(status)
+"""
 
 
 def timed(*words: object) -> Timing:
-    start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert process.stdout is not None
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise RuntimeError(f"{words} failed:\n{output[-2000:]}")
-    return Timing(time.perf_counter() - start, usage.ru_maxrss / 1e6, output)
+    done = subprocess.run([sys.executable, "-c", _METER, *map(str, words)], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{words} failed:\n{done.stderr[-2000:]}")
+    return Timing(*map(float, done.stdout.split()))
 
 
 def command(*words: object) -> Timing:

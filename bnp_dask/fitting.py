@@ -58,8 +58,6 @@ def fit(
             progress.say(f"{out} already holds this fit.")
             tidy(out)
             return Run(out)
-        if overwrite:
-            files.remove(files.join(out, checkpoints.FOLDER))
         with pooled_runner(compute, job.memory(cohort), out, progress) as runner:
             run = fit_cohort(
                 job, cohort, {POOLED: Home(runner, out)}, layout, compute.checkpoint_seconds, progress

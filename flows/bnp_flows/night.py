@@ -12,6 +12,7 @@ from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.shards import LEAST_GROUP, POOLED, Site
 from bnp_dask.engine.summary import add_all
 from bnp_dask.runs import Run
+from bnp_dask.syllabus import Syllabus
 from bnp_dask.trajectories.relate import relation_table
 from bnp_flows import at_site, store
 from bnp_flows.homes import call_at, home_of, homes_of, reach, settle, store_of
@@ -49,6 +50,7 @@ class Night:
         self.progress, self.accept = progress, accept
         self.accepted: list[str] = []
         self.notes: list[str] = []
+        self.syllabus: Syllabus | None = None
 
     def run(self) -> Outcome:
         found = [self.stage(f"ingest {site}", partial(self.ingest, site)) for site in self.study.sites]
@@ -92,6 +94,7 @@ class Night:
         due = []
         for name in self.study.models:
             refit = Refit(self.study, self.ledger, name, [sites[name] for sites in found if name in sites])
+            self.syllabus = self.syllabus or refit.syllabus
             if refit.last and refit.last.inputs == refit.inputs:
                 continue
             if refit.last and refit.inputs in self.ledger.state.rejected and not self.accept:
@@ -120,7 +123,7 @@ class Night:
             for home in refit.homes:
                 call_at(self.study, home, store.stage_run, refit.work(home), refit.published(home, entry))
         runs = {model: Run(self._folder(POOLED, model, entries)) for model in self.study.models}
-        page = render_study(self.study.name, runs, changes, self.relate(runs, entries))
+        page = render_study(self.study.name, runs, changes, self.relate(runs, entries), self.syllabus)
         files.write_bytes(self.ledger.report(name), page.encode())
         return Publication(
             number=number,

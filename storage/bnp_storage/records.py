@@ -49,7 +49,7 @@ def load(address: files.Address) -> Any:
     try:
         arrays = dict(np.load(io.BytesIO(files.read_bytes(address)), allow_pickle=False))
     except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):
-        raise StoreError(f"{address} is missing or damaged. Start afresh with --overwrite.") from None
+        raise StoreError(f"{address} is missing or damaged. Delete the run's `checkpoints` folder.") from None
 
     def build(node: Any) -> Any:
         if not isinstance(node, dict):

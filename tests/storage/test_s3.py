@@ -1,37 +1,14 @@
 """Cohorts and input on S3, against moto's server on loopback."""
 
-import uuid
 
-import fsspec
 import pandas as pd
 import pytest
-from moto.server import ThreadedMotoServer
 
 from bnp_storage import commits, files
 from bnp_storage.cohort import describe, open_cohort, prune
 from bnp_storage.csv_out import write_csv
 from bnp_storage.erase import erase
 from bnp_storage.errors import StoreError
-
-
-@pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    endpoint = "http://{}:{}".format(*server.get_host_and_port())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint, "key": "test", "secret": "test"})
-        yield fsspec.filesystem("s3")
-    server.stop()
-
-
-@pytest.fixture
-def bucket(s3):
-    name = uuid.uuid4().hex
-    s3.mkdir(name)
-    return f"s3://{name}"
 
 
 def cells(*subjects):

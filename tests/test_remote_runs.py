@@ -1,0 +1,19 @@
+"""A cohort and its run on S3, against moto's server on loopback."""
+
+import pandas as pd
+
+import bnp_dask as bnp
+from bnp_storage import files
+from bnp_storage.ingest import ingest
+
+
+def test_a_fit_reads_and_writes_s3(bucket):
+    visits = bnp.simulate_trajectories(80, components=2).visits
+    ingest("visits", visits, f"{bucket}/cohort")
+    model = bnp.TrajectoryModel("y1 + y2 ~ time", checkpoint_seconds=0, verbose=False)
+    local = model.fit(visits).members_
+    model.fit(f"{bucket}/cohort", out=f"{bucket}/run")
+    stored = bnp.load(f"{bucket}/run")
+    pd.testing.assert_frame_equal(stored.members_, local)
+    assert stored.predict(visits.head(2))["y1_mean"].notna().all()
+    assert not {".work", "checkpoints"} & set(files.names(f"{bucket}/run"))
