@@ -59,9 +59,7 @@ def fit(
             tidy(out)
             return Run(out)
         with pooled_runner(compute, job.memory(cohort), out, progress) as runner:
-            run = fit_cohort(
-                job, cohort, {POOLED: Home(runner, out)}, layout, compute.checkpoint_seconds, progress
-            )
+            run = fit_cohort(job, cohort, {POOLED: Home(runner, out)}, layout, compute.checkpoint_seconds, progress)
     except UserError:
         if not files.exists(files.join(out, checkpoints.FOLDER)):
             _abandon(out)
@@ -111,9 +109,7 @@ def pooled_runner(compute: Compute, memory: int, out: str, progress: Progress) -
             return
         runner = cluster.OnCluster(client)
         if runner.dashboard:
-            progress.say(
-                f"Dask dashboard: {runner.dashboard} (this fit: {runner.dashboard.rsplit('/', 1)[0]}/fit)"
-            )
+            progress.say(f"Dask dashboard: {runner.dashboard} (this fit: {runner.dashboard.rsplit('/', 1)[0]}/fit)")
         if not runner.call(files.exists, out):
             raise InputError(f"The Dask workers cannot see {out}. Put the run where they can, such as on S3.")
         if compute.performance_report:
@@ -122,12 +118,7 @@ def pooled_runner(compute: Compute, memory: int, out: str, progress: Progress) -
 
 
 def fit_cohort(
-    job: Job,
-    cohort: Cohort,
-    homes: dict[str, Home],
-    layout: Layout,
-    checkpoint_seconds: float,
-    progress: Progress,
+    job: Job, cohort: Cohort, homes: dict[str, Home], layout: Layout, checkpoint_seconds: float, progress: Progress
 ) -> Run:
     out, identity, start = homes[POOLED].run, identify(job, cohort), time.monotonic()
     with Engine(cohort, homes, job.memory(cohort), job.model, progress) as engine:
@@ -194,11 +185,7 @@ def claim(out: str) -> None:
     """A fit deletes its own scratch files, so it never shares a folder with anything else."""
     system, path = files.locate(out)
     present = [name for name in files.names(out) if name == WORK or not name.startswith(".")]
-    if (
-        system.isfile(path)
-        or (present and WORK not in present and not runs.is_run(out))
-        or runs.is_model(out)
-    ):
+    if system.isfile(path) or (present and WORK not in present and not runs.is_run(out)) or runs.is_model(out):
         raise InputError(f"{out} holds something that is not a run. Choose a new or empty folder.")
     files.write_bytes(files.join(out, WORK, "README"), b"Scratch files of an unfinished fit.\n")
 

@@ -53,11 +53,7 @@ def local_cluster(workers: int) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         scheduler = cluster.scheduler
-        for comm in (
-            client.scheduler_comm,
-            *scheduler.client_comms.values(),
-            *scheduler.stream_comms.values(),
-        ):
+        for comm in (client.scheduler_comm, *scheduler.client_comms.values(), *scheduler.stream_comms.values()):
             comm.interval = BATCH_SECONDS
         client.register_plugin(_OwnWorker())
         yield client
@@ -90,10 +86,7 @@ def _connect(address: str, tls: dict[str, str] | None) -> Client:
             if not files.exists(path):
                 raise InputError(f"The certificate or key {path} does not exist. Check `tls`.")
         security = Security(
-            tls_ca_file=tls["ca"],
-            tls_client_cert=tls["cert"],
-            tls_client_key=tls["key"],
-            require_encryption=True,
+            tls_ca_file=tls["ca"], tls_client_cert=tls["cert"], tls_client_key=tls["key"], require_encryption=True
         )
     try:
         return Client(address, security=security, set_as_default=False, timeout=10)

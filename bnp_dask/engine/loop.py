@@ -53,12 +53,7 @@ class Engine:
     """Runs a step on shards and adds the results. The pooled home's run folder is the centre's too."""
 
     def __init__(
-        self,
-        cohort: Cohort,
-        homes: dict[str, Home],
-        memory: int = 0,
-        model: str = "",
-        progress: Progress | None = None,
+        self, cohort: Cohort, homes: dict[str, Home], memory: int = 0, model: str = "", progress: Progress | None = None
     ) -> None:
         self.cohort = cohort
         self.homes = homes

@@ -78,14 +78,7 @@ class Night:
                 if export := model.exports.get(site):
                     job, cohort = api.job_for(model.settings), store.cohort_folder(address, site, name)
                     found[name] = runner.call(
-                        at_site.ingest_export,
-                        job,
-                        export.kind,
-                        export.paths,
-                        cohort,
-                        model.layout,
-                        site,
-                        home,
+                        at_site.ingest_export, job, export.kind, export.paths, cohort, model.layout, site, home
                     )
         return found
 

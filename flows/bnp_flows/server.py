@@ -52,12 +52,7 @@ def prefect_api(ui_port: int | None = None) -> Iterator[bool]:
         (home / LOG).open("ab") as log,
         FileLock(home / "bnp-dask-server.lock") as starting,
         subprocess.Popen(
-            command,
-            env=os.environ | settings,
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
+            command, env=os.environ | settings, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         ) as server,
     ):
         _await(server, port, home / LOG)

@@ -66,9 +66,7 @@ class CheckedStore(WrapperStore[Store]):
         self.checksums.pop(key, None)
         await self._store.delete(key)
 
-    async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer | None:
+    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
         if key not in self.checksums:
             return None
         value = await self._store.get(key, prototype)

@@ -32,8 +32,7 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
         if not found and not missing_ok:
             at, remedy = f" at site '{site}'" if site else "", "Check the id: case and leading zeros matter."
             raise InputError(
-                f"{cohort} has no subject '{subject}'{at}. {remedy}",
-                f"{cohort} has no such subject. {remedy}",
+                f"{cohort} has no subject '{subject}'{at}. {remedy}", f"{cohort} has no such subject. {remedy}"
             )
         withdrawn.add(subject, site)
     if not stores:
@@ -91,9 +90,7 @@ def _fence(cohort: files.Address) -> int:
             return commits.append(cohort, latest, latest)["number"]
 
 
-def _scrub(
-    cohort: files.Address, commit: commits.Commit, subject: str, site: str | None, number: int
-) -> dict:
+def _scrub(cohort: files.Address, commit: commits.Commit, subject: str, site: str | None, number: int) -> dict:
     """Write a clean copy of a version, and return what its commit must now say; nothing if it is clean."""
     version, fingerprints = cohorts.new_version(number), {}
     for name in commit["stores"]:

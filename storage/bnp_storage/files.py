@@ -133,6 +133,4 @@ def _sync(path: Path) -> None:
 
 def check_format(found: int, address: Address) -> None:
     if found > FORMAT:
-        raise StoreError(
-            f"{address} has format {found}, and this bnp-dask reads up to {FORMAT}. Upgrade bnp-dask."
-        )
+        raise StoreError(f"{address} has format {found}, and this bnp-dask reads up to {FORMAT}. Upgrade bnp-dask.")

@@ -48,9 +48,7 @@ def _check_sites(shape: Shape) -> None:
         raise shape.tables[sited.index(False)].name.error(problem)
 
 
-def _check_labels(
-    shape: Shape, table: Table, rows: np.ndarray, name: str, new: Labels, book: Codebook
-) -> None:
+def _check_labels(shape: Shape, table: Table, rows: np.ndarray, name: str, new: Labels, book: Codebook) -> None:
     if len(book.codes) > MAX_LEVELS:
         raise table.name.error(
             f"column '{name}' has over {MAX_LEVELS:,} different labels, which is the limit. "
@@ -61,11 +59,7 @@ def _check_labels(
         return
     held: list[str] = []
     if shape.stored:
-        held = (
-            [site.name for site in shape.stored.sites]
-            if name == "site"
-            else shape.stored.columns[name]["levels"]
-        )
+        held = [site.name for site in shape.stored.sites] if name == "site" else shape.stored.columns[name]["levels"]
     if pair := look_alikes([*held, *book.codes]):
         found = np.flatnonzero(new.spread(pc.equal(new.distinct, pair[1])))
         at = table.line(int(rows[found[0]])) if len(found) else ""

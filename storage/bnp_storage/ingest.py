@@ -91,9 +91,7 @@ def _merged(shape: Shape, sorter: Sorter, withdrawn: Withdrawn) -> Iterator[Bloc
 
 
 def _write(shape: Shape, blocks: Iterator[Block], folder: str) -> dict[str, Ragged]:
-    attrs: dict[str, dict[str, Any]] = {
-        cohorts.ROWS: {"kind": "visits" if isinstance(shape, Visits) else "counts"}
-    }
+    attrs: dict[str, dict[str, Any]] = {cohorts.ROWS: {"kind": "visits" if isinstance(shape, Visits) else "counts"}}
     if isinstance(shape, Events):
         rule = shape.mastery
         attrs[cohorts.ROWS] |= {"mastery": str(rule)} | ({} if rule.percent else {"floor": rule.length})
@@ -144,6 +142,4 @@ def guess_kind(source: Source, layout: Layout) -> Literal["counts", "events", "v
     table = open_tables(source, layout, [layout.subject])[0]
     if table.find(layout.task) is None:
         return "counts" if layout.wide else "visits"
-    return (
-        "events" if table.find(layout.count) is None and table.find(layout.correct) is not None else "counts"
-    )
+    return "events" if table.find(layout.count) is None and table.find(layout.correct) is not None else "counts"

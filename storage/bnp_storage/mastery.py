@@ -23,9 +23,7 @@ class Mastery:
         words = " ".join(text.lower().split())
         if found := re.fullmatch(r"([1-9]\d*) (?:correct )?in a row", words):
             return cls(int(found[1]))
-        found = re.fullmatch(
-            r"(\d+\.?\d*) ?% (?:over|across|in) ([1-9]\d*) (?:consecutive )?sessions?", words
-        )
+        found = re.fullmatch(r"(\d+\.?\d*) ?% (?:over|across|in) ([1-9]\d*) (?:consecutive )?sessions?", words)
         if found and 0 < float(found[1]) <= 100:
             return cls(int(found[2]), float(found[1]))
         raise InputError(f"--mastery '{text}' is not a rule. Write '3 in a row' or '80% over 2 sessions'.")
@@ -48,18 +46,14 @@ class Mastery:
             scores = 100 * np.add.reduceat(correct, steps, dtype=np.int64)
             passed = scores >= self.percent * np.diff(steps, append=len(correct))
         index = np.arange(len(steps))
-        last_break = np.maximum.accumulate(
-            np.where(passed, np.where(opens_cell[steps], index - 1, -1), index)
-        )
+        last_break = np.maximum.accumulate(np.where(passed, np.where(opens_cell[steps], index - 1, -1), index))
         never = len(correct) + 1
         ends = np.where(index - last_break >= self.length, np.append(steps[1:], len(correct)), never)
         mastered_at = np.minimum.reduceat(ends, np.flatnonzero(opens_cell[steps]))
         rows = pd.DataFrame(
             {
                 "task": trials.rows["task"].array[cells],
-                "count": (np.minimum(mastered_at, np.append(cells[1:], len(correct))) - cells).astype(
-                    np.int32
-                ),
+                "count": (np.minimum(mastered_at, np.append(cells[1:], len(correct))) - cells).astype(np.int32),
                 "in_progress": mastered_at == never,
             }
         )

@@ -61,18 +61,14 @@ def read_rows(
         # Every column is selected, so that a row counts as empty only if all of it is.
         echoed = {f"\0{position}": position for position in range(len(table.header))}
         measured = _positions(table, [*values, *counts], optional)
-        selections.append(
-            Selection(table, measured, labels | echoed, labels.get(layout.subject), ids_required=False)
-        )
+        selections.append(Selection(table, measured, labels | echoed, labels.get(layout.subject), ids_required=False))
     kinds: dict[str, Kind] = dict.fromkeys(categories, "category")
     kinds.update(dict.fromkeys(counts, "number"))
     parser = Parser(selections, layout, kinds)
     raw, parsed, places = [], [], []
     for selection in selections:
         batches = (batch for batch, _ in selection.batches())
-        for batch in (
-            selection.table.batches(selection.positions) if isinstance(source, pd.DataFrame) else batches
-        ):
+        for batch in selection.table.batches(selection.positions) if isinstance(source, pd.DataFrame) else batches:
             columns = {name: _parse(parser, selection, batch, name, counts) for name in selection.values}
             for name in filter(selection.labels.__contains__, text):
                 columns[name] = Labels.of(batch.cells[selection.labels[name]]).to_arrow().to_pandas()

@@ -82,10 +82,7 @@ class Sorter(ExitStack):
 
     def blocks(self) -> Iterator[tuple[Block, np.ndarray]]:
         """Whole subjects, and each row's place."""
-        types = {
-            field: pd.CategoricalDtype(pd.Index(book.levels, dtype=str))
-            for field, book in self.codebooks.items()
-        }
+        types = {field: pd.CategoricalDtype(pd.Index(book.levels, dtype=str)) for field, book in self.codebooks.items()}
         unfinished: list[pa.RecordBatch] = []
         for batch in self._sorted():
             rows = pa.concat_batches([*unfinished, batch])
@@ -104,9 +101,7 @@ class Sorter(ExitStack):
         columns = {}
         for name, field in self.fields.items():
             values = rows[field].to_numpy(zero_copy_only=False)
-            columns[name] = (
-                pd.Categorical.from_codes(values, dtype=types[field]) if field in types else values
-            )
+            columns[name] = pd.Categorical.from_codes(values, dtype=types[field]) if field in types else values
         sites = np.array([*types["site"].categories, ""], dtype=object)
         block = Block(
             subjects=rows["subject"].take(starts).to_numpy(zero_copy_only=False),

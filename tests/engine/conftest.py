@@ -31,17 +31,7 @@ class Case:
         return fitting.fit(job, str(self.data), out, Layout(), compute, progress or Progress(shown=False))
 
     def words(self, out, *flags):
-        return [
-            "fit",
-            self.model,
-            self.data,
-            "--out",
-            out,
-            "--checkpoint-seconds",
-            0,
-            *FLAGS[self.model],
-            *flags,
-        ]
+        return ["fit", self.model, self.data, "--out", out, "--checkpoint-seconds", 0, *FLAGS[self.model], *flags]
 
     @staticmethod
     def read(out):

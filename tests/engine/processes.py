@@ -86,24 +86,13 @@ class Cluster:
         self.folder, self.port, self.size = Path(folder), free_port(), workers
         self.protocol = "tls" if tls else "tcp"
         self.address = f"{self.protocol}://127.0.0.1:{self.port}"
-        self.tls = tls and {
-            "ca": str(tls / "ca.pem"),
-            "cert": str(tls / "own.pem"),
-            "key": str(tls / "own.key"),
-        }
+        self.tls = tls and {"ca": str(tls / "ca.pem"), "cert": str(tls / "own.pem"), "key": str(tls / "own.key")}
         self.workers, self._started = [], []
 
     def _dask(self, *words):
         flags = ["--host", "127.0.0.1", "--protocol", self.protocol, "--dashboard-address", "127.0.0.1:0"]
         if self.tls:
-            flags += [
-                "--tls-ca-file",
-                self.tls["ca"],
-                "--tls-cert",
-                self.tls["cert"],
-                "--tls-key",
-                self.tls["key"],
-            ]
+            flags += ["--tls-ca-file", self.tls["ca"], "--tls-cert", self.tls["cert"], "--tls-key", self.tls["key"]]
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / "dask.log").open("ab") as log:
             process = subprocess.Popen(
@@ -112,10 +101,7 @@ class Cluster:
                 stderr=log,
                 cwd=self.folder,
                 env=os.environ
-                | {
-                    "PYTHONPATH": str(Path(__file__).parents[1]),
-                    "DASK_TEMPORARY_DIRECTORY": str(self.folder),
-                },
+                | {"PYTHONPATH": str(Path(__file__).parents[1]), "DASK_TEMPORARY_DIRECTORY": str(self.folder)},
             )
         self._started.append(process)
         return process

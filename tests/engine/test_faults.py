@@ -30,11 +30,7 @@ class Saboteur(Progress):
 
 @pytest.mark.parametrize(
     ("model", "stage", "count", "checkpoint_seconds"),
-    [
-        ("patterns", "sampling", 2, 0.3),
-        ("trajectories", "searching", 2, 999),
-        ("trajectories", "measuring", 1, 0),
-    ],
+    [("patterns", "sampling", 2, 0.3), ("trajectories", "searching", 2, 999), ("trajectories", "measuring", 1, 0)],
 )
 def test_a_fit_goes_on_when_a_worker_is_killed(request, cluster, tmp_path, model, stage, count, checkpoint_seconds):
     case, progress = request.getfixturevalue(model), Saboteur(cluster, stage, count)
@@ -66,11 +62,7 @@ def test_a_fit_resumes_after_its_scheduler_is_killed(trajectories, cluster, tmp_
 
 @pytest.mark.parametrize(
     ("model", "place", "count"),
-    [
-        ("patterns", "/shards/", 12),
-        ("trajectories", "/checkpoints/", 2),
-        ("trajectories", "summary.json", 1),
-    ],
+    [("patterns", "/shards/", 12), ("trajectories", "/checkpoints/", 2), ("trajectories", "summary.json", 1)],
 )
 def test_a_fit_resumes_after_a_kill_inside_a_write(request, tmp_path, model, place, count):
     case = request.getfixturevalue(model)

@@ -66,10 +66,7 @@ def test_kept_rows_stay_at_their_sites_and_give_the_pooled_answer(clusters, serv
     for study in (kept, pooled):
         study.export(306)
     assert kept.night().publication.changes == pooled.night().publication.changes
-    for model, tables in {
-        "patterns": ["members", "moved", "plan"],
-        "trajectories": ["members", "moved"],
-    }.items():
+    for model, tables in {"patterns": ["members", "moved", "plan"], "trajectories": ["members", "moved"]}.items():
         ours, whole = (Path(study.status(model)["latest"]) for study in (kept, pooled))
         assert (ours / "components.csv").read_text() == (whole / "components.csv").read_text()
         for table in tables:

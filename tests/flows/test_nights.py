@@ -187,8 +187,7 @@ def test_a_study_lives_on_s3(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("gain", "spread", "fails"),
-    [(-1, 1, True), (-1, 20, False), (-0.05, 0.01, False), (1, 1, False)],
+    ("gain", "spread", "fails"), [(-1, 1, True), (-1, 20, False), (-0.05, 0.01, False), (1, 1, False)]
 )
 def test_a_loss_must_be_both_certain_and_large(gain, spread, fails):
     sums = np.array([100, 1000, 100 * gain, 100 * (gain**2 + spread**2)])

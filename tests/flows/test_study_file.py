@@ -27,10 +27,7 @@ GOOD = f"{TOP}{SITE}[patterns]\n"
         (GOOD + '[sites."../y"]\ncounts = "c"', r"`sites\.\.\./y`: A name holds"),
         (GOOD + '[sites.y]\ncounts = "c"\nevents = "e"', "`sites.y`: Give either"),
         (GOOD + '[sites.y]\ncounts = "/c"\nscheduler = "tcp://127.0.0.1:1"', "`sites.y`: .* `store`"),
-        (
-            GOOD + '[sites.y]\ncounts = "/c"\nscheduler = "tls://127.0.0.1:1"\nstore = "/s"',
-            "`sites.y`: `tls`",
-        ),
+        (GOOD + '[sites.y]\ncounts = "/c"\nscheduler = "tls://127.0.0.1:1"\nstore = "/s"', "`sites.y`: `tls`"),
         (GOOD + '[sites.y]\ncounts = "c"\nscheduler = "tcp://127.0.0.1:1"\nstore = "/s"', "full paths"),
         ("keep = 0\n" + GOOD, "`keep`"),
         (TOP + SITE, "nothing to fit"),

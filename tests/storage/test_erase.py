@@ -24,9 +24,7 @@ def traces(cohort):
     """Where the id still occurs: in any store's subjects, or in the plain text of any file."""
     stores = [Ragged(path.parent) for path in cohort.rglob("checksums.json")]
     found = [store for store in stores if "withdrawn" in store.read(slice(0, store.n_subjects)).subjects]
-    return found + [
-        path for path in cohort.rglob("*") if path.is_file() and b"withdrawn" in path.read_bytes()
-    ]
+    return found + [path for path in cohort.rglob("*") if path.is_file() and b"withdrawn" in path.read_bytes()]
 
 
 def test_a_subject_leaves_every_version_and_stays_out(cohort, load):
@@ -102,9 +100,5 @@ def test_a_copy_without_a_subject_keeps_everything_else(tmp_path):
     writer.append(Block(ids, sites, np.array([1, 2]), rows, {"membership": np.eye(2)}))
     copy = without_subject(writer.close(model="patterns"), tmp_path / "copy", "a", None)
     block = copy.read(slice(0, 1))
-    assert (copy.n_subjects, copy.attrs["model"], copy.columns["task"]["levels"]) == (
-        1,
-        "patterns",
-        ["x", "y"],
-    )
+    assert (copy.n_subjects, copy.attrs["model"], copy.columns["task"]["levels"]) == (1, "patterns", ["x", "y"])
     assert (block.subjects.tolist(), block.per_subject["membership"].tolist()) == (["b"], [[0, 1]])

@@ -39,9 +39,7 @@ SAVED = {
     "header-ends-in-separator.csv": f"{HEADER},\n{BODY}",
     "space-before-quote.csv": TEXT.replace(',"', ', "'),
     "decomposed.csv": TEXT.replace("ë", "e\u0308", 1).replace("Zoë M", "Zoë\u00a0M"),
-    "accountant.csv": TEXT.replace("-12.25", "(12.25)")
-    .replace("1234.5", '"1,234.5"')
-    .replace("3.5", "３.５"),
+    "accountant.csv": TEXT.replace("-12.25", "(12.25)").replace("1234.5", '"1,234.5"').replace("3.5", "３.５"),
     "shuffled (copy) [2].csv": TABLE.iloc[::-1, ::-1].to_csv(index=False),
 }
 

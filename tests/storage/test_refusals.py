@@ -38,11 +38,7 @@ def test_a_bad_row(line, words, refusal, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        (
-            "a.csv",
-            "subject,task,learn_units\na,x,1\n",
-            "no column 'count'. The columns are: subject, task, learn",
-        ),
+        ("a.csv", "subject,task,learn_units\na,x,1\n", "no column 'count'. The columns are: subject, task, learn"),
         ("a.csv", "subject,skill,units\na,x,1\na,y,1\n", "no column 'task'"),
         ("a.csv", "subject,task,count,count\na,x,1,2\n", "both named 'count'"),
         ("a.csv", "subject,task,count", "no rows"),

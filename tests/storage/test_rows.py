@@ -25,11 +25,7 @@ def test_rows_keep_their_order_text_and_place(save):
         "count": ["", "2"],
         "note": ["x", ""],
     }
-    assert rows.parsed.fillna(-1).to_dict("list") == {
-        "subject": ["", "007"],
-        "age": [3.5, 4],
-        "count": [-1, 2],
-    }
+    assert rows.parsed.fillna(-1).to_dict("list") == {"subject": ["", "007"], "age": [3.5, 4], "count": [-1, 2]}
     assert rows.where(1) == f"{path}, line 5"
     with pytest.raises(InputError, match=r"line 3, column 'Age'.*whole"):
         read_rows(path, Layout(), counts=["age"])

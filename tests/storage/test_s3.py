@@ -1,6 +1,5 @@
 """Cohorts and input on S3, against moto's server on loopback."""
 
-
 import pandas as pd
 import pytest
 

@@ -74,11 +74,7 @@ def test_flags_settle_what_the_file_leaves_open(column):
     assert column(["1.234"], decimal=".").tolist() == [1.234]
     assert column(["03/04/2025"], date_order="mdy").tolist() == [pd.Timestamp("2025-03-04")]
     assert column(["01", "2", "K"], text=("Y",)).tolist() == ["01", "2", "K"]
-    assert column(["1", "999.0", "refused"], missing=("999", "refused")).isna().tolist() == [
-        False,
-        True,
-        True,
-    ]
+    assert column(["1", "999.0", "refused"], missing=("999", "refused")).isna().tolist() == [False, True, True]
 
 
 def test_a_minus_beside_a_plus_is_a_level(column):

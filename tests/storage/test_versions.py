@@ -83,9 +83,7 @@ def test_overlapping_exports_count_a_visit_once(save, load, refusal):
 
 def test_batch_sizes_and_row_order_change_nothing(monkeypatch, load):
     random = np.random.default_rng(1)
-    frame = pd.DataFrame(
-        {name: random.integers(size, size=3000) for name, size in [("subject", 90), ("y", 4)]}
-    )
+    frame = pd.DataFrame({name: random.integers(size, size=3000) for name, size in [("subject", 90), ("y", 4)]})
     frame = frame.assign(site=random.choice(["n", "s"], 3000), kind=random.choice(["u", "v", ""], 3000))
     frame["z"] = random.choice([0.5, -1.5, np.nan], 3000)
     whole = load("visits", frame)
@@ -122,9 +120,7 @@ def test_of_racing_writers_one_publishes(monkeypatch, load, cohort):
     assert len(files.names(cohort / "versions")) == 2
 
 
-@pytest.mark.parametrize(
-    ("fault", "harm"), [("missing", Path.unlink), ("damaged", lambda p: p.write_text("x"))]
-)
+@pytest.mark.parametrize(("fault", "harm"), [("missing", Path.unlink), ("damaged", lambda p: p.write_text("x"))])
 def test_a_harmed_chunk_is_an_error(fault, harm, load, cohort):
     harm(Path(load("counts", f"{COUNTS}a,x,1\n", into=cohort).address, "count", "c", "0"))
     with pytest.raises(StoreError, match=fault):
@@ -149,17 +145,13 @@ def test_prune_keeps_the_last_versions(load, cohort):
 
 
 def test_describe(load, cohort, save):
-    store = load(
-        "counts", "subject,site,task,count,by\na,n,x,0,me\na,n,y,,me\nb,s,y,4,me\n,,,,\n", into=cohort
-    )
+    store = load("counts", "subject,site,task,count,by\na,n,x,0,me\na,n,y,,me\nb,s,y,4,me\n,,,,\n", into=cohort)
     found = json.loads(json.dumps(describe(cohort)))
     assert found == describe(store)
     assert (found["version"], found["sites"], found["tasks"]) == (1, {"n": 1, "s": 1}, {"x": 1, "y": 1})
     assert (found["missing"], found["unread_columns"]) == (0.5, ["by"])
     assert found["dropped"] == {"empty rows": 1, "rows without a count": 1}
-    visits = json.loads(
-        json.dumps(describe(load("visits", "subject,date,y\na,2024-01-31,\na,2024-02-01,2\n")))
-    )
+    visits = json.loads(json.dumps(describe(load("visits", "subject,date,y\na,2024-01-31,\na,2024-02-01,2\n"))))
     assert visits["columns"]["y"] == {"kind": "number", "missing": 0.5, "min": 2, "max": 2}
     assert visits["columns"]["date"]["min"] == "2024-01-31"
     assert [is_cohort(source) for source in (cohort, save("x"), pd.DataFrame())] == [True, False, False]

@@ -85,9 +85,7 @@ class Counts(Shape):
         cells = count_cells([selection], selection.values, (*MISSING, *self.layout.missing))
         for name, position in unnamed.items():
             if cells[name]["number"]:
-                raise table.name.error(
-                    f"column {position + 1} has no name. Put every task's name in one row."
-                )
+                raise table.name.error(f"column {position + 1} has no name. Put every task's name in one row.")
         return [name for name in tasks if cells[name]["filled"] and not cells[name]["number"]]
 
     def parse(self, selection: Selection, batch: Batch) -> Parsed:
@@ -118,9 +116,7 @@ class Counts(Shape):
 
     def _check_floor(self, batch: Batch, column: int, finished: np.ndarray) -> None:
         floor = self.request.floor
-        problem = (
-            f"is below the floor of {floor}. Lower --floor, or mark unfinished tasks with --in-progress."
-        )
+        problem = f"is below the floor of {floor}. Lower --floor, or mark unfinished tasks with --in-progress."
         batch.refuse(finished < floor, column, problem)
 
     def merge(self, overlap: Overlap) -> Block:

@@ -15,10 +15,7 @@ from bnp_storage.tables.table import Batch, Table
 
 ORDER_NAMES = ("order", "trial", "trial number", "timestamp")
 SESSION_NAMES = ("session", "session date", "date")
-CORRECT, INCORRECT = (
-    ("correct", "+", "independent"),
-    ("incorrect", "-", "prompted", "p", "error", "no response"),
-)
+CORRECT, INCORRECT = (("correct", "+", "independent"), ("incorrect", "-", "prompted", "p", "error", "no response"))
 
 
 class Events(Shape):
@@ -30,9 +27,7 @@ class Events(Shape):
         if stored and (self.by_rows or stored.attrs["by_rows"]):
             raise InputError("Trials in file order cannot be merged. Give the whole log, with --replace.")
         if stored and (rule := stored.attrs["mastery"]) != str(self.mastery):
-            raise InputError(
-                f"The cohort's rule is '{rule}'. Pass it as --mastery, or start afresh with --replace."
-            )
+            raise InputError(f"The cohort's rule is '{rule}'. Pass it as --mastery, or start afresh with --replace.")
         sessions = {"session" in selection.values for selection in self.selections}
         if len(sessions | ({"session" in stored.columns} if stored else set())) > 1:
             raise InputError("Only some of the trials have sessions. Add them, or pass --session none.")
@@ -71,12 +66,8 @@ class Events(Shape):
         for name, column in selection.values.items():
             columns[name] = self.parser.values(batch, name)
             if name == "session" and self.parser.kinds[name] == "date":
-                columns[name] = np.asarray(columns[name], "datetime64[D]").astype(
-                    SECONDS
-                )  # A day is a session.
-            batch.refuse(
-                kept & is_missing(columns[name]), column, f"leaves the trial's {name} open. Fill it in."
-            )
+                columns[name] = np.asarray(columns[name], "datetime64[D]").astype(SECONDS)  # A day is a session.
+            batch.refuse(kept & is_missing(columns[name]), column, f"leaves the trial's {name} open. Fill it in.")
         picks = np.flatnonzero(kept)
         return Parsed(picks, {name: pick(values, picks) for name, values in columns.items()})
 
@@ -85,9 +76,7 @@ class Events(Shape):
         origins = overlap.origins
         tied = np.flatnonzero(~run_starts(overlap.block, self.sort_keys)[1:] & (origins[1:] == origins[:-1]))
         if len(tied):
-            problem = (
-                "has two trials at one position. Name a finer --order or a --session, or pass --order rows."
-            )
+            problem = "has two trials at one position. Name a finer --order or a --session, or pass --order rows."
             raise overlap.clash([tied[0], tied[0] + 1], self.sort_keys, problem)
         return overlap.latest_per_key(self.sort_keys, "has two outcomes for one trial. Keep the right one.")
 

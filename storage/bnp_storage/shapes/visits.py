@@ -53,9 +53,7 @@ class Visits(Shape):
         # Only a column that the stored rows have can match them to new ones.
         shared = [name for name in self.columns if not stored or match_column(name, stored.columns)]
         if self.visit and self.visit not in shared:
-            raise InputError(
-                f"The cohort has no column '{self.visit}'. Give all of it again, with --replace."
-            )
+            raise InputError(f"The cohort has no column '{self.visit}'. Give all of it again, with --replace.")
         self.time = self.visit or _time_column(shared)
         self.correctable = bool(stored and self.time and not self.visit and _never_repeats(stored, self.time))
         self.notes["visit_column"] = self.time
@@ -68,8 +66,7 @@ class Visits(Shape):
             others = self.other_columns(table, [subject])
             alike = Counter(map(folded, others))
             values = {
-                name if alike[folded(name)] > 1 else self._spelling(name): position
-                for name, position in others.items()
+                name if alike[folded(name)] > 1 else self._spelling(name): position for name, position in others.items()
             }
         for name in request.columns or ():
             if not self._is_given_site(name):
@@ -99,9 +96,7 @@ class Visits(Shape):
         return self.spellings.setdefault(folded(name), name)
 
     def parse(self, selection: Selection, batch: Batch) -> Parsed:
-        measured = {
-            name: self.parser.values(batch, name) for name in self.columns if name not in self.site_variables
-        }
+        measured = {name: self.parser.values(batch, name) for name in self.columns if name not in self.site_variables}
         filled = np.full(len(batch), not measured)
         for values in measured.values():
             filled |= ~is_missing(values)

@@ -153,8 +153,7 @@ class DelimitedTable(Table):
                 delimiter=self.separator, newlines_in_values=True, invalid_row_handler=self._skip_filler
             ),
             "convert_options": pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=[names[column] for column in columns],
+                column_types=dict.fromkeys(names, pa.string()), include_columns=[names[column] for column in columns]
             ),
         }
         try:

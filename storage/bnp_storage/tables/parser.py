@@ -102,15 +102,11 @@ class Parser:
     def _written_numbers(self, batch: Batch, column: int, remedy: str, percent: bool) -> np.ndarray:
         labels = Labels.of(batch.cells[column])
         filled = ~among(labels.distinct, self.missing)
-        text = numerals.standard_form(
-            numerals.without_percent(labels.distinct) if percent else labels.distinct
-        )
+        text = numerals.standard_form(numerals.without_percent(labels.distinct) if percent else labels.distinct)
         marked = numerals.depends_on_mark(text) & filled
         decimal = self._decimal(batch.table) if marked.any() else "."
         if decimal is None:
-            problem = (
-                "could have a decimal or a thousands mark. Pass --decimal . or --decimal , to say which."
-            )
+            problem = "could have a decimal or a thousands mark. Pass --decimal . or --decimal , to say which."
             batch.refuse(labels.spread(marked & ~np.isnan(numerals.parse(text, "."))), column, problem)
         numbers = np.where(filled, numerals.parse(text, decimal or "."), np.nan)
         bad = np.isnan(numbers) & filled
@@ -129,9 +125,7 @@ class Parser:
         batch.refuse(counts > MAX_COUNT, column, f"is above the largest count, {MAX_COUNT:,}. {remedy}")
         return counts
 
-    def answers(
-        self, batch: Batch, column: int, yes: Sequence[str] = (), no: Sequence[str] = ()
-    ) -> np.ndarray:
+    def answers(self, batch: Batch, column: int, yes: Sequence[str] = (), no: Sequence[str] = ()) -> np.ndarray:
         """1, 0 or NaN. `yes` and `no` add to the usual words."""
         labels = Labels.of(batch.cells[column])
         true = among(labels.distinct, [*YES, *yes, "y", "t", "1", "1.0", "1,0"])

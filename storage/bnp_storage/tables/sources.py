@@ -38,9 +38,7 @@ def open_tables(source: Source, layout: Layout, expected: Sequence[str]) -> list
             if files.absolute(address) not in seen:
                 seen.add(files.absolute(address))
                 alone = len(parts) == 1 and address == str(part) and not layout.subject_from_name
-                name = Name(
-                    _without_secrets(address), _without_secrets(address) if alone else "An input file"
-                )
+                name = Name(_without_secrets(address), _without_secrets(address) if alone else "An input file")
                 tables.append(_open_file(address, name, layout, expected))
     return tables
 

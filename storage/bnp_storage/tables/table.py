@@ -68,9 +68,7 @@ class Table(ABC):
         for name in names:
             found = column_matches(name, self.header)
             if len(found) > 1:
-                raise self.name.error(
-                    f"columns {found[0] + 1} and {found[1] + 1} are both named '{name}'. Rename one."
-                )
+                raise self.name.error(f"columns {found[0] + 1} and {found[1] + 1} are both named '{name}'. Rename one.")
             if found:
                 return found[0]
         return None
