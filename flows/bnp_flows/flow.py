@@ -74,6 +74,12 @@ def _night(study: Study, accept: bool) -> Outcome:
     return run_night(study, stage, progress, accept)
 
 
+def _print_if_unattended(lines: list[str]) -> None:
+    """Apart from the flow, which `serve` pickles with the globals that it names. A ContextVar cannot be."""
+    if at_terminal.get(None) is None:
+        Progress().say("\n".join(lines))
+
+
 @flow(name="bnp-dask-study", persist_result=False)
 def study_flow(study_file: str, accept: bool = False) -> State:
     """Ingest each site, fit, check, update the plans, report and publish.
@@ -95,8 +101,7 @@ def study_flow(study_file: str, accept: bool = False) -> State:
             lines = [f"Published number {outcome.publication.number}.", *describe(outcome.publication)]
         lines += outcome.notes
     get_run_logger().info(" ".join(lines))
-    if at_terminal.get(None) is None:
-        Progress().say("\n".join(lines))
+    _print_if_unattended(lines)
     key = "-".join(["study", *re.findall("[a-z0-9]+", name.lower())])
     create_markdown_artifact("\n\n".join([f"# {name}", *lines]), key=key, description=lines[0])
     return final(message="\n".join(lines))

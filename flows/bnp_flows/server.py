@@ -44,7 +44,7 @@ def prefect_api(ui_port: int | None = None) -> Iterator[bool]:
         "PREFECT_SERVER_UI_ENABLED": str(ui_port is not None),
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
-        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "0",
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "NOTSET",
     }
     command = [sys.executable, "-P", "-m", __name__, str(port), "once" if ui_port is None else "serve"]
     # Two servers must not create the database at once.
