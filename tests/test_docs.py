@@ -49,7 +49,7 @@ def test_every_flag_in_the_manual_exists():
     used = {
         flag
         for line in lines
-        for call in re.findall(r"bnp-dask [^`|&]*", line)
+        for call in re.findall(r"(?:^ *|`)bnp-dask [^`|&]*", line)
         for flag in re.findall(r"--[a-z-]+", call)
     }
     assert len(used) > 15

@@ -109,7 +109,8 @@ class OnCluster:
             futures = [self._submit(address, task) for address, task in tasks.items()]
             if then:
                 futures = [self._submit(next(iter(tasks)), then, *futures)]
-            return await self._client.gather(futures, direct=False, asynchronous=True)
+            # Dask's own `gather` leaves tracebacks behind when it is cancelled while it waits.
+            return await asyncio.gather(*futures)
 
         if self._client.status != "running":
             self._workers()

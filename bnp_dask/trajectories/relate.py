@@ -77,10 +77,10 @@ def relate(run: Run, source: Any, variables: Sequence[str], layout: Layout) -> p
                 f"'{name}' has no number or category for any subject of the run. Check the ids and the column."
             )
         values = seen[["value"]].set_axis([""], axis=1)
-        if isinstance(seen["value"].dtype, pd.CategoricalDtype):
+        if not pd.api.types.is_numeric_dtype(seen["value"]):
             if seen["value"].nunique() > MOST_LEVELS:
                 raise InputError(f"'{name}' has more than {MOST_LEVELS} levels. Group them first.")
-            values = pd.get_dummies(seen["value"].cat.remove_unused_categories())
+            values = pd.get_dummies(seen["value"].astype("category").cat.remove_unused_categories())
         tables.append(
             relation_table(name, list(values), run.ids, *class_sums(chances[seen["position"]], values.to_numpy(float)))
         )

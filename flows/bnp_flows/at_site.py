@@ -21,6 +21,8 @@ from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
 
 SUBJECTS_PER_LEVEL = 4
+LEAST_SHIFT = {"patterns": 0.4, "trajectories": 0.0}
+"""A pattern's probability is sampled, so one near a half crosses it by chance alone."""
 
 
 def ingest_export(job: Job, kind: str, paths: list[str], cohort: str, layout: Layout, site: str, home: str) -> Site:
@@ -83,8 +85,14 @@ def count_moves(run: str, earlier: str | None) -> Counter[str]:
     old, block = _subjects(earlier), _everyone(new)
     places = old.find(block.sites, block.subjects)
     both = np.flatnonzero(places >= 0)
-    before, after = _groups(old, _everyone(old))[places[both]], _groups(new, block)[both]
-    moved = pd.DataFrame(runs.key_columns(block, both) | {"before": before, "after": after})[before != after]
+    then, now = _everyone(old).take(places[both]), block.take(both)
+    before, after = _groups(old, then), _groups(new, now)
+    chances = [
+        pd.DataFrame(b.per_subject["membership"], columns=s.attrs["components"]) for s, b in ((old, then), (new, now))
+    ]
+    shift = chances[0].sub(chances[1], fill_value=0).abs().max(axis=1).to_numpy()
+    changed = (before != after) & (shift > LEAST_SHIFT[new.attrs["model"]])
+    moved = pd.DataFrame(runs.key_columns(block, both) | {"before": before, "after": after})[changed]
     write_csv(files.join(run, MOVED), moved)
     return Counter(added=new.n_subjects - len(both), moved=len(moved), compared=len(both))
 
