@@ -1,6 +1,5 @@
 """A fit from start to finish, for either model: read, choose workers, run, write the run folder."""
 
-import hashlib
 import json
 import os
 import sys
@@ -25,6 +24,7 @@ from bnp_dask.settings import Compute
 from bnp_storage import checked, checkpoints, files
 from bnp_storage.cohort import is_cohort, open_cohort
 from bnp_storage.csv_out import write_csv
+from bnp_storage.digests import digest_json
 from bnp_storage.errors import InputError, UserError
 from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
@@ -86,7 +86,7 @@ def identify(job: Job, cohort: Cohort) -> str:
         asdict(job.settings) | {"prior": job.prior_fingerprint},
         job.earlier_identity,
     ]
-    return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:24]
+    return digest_json(what)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The `bnp-dask` command: parse, call, print. Each command imports what it needs when it runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -36,6 +37,7 @@ for plugin in entry_points(group="bnp_dask.commands"):
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # Python's default spends a fifth of a small fit searching modules for garbage.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clusters and scratch files are cleared up
     try:
         app()
@@ -48,3 +50,5 @@ def main() -> None:
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes from the last checkpoint.", file=sys.stderr)
         sys.exit(130)
+    finally:
+        gc.freeze()  # The last search, as Python exits, is wasted too.

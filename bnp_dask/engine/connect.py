@@ -13,10 +13,10 @@ from distributed import Client, LocalCluster, Scheduler, Security, Worker, Worke
 from distributed.utils import silence_logging_cmgr
 
 from bnp_dask.engine.cluster import ClusterError
+from bnp_dask.machine import LOOPBACK
 from bnp_storage import files
 from bnp_storage.errors import InputError
 
-LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787
 BATCH_SECONDS = 0
 """Dask gathers messages for up to 10 ms, which a round that waits on every one of them pays in full."""

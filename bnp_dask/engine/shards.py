@@ -1,6 +1,5 @@
 """Sites, and their division into shards. Bounds depend on the data alone, never on the workers."""
 
-import hashlib
 import math
 import zlib
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bnp_storage.digests import digest
 from bnp_storage.ragged import Ragged
 from bnp_storage.records import Record
 
@@ -65,7 +65,7 @@ class Shard(Record):
 
     @property
     def key(self) -> str:
-        site = hashlib.sha256(self.site.encode()).hexdigest()[:12]
+        site = digest(self.site.encode())[:12]
         return f"{site}-{self.size}-{self.index}"
 
     def subjects(self, site: Site) -> slice | np.ndarray:
@@ -89,7 +89,7 @@ class Cohort:
         if len(sites) > FEW_SITES and len({site.store for site in sites}) == 1 and sites[0].start == 0:
             self.ranges[PACKED] = replace(sites[0], name=PACKED, stop=self.n_subjects, n_rows=self.n_rows)
         marks = "".join(site.fingerprint for site in self.sites.values())
-        self.fingerprint = hashlib.sha256(marks.encode()).hexdigest()[:24]
+        self.fingerprint = digest(marks.encode())
 
     def levels(self, column: str) -> list[str]:
         return sorted({level for s in self.sites.values() for level in s.columns[column].get("levels", ())})
@@ -99,11 +99,11 @@ class Cohort:
     ) -> list[Shard]:
         """Everyone, or about `sample` subjects drawn from each site in proportion.
 
-        A shard holds a sixteenth of them, within the model's least and greatest `sizes`. With `pack`, many
+        Shards grow in size and in number alike, within the model's least and greatest `sizes`. With `pack`, many
         small sites in one store share shards, since each shard costs a round the same however small it is.
         """
         wanted = min(sample or self.n_subjects, self.n_subjects)
-        target = min(max(wanted / 16, sizes[0]), sizes[1])
+        target = min(max(math.sqrt(wanted * sizes[0] / 2), sizes[0]), sizes[1])
         shards = []
         pack = pack and PACKED in self.ranges and wanted < sizes[0] * len(self.sites)
         for site in [self.ranges[PACKED]] if pack else self.sites.values():

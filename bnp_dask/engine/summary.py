@@ -24,7 +24,7 @@ def add(left: Any, right: Any) -> Any:
     if type(left) is dict:
         return {key: add(left.get(key), right.get(key)) for key in left | right}
     if isinstance(left, tuple):
-        return tuple(map(add, left, right))
+        return getattr(left, "_make", tuple)(map(add, left, right))
     return left + right
 
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import stream
 from bnp_dask.engine.summary import Summary
-from bnp_dask.patterns import kernels
+from bnp_dask.patterns import count_kernels, kernels, split_kernels
 from bnp_dask.patterns.kernels import Cells
 from bnp_dask.patterns.state import NOBODY, Chain, Parameters, Sweep, Tasks, Usage
 from bnp_storage.block import Block
@@ -109,8 +109,8 @@ def strengths_of(resident: Resident, chain: Chain) -> np.ndarray:
 
 
 def _log_densities(cells: Cells, parameters: Parameters, strengths: np.ndarray, poisson: bool) -> np.ndarray:
-    rates = kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
-    return kernels.log_densities(cells.counts, rates, parameters.dispersion[cells.tasks], poisson)
+    rates = count_kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
+    return count_kernels.log_densities(cells.counts, rates, parameters.dispersion[cells.tasks], poisson)
 
 
 def sweep_children(
@@ -135,16 +135,16 @@ def sweep_children(
     model, observed = parameters.for_kernels(setting.poisson), cells
     if resident.derive("censored", cells.censored.any):
         cells = cells._replace(counts=cells.counts.copy())
-        kernels.complete_counts(observed, 0, len(strengths), model, strengths, cells.counts, rng)
+        count_kernels.complete_counts(observed, 0, len(strengths), model, strengths, cells.counts, rng)
     walk = kind is Kind.METROPOLIS
     kernels.move_children(cells, held, model, strengths, rules, setting.n_subjects, parents, walk, rng)
     allocated = exposure = np.zeros((0, strengths.shape[1]))
     if kind is not Kind.METROPOLIS:
-        darts = kernels.draw_darts(cells.counts, rng) if kind is Kind.GIBBS else np.zeros(0, np.uint32)
-        allocated, exposure = kernels.allocate_counts(cells, held, model, strengths, darts, rng)
+        darts = split_kernels.draw_darts(cells.counts, rng) if kind is Kind.GIBBS else np.zeros(0, np.uint32)
+        allocated, exposure = split_kernels.allocate_counts(cells, held, model, strengths, darts, rng)
     resident.state[_slot(chain, chain.slot)] = strengths
 
-    users, total, total_log = kernels.column_sums(strengths)
+    users, total, total_log = split_kernels.column_sums(strengths)
     next_rank = setting.rank(resident, chain, chain.sweep + 1)
     holders = np.where((users > 0) & (next_rank > 0), next_rank, NOBODY)
     usage = Usage(users, total, total_log, holders, allocated, exposure)
@@ -194,7 +194,7 @@ def review_chain(resident: Resident, setting: Setting, chain: Chain) -> Review:
     running = np.append(0, np.cumsum(np.log(mine / other)))
     gains = np.diff(running[_validation_cells(resident, setting, chain).offsets])
 
-    rates = kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
+    rates = count_kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
     variances = rates if setting.poisson else rates + rates**2 / parameters.dispersion[cells.tasks]
     high = np.flatnonzero(cells.counts > rates + 1 + SURPRISE * np.sqrt(variances))
     tasks, n_tasks = cells.tasks[high], len(setting.tasks)

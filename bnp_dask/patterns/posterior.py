@@ -11,9 +11,9 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bnp_dask.engine.shards import stream
-from bnp_dask.patterns import kernels
+from bnp_dask.patterns import count_kernels, forecast_kernels, kernels
+from bnp_dask.patterns.forecast_kernels import count_quantiles
 from bnp_dask.patterns.kernels import Cells
-from bnp_dask.patterns.mixture_kernel import count_quantiles
 from bnp_dask.patterns.state import Parameters
 from bnp_storage.block import row_positions
 
@@ -87,10 +87,10 @@ class Posterior:
         return cls(node.attrs["tasks"], node.attrs["floor"], node.attrs["poisson"], chains, stored["columns"])
 
     @cached_property
-    def _walks(self) -> dict[int, kernels.Draws]:
+    def _walks(self) -> dict[int, forecast_kernels.Draws]:
         return {}
 
-    def _walk(self, samples: int) -> kernels.Draws:
+    def _walk(self, samples: int) -> forecast_kernels.Draws:
         """The draws in order. A child keeps their strengths from one to the next within a chain."""
         repeats = -(-samples // len(self.draws))
         if repeats not in self._walks:
@@ -112,13 +112,13 @@ class Posterior:
                 for name in ("loadings", "log_odds", "strength_shapes", "information")
             }
             by_draw = {**by_column, "dispersion": np.array([model.dispersion for model in models]), "rules": rules}
-            self._walks[repeats] = kernels.Draws(
+            self._walks[repeats] = forecast_kernels.Draws(
                 **by_draw, poisson=self.poisson, draw=index, sources=sources, sweeps=sweeps
             )
         return self._walks[repeats]
 
     def _strengths(
-        self, cells: Cells, children: np.ndarray, walk: kernels.Draws
+        self, cells: Cells, children: np.ndarray, walk: forecast_kernels.Draws
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Batches of children, their seeds, and their strengths by (child, sample, column)."""
         size = max(1, BATCH // walk.sources.size)
@@ -126,7 +126,7 @@ class Posterior:
             batch = children[start : start + size]
             chosen = take_children(cells, batch)
             seeds = _seeds(chosen)
-            yield batch, seeds, kernels.infer_strengths(chosen, walk, seeds, *reseedable())
+            yield batch, seeds, forecast_kernels.infer_strengths(chosen, walk, seeds, *reseedable())
 
     def membership(self, cells: Cells) -> np.ndarray:
         """(child, reported pattern): the chance of having it, over the draws in which it is present."""
@@ -185,7 +185,7 @@ class Posterior:
             for start in range(first, last, step):
                 part = rows[start : min(start + step, last)]
                 who, dispersion = np.searchsorted(batch, children[part]), dispersions[tasks[part]]
-                rates = kernels.sample_rates(walk, strengths, who, tasks[part].astype(np.int64))
+                rates = forecast_kernels.sample_rates(walk, strengths, who, tasks[part].astype(np.int64))
                 out.mean[part] = rates.mean(axis=1)
                 if levels:
                     out.quantiles[part] = count_quantiles(
@@ -193,7 +193,9 @@ class Posterior:
                     )
                 if (seen := counts[part] >= 0).any():
                     repeated = np.repeat(counts[part][seen].astype(np.int32), len(walk.draw))
-                    each = kernels.log_densities(repeated, rates[seen].ravel(), dispersion[seen].ravel(), self.poisson)
+                    each = count_kernels.log_densities(
+                        repeated, rates[seen].ravel(), dispersion[seen].ravel(), self.poisson
+                    )
                     out.log_density[part[seen]] = logsumexp(
                         each.reshape(-1, len(walk.draw)), axis=1, b=1 / len(walk.draw)
                     )

@@ -9,7 +9,7 @@ from bnp_dask.engine.shards import Shard
 from bnp_dask.trajectories import centre, local
 from bnp_dask.trajectories.centre import Prior
 from bnp_dask.trajectories.design import Design
-from bnp_dask.trajectories.state import Expectations, Factors, Fits
+from bnp_dask.trajectories.state import Expectations, Factors, Fits, Totals
 
 ROUNDING = 1e-11
 LONGEST_LEAP = 200.0
@@ -32,14 +32,17 @@ class Ascent:
         sites = self.sites and {site: seen[candidates] for site, seen in self.sites.items()}
         return Ascent(self.engine, self.shards, self.design, self.prior, sites)
 
+    def weigh(self, model: Expectations) -> Totals:
+        sums = self.engine.total(local.weigh_subjects, self.shards, self.design, local.weights_of(model), self.sites)
+        return local.totals_of(sums, model)
+
     def start(self, model: Expectations) -> Fits:
         """From a guess at the parameters."""
-        totals = self.engine.total(local.weigh_subjects, self.shards, self.design, model, self.sites)
-        return self.evaluate(centre.global_step(totals, model, self.prior))
+        return self.evaluate(centre.global_step(self.weigh(model), model, self.prior))
 
     def evaluate(self, factors: Factors) -> Fits:
         model = centre.expectations(factors, self.prior)
-        totals = self.engine.total(local.weigh_subjects, self.shards, self.design, model, self.sites)
+        totals = self.weigh(model)
         elbo = totals.evidence - centre.divergence(factors, model, self.prior)
         return Fits(factors, totals, elbo, np.zeros(len(elbo), bool))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logsumexp, xlogy
+from scipy.special import expit, xlogy
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import LEAST_GROUP
@@ -43,24 +43,24 @@ def classify(chances: np.ndarray) -> Classification:
 
 
 def assign_subjects(resident: Resident, design: Design, model: Expectations) -> Classification:
-    chances = local.chances_of(local.tiles_of(resident, design), model)[0]
+    chances = local.chances_of(local.statistics_of(resident, design), model)[0]
     keep_membership(resident, chances)
     return classify(chances)
 
 
 def measure_likelihood(resident: Resident, design: Design, model: Expectations) -> np.ndarray:
     """The log likelihood of a model at a point, and the entropy of its classification."""
-    chances, evidence = local.chances_of(local.tiles_of(resident, design), model)
+    chances, evidence = local.chances_of(local.statistics_of(resident, design), model)
     return np.array([evidence.sum(), -xlogy(chances, chances).sum()])
 
 
 def measure_waic(resident: Resident, design: Design, draws: Expectations) -> np.ndarray:
     """Over subjects: the sums of the expected log predictive density, of its square, and of the penalty."""
-    sums = np.zeros(3)
-    for group in local.passes(local.tiles_of(resident, design), draws):
-        evidence = np.concatenate([one.evidence for one in group])
-        penalty = evidence.var(axis=0, ddof=1)
-        each = logsumexp(evidence, axis=0) - np.log(len(draws)) - penalty
+    sums, weights = np.zeros(3), local.weights_of(draws)
+    for _, tile in local.statistics_of(resident, design).tiles():
+        evidence = local.evidence_of(tile, weights)
+        penalty, best = evidence.var(axis=0, ddof=1), evidence.max(axis=0)
+        each = best + np.log(np.exp(evidence - best).mean(axis=0)) - penalty
         sums += each.sum(), each @ each, penalty.sum()
     return sums
 
@@ -68,7 +68,7 @@ def measure_waic(resident: Resident, design: Design, draws: Expectations) -> np.
 def cross_classify(resident: Resident, new: Posterior, old: Posterior) -> tuple[np.ndarray, np.ndarray]:
     """The joint class probabilities under two models, and `Job.compare`'s sums of the gain in log density."""
     block = read_block(resident, new.design.recipe)
-    each = [local.chances_of(p.tiles(block), p.model) for p in (new, old)]
+    each = [local.chances_of(p.statistics(block), p.model) for p in (new, old)]
     seen = [np.isfinite(p.design.visits(block)[0].y) for p in (new, old)]
     counted = [np.bincount(block.owners, rows.sum(axis=1), len(block)) for rows in seen]
     jacobians = [
@@ -102,8 +102,8 @@ def check_fit(
     block, split = read_block(resident, design.recipe), design.recipe.n_continuous
     block = block.take(np.arange(0, len(block), min(every, max(1, len(block) // LEAST_GROUP))))
     frame, visits = design.recipe.frame(block), design.visits(block)[0]
-    tiles = reduce_visits(visits, split)
-    chances, owners, values = (local.chances_of(tiles, model)[0], block.owners, design.recipe.target_values(frame))
+    statistics = reduce_visits(visits, split)
+    chances, owners, values = (local.chances_of(statistics, model)[0], block.owners, design.recipe.target_values(frame))
     classes = chances.argmax(axis=1)
     bins = extent.bins(np.nan_to_num(frame[time].to_numpy(float)), TIME_BINS) if extent else np.zeros(len(frame), int)
     n_targets = values.shape[1]
@@ -122,8 +122,7 @@ def check_fit(
             chance = np.clip(expit(fitted), 1e-6, 1 - 1e-6)
             residuals = (y - chance) / np.sqrt(chance * (1 - chance))
         else:
-            own = [effect_posterior(tile, d, model) for tile in tiles]
-            inverse, effects = (np.concatenate(parts, axis=1)[classes[who], who] for parts in zip(*own, strict=True))
+            inverse, effects = (values[classes[who], who] for values in effect_posterior(statistics, d, model))
             z = visits.z[rows]
             left = np.maximum(1 - np.vecdot(np.matvec(inverse, z), z), 1e-6) / model.precision[0, classes[who], d]
             residuals = (visits.y[rows, d] - fitted - np.vecdot(effects, z)) / np.sqrt(left)

@@ -11,10 +11,10 @@ from scipy.special import expit
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary, add_all
-from bnp_dask.trajectories import local
+from bnp_dask.trajectories import kernels, local
 from bnp_dask.trajectories.design import Design
 from bnp_dask.trajectories.state import Expectations
-from bnp_dask.trajectories.statistics import Tile, triangle
+from bnp_dask.trajectories.statistics import Statistics, triangle
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,14 @@ class Information(Summary):
     """Of the weighted scores of all classes, side by side."""
 
 
-def effect_posterior(tile: Tile, d: int, model: Expectations) -> tuple[np.ndarray, np.ndarray]:
+def effect_posterior(tile: Statistics, d: int, model: Expectations) -> tuple[np.ndarray, np.ndarray]:
     """By (class, subject): the effects' covariance times the residual precision, and their mean."""
     n_classes, size = model.means.shape[1], tile.zx.shape[1]
     if not size:
-        return np.zeros((n_classes, len(tile), 0, 0)), np.zeros((n_classes, len(tile), 0))
-    inverse = np.stack(local.effect_weights(tile, d, model)[0], axis=-1)[..., triangle(size)[3]]
+        return np.zeros((n_classes, tile.n_subjects, 0, 0)), np.zeros((n_classes, tile.n_subjects, 0))
+    rows, columns, _, at = triangle(size)
+    ridges = model.effect_precision[0, d, rows, columns] / model.precision[0, :, d, None]
+    inverse = kernels.invert_with_ridges(tile.zz[d], ridges, size).mT[..., at]
     return inverse, np.einsum("knab,bkn->kna", inverse, _signed(model, d) @ tile.zx[d])
 
 
@@ -42,7 +44,7 @@ def _signed(model: Expectations, d: int) -> np.ndarray:
     return np.column_stack([-model.means[0, :, d], np.ones(model.means.shape[1])])
 
 
-def _continuous(tile: Tile, d: int, model: Expectations, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _continuous(tile: Statistics, d: int, model: Expectations, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Scores (class, subject, parameter) and expected information, of one target's own parameters."""
     n_terms, size = model.means.shape[-1], tile.zx.shape[1]
     width, precision, signed = (
@@ -94,14 +96,14 @@ def _continuous(tile: Tile, d: int, model: Expectations, chances: np.ndarray) ->
     return scores, information
 
 
-def _binary(tile: Tile, d: int, model: Expectations, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _binary(tile: Statistics, d: int, model: Expectations, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the logistic likelihood itself, not of its bound."""
     n_targets, n_terms = model.means.shape[2:]
-    flags, start = tile.flags[d - n_targets], len(tile.features) - (n_targets - d) * n_terms
-    fitted = expit(flags.x @ model.means[0, :, d].T)
-    expected = np.array([flags.counts @ (flags.x * (chance - 0.5)[:, None]) for chance in fitted.T])
-    curvature = (flags.counts.T @ chances.T * fitted * (1 - fitted)).T @ flags.squares
-    return tile.features[start : start + n_terms].T - expected, curvature[:, triangle(n_terms)[3]]
+    (x, counts), start = tile.flag_rows(d - n_targets), len(tile.features) - (n_targets - d) * n_terms
+    fitted = expit(x @ model.means[0, :, d].T)
+    expected = np.array([counts @ (x * (chance - 0.5)[:, None]) for chance in fitted.T])
+    curvature = (counts.T @ chances.T * fitted * (1 - fitted)).T[:, None] * x.T @ x
+    return tile.features[start : start + n_terms].T - expected, curvature
 
 
 def places(model: Expectations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -112,8 +114,8 @@ def places(model: Expectations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return coefficients.reshape(n_targets, n_terms), variances, effects.reshape(split, size * (size + 1) // 2)
 
 
-def _of_tile(tile: Tile, model: Expectations, across: bool) -> Information:
-    chances = local.chances_of([tile], model)[0].T
+def _of_tile(tile: Statistics, model: Expectations, across: bool) -> Information:
+    chances = local.chances_of(tile, model)[0].T
     coefficients, variances, effects = places(model)
     count = coefficients.size + variances.size + effects.size + 1
     scores, complete = np.ones((*chances.shape, count)), np.zeros((len(chances), count, count))
@@ -124,14 +126,14 @@ def _of_tile(tile: Tile, model: Expectations, across: bool) -> Information:
             tile, d, model, chances
         )
     weighted = scores * chances[..., None]
-    side_by_side = weighted.transpose(1, 0, 2).reshape(len(tile), -1) if across else None
+    side_by_side = weighted.transpose(1, 0, 2).reshape(tile.n_subjects, -1) if across else None
     return Information(complete, weighted.mT @ scores, None if side_by_side is None else side_by_side.T @ side_by_side)
 
 
 def measure_information(resident: Resident, design: Design, model: Expectations, across: bool) -> Information:
     """`model` is a single one, at a point."""
     total = None
-    for tile in local.tiles_of(resident, design):
+    for _, tile in local.statistics_of(resident, design).tiles():
         total = add_all([total, _of_tile(tile, model, across)])
     assert total is not None
     return total

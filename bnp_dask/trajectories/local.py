@@ -4,176 +4,89 @@ q(u) depends on the class and on the coefficients, so the effects never widen or
 Responsibilities live only during a pass.
 """
 
-from collections.abc import Iterator
-from itertools import combinations_with_replacement
-
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
-from bnp_dask.engine.summary import add_all
+from bnp_dask.trajectories import kernels
 from bnp_dask.trajectories.design import Design
+from bnp_dask.trajectories.kernels import Sums, Weights
 from bnp_dask.trajectories.state import Expectations, Totals
-from bnp_dask.trajectories.statistics import Flags, Tile, pack_for_trace, reduce_visits, triangle
+from bnp_dask.trajectories.statistics import Statistics, pack_for_trace, reduce_visits, triangle
 from bnp_dask.trajectories.survey import read_block
 
-CACHE = 2**15
-"""Numbers in one intermediate array."""
+_UNWANTED = np.zeros((0, 0))
+_NO_SUMS = Sums(np.zeros(0), _UNWANTED, *[np.zeros((0, 0, 0))] * 3)
 
 
-def tiles_of(resident: Resident, design: Design) -> list[Tile]:
-    def reduce() -> list[Tile]:
+def statistics_of(resident: Resident, design: Design) -> Statistics:
+    def reduce() -> Statistics:
         return reduce_visits(design.visits(read_block(resident, design.recipe))[0], design.recipe.n_continuous)
 
-    return resident.derive("tiles", reduce)
+    return resident.derive("statistics", reduce)
 
 
-def invert(packed: list[np.ndarray], size: int) -> tuple[list[np.ndarray], np.ndarray]:
-    """The inverses and determinants of many small symmetric matrices, entry by entry (the sweep operator)."""
-    at, entries, determinant = triangle(size)[3], list(packed), np.ones(())
-    for j in range(size):
-        determinant, pivot = determinant * entries[at[j, j]], -1 / entries[at[j, j]]
-        column = {a: entries[at[a, j]] * pivot for a in range(size) if a != j}
-        for a, b in combinations_with_replacement(column, 2):
-            entries[at[a, b]] = entries[at[a, b]] + column[a] * entries[at[b, j]]
-        for a, values in column.items():
-            entries[at[a, j]] = values
-        entries[at[j, j]] = pivot
-    return [-entry for entry in entries], determinant
+def _padded(values: np.ndarray) -> np.ndarray:
+    padded = np.zeros((*values.shape[:-1], -(-values.shape[-1] // 4) * 4))
+    padded[..., : values.shape[-1]] = values
+    return padded
 
 
-def effect_weights(tile: Tile, d: int, model: Expectations) -> tuple[list[np.ndarray], np.ndarray]:
-    """(Z'Z + effect precision / residual precision)^-1, packed, by (candidate and class, subject); and det."""
-    size = tile.zx.shape[1]
-    rows, columns, _, _ = triangle(size)
-    ridge = model.effect_precision[:, None, d, rows, columns] / model.precision[:, :, d, None]
-    return invert([tile.zz[d, i] + ridge[..., i].reshape(-1, 1) for i in range(len(rows))], size)
+def weights_of(model: Expectations) -> Weights:
+    (n_candidates, n_classes, _, n_terms), (split, size) = model.means.shape, model.effect_precision.shape[1:3]
+    rows = n_candidates * n_classes
+    means, precision = model.means.reshape(rows, -1, n_terms), model.precision.reshape(rows, split)
+    signed = np.concatenate([-means, np.ones((*means.shape[:2], 1))], axis=-1)
+    second = signed[..., :, None] * signed[..., None, :]
+    second[..., :-1, :-1] += model.covariances.reshape(*means.shape, n_terms)
+    residual = pack_for_trace(second[:, :split])
+    per_visit = 0.5 * (model.log_precision.reshape(rows, split, 1) - np.log(2 * np.pi))
+    continuous = np.concatenate([-0.5 * precision[..., None] * residual, per_visit], axis=-1)
+    effects = model.effect_log_det[:, None] - size * np.log(model.precision)
+    constant = model.log_shares + 0.5 * effects.sum(axis=-1)
+    linear = np.hstack([part.reshape(rows, -1) for part in (continuous, means[:, split:], constant)])
+    ridge = model.effect_precision[..., *triangle(size)[:2]].repeat(n_classes, axis=0) / precision[..., None]
+    return Weights(
+        n_classes,
+        _padded(linear),
+        _padded(residual.swapaxes(0, 1)),
+        precision.T.copy(),
+        ridge.swapaxes(0, 1).copy(),
+        _padded(pack_for_trace(second[:, split:, :-1, :-1]).swapaxes(0, 1)),
+    )
 
 
-def _cross_products(zx: np.ndarray) -> list[np.ndarray]:
-    """For each pair of effects, the symmetric part of (Z'[X y])_a (Z'[X y])_b', packed."""
-    left, right = (zx[:, index] for index in triangle(zx.shape[1])[:2])
-    pairs = zip(*triangle(len(zx))[:2], strict=True)
-    return [left[a] * right[a] if a == b else (left[a] * right[b] + left[b] * right[a]) / 2 for a, b in pairs]
-
-
-class Weights:
-    """A model laid out to multiply a tile's features."""
-
-    def __init__(self, model: Expectations) -> None:
-        self.model = model
-        self.n_candidates, self.n_classes, _, self.n_terms = model.means.shape
-        self.n_continuous, self.n_effects = model.effect_precision.shape[1:3]
-        rows, split = self.n_candidates * self.n_classes, self.n_continuous
-        means = model.means.reshape(rows, -1, self.n_terms)
-        signed = np.concatenate([-means, np.ones((*means.shape[:2], 1))], axis=-1)
-        second = signed[..., :, None] * signed[..., None, :]
-        second[..., :-1, :-1] += model.covariances.reshape(*means.shape, self.n_terms)
-        self.residual = pack_for_trace(second[:, :split])
-        self.logit_squares = pack_for_trace(second[:, split:, :-1, :-1])
-        self.precision = model.precision.reshape(rows, split)
-        per_visit = 0.5 * (model.log_precision.reshape(rows, split, 1) - np.log(2 * np.pi))
-        continuous = np.concatenate([-0.5 * self.precision[..., None] * self.residual, per_visit], axis=-1)
-        self.linear = np.hstack([continuous.reshape(rows, -1), means[:, split:].reshape(rows, -1)])
-        effects = model.effect_log_det[:, None] - self.n_effects * np.log(model.precision)
-        self.constant = (model.log_shares + 0.5 * effects.sum(axis=-1)).reshape(rows, 1)
-
-
-class Pass:
-    """One tile under some candidates. `evidence` is (candidate, subject); `chances` has the class between."""
-
-    def __init__(self, tile: Tile, weights: Weights, products: list[list[np.ndarray]]) -> None:
-        self._tile, self._weights, self._products = tile, weights, products
-        scores = weights.linear @ tile.features
-        scores += weights.constant
-        self._effects = [self._integrate_effects(d, scores) for d in range(len(products))]
-        self._curvatures = [
-            self._bound(flags, weights.logit_squares[:, d], scores) for d, flags in enumerate(tile.flags)
-        ]
-        scores = scores.reshape(weights.n_candidates, weights.n_classes, -1)
-        best = scores.max(axis=1, keepdims=True)
-        scores -= best
-        # The floor keeps hopeless classes out of the subnormal range, where arithmetic is slow.
-        self.chances = np.exp(np.maximum(scores, -200, out=scores), out=scores)
-        total = self.chances.sum(axis=1, keepdims=True)
-        self.chances *= 1 / total
-        self.evidence = (best + np.log(total))[:, 0]
-
-    def _integrate_effects(self, d: int, scores: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        weights = self._weights
-        inverse, determinant = effect_weights(self._tile, d, weights.model)
-        pulls = [weights.residual[:, d] @ product for product in self._products[d]]
-        for times, entry, pull in zip(triangle(weights.n_effects)[2], inverse, pulls, strict=True):
-            scores += entry * pull * (0.5 * times * weights.precision[:, [d]])
-        scores -= 0.5 * np.log(determinant)
-        return inverse, pulls
-
-    @staticmethod
-    def _bound(flags: Flags, logit_squares: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """The Jaakkola-Jordan bound at its best point. Returns its curvature, the Polya-gamma mean."""
-        point = np.sqrt(np.maximum(flags.squares @ logit_squares.T, 1e-12))
-        spread = 1 + np.exp(-np.minimum(point, 200))
-        scores -= (flags.counts @ (np.log(spread) + 0.5 * point)).T
-        return (1 / spread - 0.5) / point
-
-    def totals(self) -> Totals:
-        weights, tile, size = self._weights, self._tile, self._weights.n_terms + 1
-        chances, split = self.chances.reshape(-1, len(tile)), weights.n_continuous
-        sums, width = chances @ tile.features.T, size * (size + 1) // 2 + 1
-        continuous = sums[:, : split * width].reshape(len(sums), split, width)
-        effects = np.zeros((len(sums), split, weights.n_effects, weights.n_effects))
-        for d, (inverse, pulls) in enumerate(self._effects):
-            weighted = [chances * entry for entry in inverse]
-            for times, entry, product in zip(triangle(weights.n_effects)[2], weighted, self._products[d], strict=True):
-                continuous[:, d, :-1] -= times * (entry @ product.T)
-            effects[:, d] = _second_moments(weighted, inverse, pulls, weights.precision[:, d], weights.n_effects)
-        grams = np.zeros((len(sums), split + len(tile.flags), size, size))
-        grams[:, :split] = continuous[..., triangle(size)[3]]
-        grams[:, split:, -1, :-1] = sums[:, split * width :].reshape(len(sums), len(tile.flags), size - 1)
-        for d, (flags, curvature) in enumerate(zip(tile.flags, self._curvatures, strict=True)):
-            packed = (flags.counts.T @ chances.T * curvature).T @ flags.squares
-            grams[:, split + d, :-1, :-1] = packed[:, triangle(size - 1)[3]]
-        by_class = (chances.sum(axis=1), grams, continuous[..., -1], effects)
-        return Totals(self.evidence.sum(axis=1), *(a.reshape(*self.chances.shape[:2], *a.shape[1:]) for a in by_class))
-
-
-def _second_moments(
-    weighted: list[np.ndarray], inverse: list[np.ndarray], pulls: list[np.ndarray], precision: np.ndarray, size: int
-) -> np.ndarray:
-    """The sum over subjects of chance * (inverse / precision + inverse @ pulls @ inverse)."""
-    at, moments = triangle(size)[3], np.zeros((len(precision), size, size))
-    for a in range(size):
-        row = [add_all([weighted[at[a, c]] * pulls[at[c, e]] for c in range(size)]) for e in range(size)]
-        for b in range(a, size):
-            explained = sum(np.vecdot(row[e], inverse[at[e, b]]) for e in range(size))
-            moments[:, a, b] = moments[:, b, a] = explained + weighted[at[a, b]].sum(axis=1) / precision
-    return moments
-
-
-def passes(tiles: list[Tile], model: Expectations) -> Iterator[Iterator[Pass]]:
-    """For each tile, its passes under the candidates, a few at a time."""
-    longest = max([len(tiles[0]), *(len(flags.x) // 2 for flags in tiles[0].flags)])
-    step = max(1, CACHE // (longest * model.means.shape[1]))
-    groups = [Weights(model[start : start + step]) for start in range(0, len(model), step)]
-    for tile in tiles:
-        products = [_cross_products(zx) for zx in tile.zx if len(zx)]
-        yield (Pass(tile, weights, products) for weights in groups)
-
-
-def chances_of(tiles: list[Tile], model: Expectations) -> tuple[np.ndarray, np.ndarray]:
-    """Under a single model: (subject, class) responsibilities, and each subject's log evidence."""
-    done = [one for group in passes(tiles, model) for one in group]
-    return np.hstack([one.chances[0] for one in done]).T, np.concatenate([one.evidence[0] for one in done])
-
-
-def weigh_subjects(
-    resident: Resident, design: Design, model: Expectations, sites: dict[str, np.ndarray] | None
-) -> Totals:
+def weigh_subjects(resident: Resident, design: Design, weights: Weights, sites: dict[str, np.ndarray] | None) -> Sums:
     """`sites` says which candidates see each site's subjects. By default all do."""
-    tiles = tiles_of(resident, design)
-    chosen = np.arange(len(model)) if sites is None else np.flatnonzero(sites[resident.shard.site])
-    groups = passes(tiles, model[chosen] if len(chosen) else model[:1])
-    totals = add_all([Totals.join([one.totals() for one in group]) for group in groups])
-    if sites is None:
-        return totals
-    nothing = Totals(**{name: np.zeros((len(model), *values.shape[1:])) for name, values in vars(totals).items()})
-    return nothing.overwritten(chosen, totals) if len(chosen) else nothing
+    count = len(weights.linear) // weights.n_classes
+    chosen = np.arange(count) if sites is None else np.flatnonzero(sites[resident.shard.site])
+    answered = (weights.linear, weights.residual, weights.ridge, weights.logits)
+    sums = Sums(np.zeros(count), *(np.zeros(values.shape) for values in answered))
+    kernels.weigh(*statistics_of(resident, design), weights, chosen, sums, _UNWANTED, _UNWANTED)
+    return sums
+
+
+def totals_of(sums: Sums, model: Expectations) -> Totals:
+    (n_targets, n_terms), (split, size) = model.means.shape[2:], model.effect_precision.shape[1:3]
+    rows, width = len(sums.linear), (n_terms + 1) * (n_terms + 2) // 2 + 1
+    constant, at = split * width + (n_targets - split) * n_terms, triangle(n_terms + 1)[3]
+    continuous = sums.linear[:, : split * width].reshape(rows, split, width)
+    grams = np.zeros((rows, n_targets, n_terms + 1, n_terms + 1))
+    grams[:, :split] = continuous[..., at] - sums.explained[..., at].swapaxes(0, 1)
+    grams[:, split:, -1, :-1] = sums.linear[:, split * width : constant].reshape(rows, n_targets - split, n_terms)
+    grams[:, split:, :-1, :-1] = sums.curvature[..., triangle(n_terms)[3]].swapaxes(0, 1)
+    effects = sums.effects[..., triangle(size)[3]].swapaxes(0, 1)
+    by_class = (sums.linear[:, constant], grams, continuous[..., -1], effects)
+    return Totals(sums.evidence, *(values.reshape(*model.log_shares.shape, *values.shape[1:]) for values in by_class))
+
+
+def evidence_of(statistics: Statistics, weights: Weights, chances: np.ndarray = _UNWANTED) -> np.ndarray:
+    """(candidate, subject): the log evidence."""
+    evidence = np.zeros((len(weights.linear) // weights.n_classes, statistics.n_subjects))
+    kernels.weigh(*statistics, weights, np.arange(len(evidence)), _NO_SUMS, evidence, chances)
+    return evidence
+
+
+def chances_of(statistics: Statistics, model: Expectations) -> tuple[np.ndarray, np.ndarray]:
+    """Under a single model: (subject, class) responsibilities, and each subject's log evidence."""
+    chances = np.zeros((model.means.shape[1], statistics.n_subjects))
+    return chances.T, evidence_of(statistics, weights_of(model), chances)[0]

@@ -12,7 +12,7 @@ from bnp_dask.trajectories import local
 from bnp_dask.trajectories.design import Design, Recipe, Visits
 from bnp_dask.trajectories.information import effect_posterior
 from bnp_dask.trajectories.state import Expectations, Factors
-from bnp_dask.trajectories.statistics import TILE, Tile, reduce_visits
+from bnp_dask.trajectories.statistics import Statistics, reduce_visits
 from bnp_dask.trajectories.survey import typical_rows
 from bnp_storage.block import Block
 
@@ -56,11 +56,11 @@ class Posterior:
         model = Expectations(**{field.name: arrays[f"expected_{field.name}"] for field in fields(Expectations)})
         return cls(design, factors, model, arrays["corrected"])
 
-    def tiles(self, block: Block) -> list[Tile]:
+    def statistics(self, block: Block) -> Statistics:
         return reduce_visits(self.design.visits(block)[0], self.design.recipe.n_continuous)
 
     def membership(self, block: Block) -> np.ndarray:
-        return local.chances_of(self.tiles(block), self.model)[0]
+        return local.chances_of(self.statistics(block), self.model)[0]
 
     def forecast(self, history: Block, future: Block) -> dict[str, np.ndarray]:
         """Columns for `future`'s rows, given `history`, which holds the same subjects in the same order."""
@@ -69,11 +69,11 @@ class Posterior:
         visits, usable = design.visits(future, first_visits)
         offsets = recipe.predictors(recipe.frame(future, first_visits))[0].to_numpy() @ design.centres.T
         out, owners = np.full((len(recipe.targets), 4, len(usable)), np.nan), future.owners
-        for number, tile in enumerate(self.tiles(history)):
-            first = number * TILE
-            rows = slice(future.offsets[first], future.offsets[first + len(tile)])
+        for subjects, tile in self.statistics(history).tiles():
+            first = subjects.start
+            rows = slice(future.offsets[first], future.offsets[subjects.stop])
             part, who = (Visits(visits.offsets, visits.x[rows], visits.z[rows], visits.y[rows]), owners[rows] - first)
-            chances = local.chances_of([tile], self.model)[0].T[:, who]
+            chances = local.chances_of(tile, self.model)[0].T[:, who]
             for d in range(len(out)):
                 centre, variance = self._linear(tile, d, part, who)
                 out[d, :, rows] = (_normals if d < recipe.n_continuous else _flags)(
@@ -85,7 +85,7 @@ class Posterior:
         kinds = ("mean", "lower", "upper", "log_density")
         return {f"{name}_{kind}": out[d, i] for d, name in enumerate(recipe.targets) for i, kind in enumerate(kinds)}
 
-    def _linear(self, tile: Tile, d: int, rows: Visits, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _linear(self, tile: Statistics, d: int, rows: Visits, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(class, row): the linear predictor's mean and variance, with the subject's own effects and the noise."""
         centre, lever, noise = self.model.means[0, :, d] @ rows.x.T, rows.x[None], np.zeros(())
         if d < self.design.recipe.n_continuous:

@@ -88,7 +88,7 @@ def assign_with_new_shares(run: Run, store: Ragged) -> tuple[pd.DataFrame, pd.Da
     posterior = Posterior.from_tree(run.tree)
 
     def weigh(block: Block) -> np.ndarray:
-        return shares.likelihoods_of(posterior.tiles(_checked(block, posterior.design.recipe)), posterior.model)
+        return shares.likelihoods_of(posterior.statistics(_checked(block, posterior.design.recipe)), posterior.model)
 
     likelihoods = np.vstack(list(queries.in_parallel(weigh, queries.blocks_of(store))))
     by_site = {site.name: likelihoods[site.start : site.stop] for site in store.sites}

@@ -12,7 +12,7 @@ from bnp_dask.trajectories import local
 from bnp_dask.trajectories.design import Design
 from bnp_dask.trajectories.posterior import Z95
 from bnp_dask.trajectories.state import Expectations
-from bnp_dask.trajectories.statistics import Tile
+from bnp_dask.trajectories.statistics import Statistics
 
 MOST_STEPS = 100
 
@@ -25,9 +25,9 @@ class Moments(Summary):
     products: np.ndarray
 
 
-def likelihoods_of(tiles: list[Tile], model: Expectations) -> np.ndarray:
+def likelihoods_of(statistics: Statistics, model: Expectations) -> np.ndarray:
     """(subject, class), up to a factor for each subject."""
-    return local.chances_of(tiles, model.but(log_shares=np.zeros_like(model.log_shares)))[0]
+    return local.chances_of(statistics, model.but(log_shares=np.zeros_like(model.log_shares)))[0]
 
 
 def reweigh(likelihoods: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def moments_of(likelihoods: np.ndarray, shares: np.ndarray) -> Moments:
 
 
 def reweigh_site(resident: Resident, design: Design, model: Expectations, shares: dict[str, np.ndarray]) -> Moments:
-    likelihoods = resident.derive("likelihoods", lambda: likelihoods_of(local.tiles_of(resident, design), model))
+    likelihoods = resident.derive("likelihoods", lambda: likelihoods_of(local.statistics_of(resident, design), model))
     return moments_of(likelihoods, shares[resident.shard.site])
 
 

@@ -3,16 +3,20 @@
 Subjects run along the last axis. A symmetric matrix is packed as its upper triangle.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
+from bnp_dask.trajectories import kernels
 from bnp_dask.trajectories.design import Visits
+from bnp_dask.trajectories.kernels import STRIP, Flags
 
-TILE = 2048
-"""Subjects handled at once: their intermediate arrays stay in the processor's cache."""
+TILE = 16 * STRIP
+"""Subjects that NumPy handles at once: their intermediate arrays stay in the processor's cache."""
 
 
 @cache
@@ -30,64 +34,56 @@ def pack_for_trace(matrices: np.ndarray) -> np.ndarray:
     return matrices[..., rows, columns] * times
 
 
-@dataclass(frozen=True)
-class Flags:
-    """A binary target's distinct rows of predictors, and how often each subject has each."""
-
-    x: np.ndarray
-    squares: np.ndarray
-    counts: csr_array
-
-
-@dataclass(frozen=True)
-class Tile:
+class Statistics(NamedTuple):
     features: np.ndarray
     """Per continuous target [X y]'[X y] packed and the number of visits; then per binary one X'(y - 1/2)."""
     zz: np.ndarray
     """(continuous target, packed, subject)"""
     zx: np.ndarray
     """Z'[X y] by (continuous target, random effect, column, subject)."""
-    flags: list[Flags]
+    flags: Flags
 
-    def __len__(self) -> int:
+    @property
+    def n_subjects(self) -> int:
         return self.features.shape[1]
 
+    def tiles(self) -> Iterator[tuple[slice, "Statistics"]]:
+        for start in range(0, self.n_subjects, TILE):
+            part, flags = slice(start, min(start + TILE, self.n_subjects)), self.flags
+            strips = flags.strips[:, start // STRIP : (start + TILE) // STRIP + 1].copy()
+            flags = flags._replace(strips=strips, offsets=flags.offsets[:, start : part.stop + 1].copy())
+            yield (
+                part,
+                Statistics(self.features[:, part].copy(), self.zz[..., part].copy(), self.zx[..., part].copy(), flags),
+            )
 
-def reduce_visits(visits: Visits, n_continuous: int) -> list[Tile]:
-    starts = range(0, len(visits.offsets) - 1, TILE)
-    return [_tile(visits, visits.offsets[start : start + TILE + 1], n_continuous) for start in starts]
-
-
-def _tile(visits: Visits, offsets: np.ndarray, n_continuous: int) -> Tile:
-    x, z, y = (values[offsets[0] : offsets[-1]] for values in (visits.x, visits.z, visits.y))
-    n, n_terms, n_effects = len(offsets) - 1, x.shape[1], z.shape[1]
-    features, flags = [], []
-    zz = np.zeros((n_continuous, n_effects * (n_effects + 1) // 2, n))
-    zx = np.zeros((n_continuous, n_effects, n_terms + 1, n))
-    for d, target in enumerate(y.T):
-        seen = ~np.isnan(target)
-        add_up = csr_array((seen.astype(float), np.arange(len(x)), offsets - offsets[0]), shape=(n, len(x)))
-        if d >= n_continuous:
-            features.append((add_up @ (x * np.nan_to_num(target - 0.5)[:, None])).T)
-            flags.append(_flags(x, add_up))
-            continue
-        both = np.column_stack([x, np.nan_to_num(target)])
-        features += [(add_up @ (both[:, j:] * both[:, [j]])).T for j in range(n_terms + 1)]
-        features.append(add_up.sum(axis=1)[None])
-        zz[d] = (add_up @ _squares(z)).T
-        for a in range(n_effects):
-            zx[d, a] = (add_up @ (both * z[:, [a]])).T
-    return Tile(np.ascontiguousarray(np.vstack(features)), zz, zx, flags)
+    def flag_rows(self, d: int) -> tuple[np.ndarray, csr_array]:
+        """A binary target's distinct rows of predictors, and how often each subject has each."""
+        flags = self.flags
+        (first, last), offsets = flags.strips[d, [0, -1]], flags.offsets[d]
+        kinds = flags.kinds[offsets[0] : offsets[-1]] - first
+        shape = (self.n_subjects, last - first)
+        return flags.x[first:last], csr_array((np.ones(len(kinds)), kinds, offsets - offsets[0]), shape=shape)
 
 
-def _squares(x: np.ndarray) -> np.ndarray:
-    rows, columns, _, _ = triangle(x.shape[1])
-    return x[:, rows] * x[:, columns]
+def reduce_visits(visits: Visits, n_continuous: int) -> Statistics:
+    x, z, y = (np.ascontiguousarray(values) for values in (visits.x, visits.z, visits.y))
+    features, zz, zx = kernels.sum_visits(visits.offsets, x, z, y, n_continuous)
+    return Statistics(features, zz, zx, _flags(visits.offsets, x, y[:, n_continuous:]))
 
 
-def _flags(x: np.ndarray, add_up: csr_array) -> Flags:
-    seen = np.flatnonzero(add_up.data)
-    keys = np.ascontiguousarray(x[seen]).view(f"V{x.shape[1] * x.itemsize}").ravel()
-    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    which = csr_array((np.ones(len(seen)), (seen, kinds)), shape=(len(x), len(first)))
-    return Flags(x[seen[first]], _squares(x[seen[first]]), add_up @ which)
+def _flags(offsets: np.ndarray, x: np.ndarray, y: np.ndarray) -> Flags:
+    (targets, rows), n = np.nonzero(~np.isnan(y.T)), len(offsets) - 1
+    owners, n_strips = np.repeat(np.arange(n), np.diff(offsets))[rows], -(-n // STRIP)
+    strips = targets * n_strips + owners // STRIP
+    kinds = strips
+    for column in x.T if len(rows) else ():
+        kinds = pd.factorize(kinds * len(rows) + pd.factorize(column[rows])[0])[0]
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1))
+    each = np.arange(y.shape[1])[:, None]
+    return Flags(
+        x=x[rows[firsts]],
+        strips=np.searchsorted(strips[firsts], each * n_strips + np.arange(n_strips + 1)),
+        offsets=np.searchsorted(targets * n + owners, each * n + np.arange(n + 1)),
+        kinds=kinds.astype(np.uint32),
+    )

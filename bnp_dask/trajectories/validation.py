@@ -18,8 +18,8 @@ LEAST_AGREEMENT = 0.8
 
 def _judge_site(resident: Resident, design: Design, models: dict[str, tuple[Expectations, ...]]) -> np.ndarray:
     """Subjects, the log density under the classes from elsewhere and under one class, and the agreement."""
-    tiles = local.tiles_of(resident, design)
-    elsewhere, here, single = (local.chances_of(tiles, model) for model in models[resident.shard.site])
+    statistics = local.statistics_of(resident, design)
+    elsewhere, here, single = (local.chances_of(statistics, model) for model in models[resident.shard.site])
     agreeing = (elsewhere[0].argmax(axis=1) == here[0].argmax(axis=1)).sum()
     return np.array([len(single[1]), elsewhere[1].sum(), single[1].sum(), agreeing])
 

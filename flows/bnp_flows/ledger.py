@@ -1,6 +1,5 @@
 """What a study has published. Each commit holds the whole list, so one file changes everything or nothing."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from bnp_flows import store
 from bnp_storage import commits, files
+from bnp_storage.digests import digest
 from bnp_storage.errors import InputError, StoreError
 
 REPORTS, REPORT = "reports", "report.html"
@@ -119,7 +119,7 @@ class Ledger:
 @contextmanager
 def exclusively(address: str) -> Iterator[Ledger]:
     """The system frees the lock when its holder dies. A store on S3 is locked on this machine alone."""
-    name = f"bnp-dask-{hashlib.sha256(address.encode()).hexdigest()[:24]}.lock"
+    name = f"bnp-dask-{digest(address.encode())}.lock"
     lock = FileLock(
         files.join(address, ".lock") if files.is_local(address) else files.join(tempfile.gettempdir(), name)
     )

@@ -1,7 +1,5 @@
 """One model's part of a night: whether it is due, its fit, its checks, its plans and what changed."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,14 +19,11 @@ from bnp_flows.homes import call_at, homes_of, reach, store_of
 from bnp_flows.ledger import Entry, Ledger
 from bnp_flows.study import Study
 from bnp_storage import files
+from bnp_storage.digests import digest_json
 
 UNCHANGED: dict[str, Any] = {"first": False, "refitted": False, "born": [], "retired": []} | dict.fromkeys(
     ("added", "removed", "moved", "compared"), 0
 )
-
-
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
 class Refit:
@@ -44,13 +39,14 @@ class Refit:
         self.syllabus = None
         if self.plan and self.plan.syllabus:
             self.syllabus = read_syllabus(study.resolve(self.plan.syllabus), self.cohort.levels("task"))
-        self.inputs = _digest(
+        inputs = (
             self.cohort.fingerprint,
             asdict(self.model.settings) | {"prior": self.job.prior_fingerprint},
             [self.homes, self.plan and [self.plan.limit, repr(self.syllabus)]],
         )
+        self.inputs = digest_json(inputs)
         # The same night always works in the same folder, and so finds its checkpoint.
-        self._key = _digest(self.inputs, self.job.earlier_identity, self.job.last_id)
+        self._key = digest_json([self.inputs, self.job.earlier_identity, self.job.last_id])
 
     def work(self, home: str) -> str:
         return store.work_folder(store_of(self.study, home), self.name, self._key)

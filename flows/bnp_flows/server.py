@@ -16,9 +16,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from bnp_dask.machine import LOOPBACK
 from bnp_storage.errors import UserError
 
-LOOPBACK = "127.0.0.1"
 START_SECONDS = 300
 LOG = "bnp-dask-server.log"
 

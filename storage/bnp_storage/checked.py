@@ -3,8 +3,6 @@
 Plain Zarr reads a missing chunk as fill values without a word.
 """
 
-import hashlib
-import json
 import warnings
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +12,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from bnp_storage import files
+from bnp_storage.digests import digest, digest_json
 from bnp_storage.errors import StoreError
 
 if TYPE_CHECKING:
@@ -22,10 +21,6 @@ if TYPE_CHECKING:
 CHECKSUMS = "checksums.json"
 
 warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
-
-
-def _checksum(content: Any) -> str:
-    return hashlib.sha256(content).hexdigest()[:24]
 
 
 class CheckedStore(WrapperStore[Store]):
@@ -55,7 +50,7 @@ class CheckedStore(WrapperStore[Store]):
         return type(self)(store, self.address, self.checksums)
 
     async def set(self, key: str, value: Buffer) -> None:
-        self.checksums[key] = _checksum(value.as_numpy_array())
+        self.checksums[key] = digest(value.as_numpy_array())
         await self._store.set(key, value)
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
@@ -70,7 +65,7 @@ class CheckedStore(WrapperStore[Store]):
         if key not in self.checksums:
             return None
         value = await self._store.get(key, prototype)
-        if value is None or _checksum(value.as_numpy_array()) != self.checksums[key]:
+        if value is None or digest(value.as_numpy_array()) != self.checksums[key]:
             fault = "missing" if value is None else "damaged"
             raise StoreError(f"{self.address}: {key} is {fault}. Restore it from a backup, or make it again.")
         return value
@@ -83,7 +78,7 @@ class CheckedStore(WrapperStore[Store]):
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps(self.checksums, sort_keys=True).encode()).hexdigest()[:24]
+        return digest_json(self.checksums)
 
 
 def _plain(address: files.Address, read_only: bool) -> Store:
@@ -97,7 +92,7 @@ def verify(address: files.Address) -> None:
     """Read every object of a sealed store."""
     for key, checksum in CheckedStore.sealed(address).checksums.items():
         path = files.join(address, key)
-        if not files.exists(path) or _checksum(files.read_bytes(path)) != checksum:
+        if not files.exists(path) or digest(files.read_bytes(path)) != checksum:
             raise StoreError(f"{address}: {key} is missing or damaged. Make it again.")
 
 

@@ -1,15 +1,15 @@
 """The runs that were fitted from a cohort, so that erasing a subject can reach them."""
 
-import hashlib
 from contextlib import suppress
 
 from bnp_storage import files
+from bnp_storage.digests import digest
 
 FOLDER = "uses"
 
 
 def note_use(cohort: files.Address, run: str) -> None:
-    name = hashlib.sha256(run.encode()).hexdigest()[:24]
+    name = digest(run.encode())
     with suppress(OSError):  # Whoever may only read a cohort may still fit it.
         files.write_json(files.join(cohort, FOLDER, f"{name}.json"), {"format": files.FORMAT, "run": run})
 

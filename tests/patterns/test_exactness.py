@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from support import engine_on
 
-from bnp_dask.patterns import centre, kernels, local
+from bnp_dask.patterns import centre, count_kernels, kernels, local
 from bnp_dask.patterns.priors import Priors
 from bnp_dask.patterns.sampler import Sampler
 from bnp_dask.patterns.state import Chain
@@ -70,7 +70,7 @@ def from_the_prior(poisson, rng):
 
 def redraw_data(resident, setting, chain, rng):
     cells, parameters, strengths = (setting.cells(resident), chain.parameters, local.strengths_of(resident, chain))
-    rates = kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
+    rates = count_kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
     dispersion = parameters.dispersion[cells.tasks]
     counts = rng.poisson(rates if setting.poisson else rates * rng.gamma(dispersion, 1 / dispersion))
     cells.censored[:] = (counts >= DEADLINE) & (cells.tasks == 0)
@@ -116,5 +116,5 @@ def test_it_fails_when_shards_may_drop_a_pattern_unseen(tmp_path, monkeypatch):
 
 
 def test_it_fails_when_tasks_in_progress_count_as_finished(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "complete_counts", lambda *_: None)
+    monkeypatch.setattr(count_kernels, "complete_counts", lambda *_: None)
     assert worst_z_score(tmp_path, False, 4200) > LIMIT

@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 from bnp_dask.engine.shards import stream
-from bnp_dask.patterns import kernels
+from bnp_dask.patterns import count_kernels, kernels, split_kernels
 from bnp_dask.patterns.diagnostics import r_hat_and_ess
-from bnp_dask.patterns.mixture_kernel import count_quantiles
+from bnp_dask.patterns.forecast_kernels import count_quantiles
 from bnp_dask.patterns.posterior import reseedable
 
 
@@ -19,7 +19,7 @@ def test_log_densities_match_scipy(poisson):
     rates, dispersion = 10 ** rng.uniform(-3, 6, 2000), 10 ** rng.uniform(-2, 4, 2000)
     counts = rng.poisson(rates * rng.gamma(2, 0.5, 2000)).astype(np.int32)
     expected = distribution(rates, dispersion, poisson).logpmf(counts)
-    np.testing.assert_allclose(kernels.log_densities(counts, rates, dispersion, poisson), expected, 1e-8, 1e-7)
+    np.testing.assert_allclose(count_kernels.log_densities(counts, rates, dispersion, poisson), expected, 1e-8, 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_log_densities_match_scipy(poisson):
 )
 def test_censored_counts_follow_the_truncated_distribution(least, rate, dispersion, poisson):
     rng, whole = stream(1), distribution(rate, dispersion, poisson)
-    drawn = np.array([kernels.draw_at_least(least, rate, dispersion, poisson, rng) for _ in range(8000)])
+    drawn = np.array([count_kernels.draw_at_least(least, rate, dispersion, poisson, rng) for _ in range(8000)])
     grid = least + np.arange(60)
     gaps = (drawn[:, None] <= grid).mean(axis=0) - (1 - whole.sf(grid) / whole.sf(least - 1))
     assert drawn.min() == least
@@ -47,8 +47,8 @@ def test_a_count_is_split_in_proportion_and_its_noise_is_gamma(count):
     )
     # A huge shape holds the strengths at 1, so that the exposures are sums of the noise alone.
     model, rng = (kernels.Model(loadings, np.array([r]), np.zeros(3), np.full(3, 1e12), np.ones(3), False), stream(2))
-    darts = kernels.draw_darts(cells.counts, rng)
-    allocated, exposure = kernels.allocate_counts(cells, -1, model, np.ones((children, 3)), darts, rng)
+    darts = split_kernels.draw_darts(cells.counts, rng)
+    allocated, exposure = split_kernels.allocate_counts(cells, -1, model, np.ones((children, 3)), darts, rng)
     assert allocated.sum() == count * children
     assert stats.chisquare(allocated[0], count * children * loadings[0] / 10).pvalue > 1e-3
     assert abs(exposure[0, 0] * (r + 10) - children * (r + count)) < 4 * np.sqrt(children * (r + count))

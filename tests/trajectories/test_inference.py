@@ -14,7 +14,7 @@ from support import engine_on
 
 import bnp_dask as bnp
 from bnp_dask.settings import TrajectorySettings
-from bnp_dask.trajectories import centre, local
+from bnp_dask.trajectories import centre
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.information import measure_information, places
 from bnp_dask.trajectories.priors import PriorFile, build_prior
@@ -113,7 +113,7 @@ def brute_force(ascent, model):
 
 def test_a_pass_at_a_point_is_the_marginal_likelihood(mixed):
     ascent, model = mixed
-    totals = ascent.engine.total(local.weigh_subjects, ascent.shards, ascent.design, model, None)
+    totals = ascent.weigh(model)
     assert totals.evidence[0] == pytest.approx(logsumexp(brute_force(ascent, model), axis=1).sum(), abs=1e-6)
 
 
