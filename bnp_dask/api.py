@@ -11,19 +11,16 @@ import pandas as pd
 
 from bnp_dask import fitting, queries
 from bnp_dask.job import Job
-from bnp_dask.runs import Run
+from bnp_dask.runs import KINDS, Run
 from bnp_dask.settings import PatternSettings, TrajectorySettings
-from bnp_storage.cohort import is_cohort, open_cohort
-from bnp_storage.errors import InputError
 from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
 
 Say = Callable[[str], None]
-KINDS = {"patterns": "counts", "trajectories": "visits"}
 
 
 def job_for(settings: PatternSettings | TrajectorySettings, earlier: Run | None = None) -> Job:
-    """Each model is imported only when it is needed: Numba and formulaic both take a while to load."""
+    """Each model is imported only when it is needed: its libraries take a while to load."""
     if isinstance(settings, PatternSettings):
         from bnp_dask.patterns.job import PatternJob
 
@@ -46,9 +43,7 @@ def layout_for(run: Run, given: Layout | None) -> Layout:
 @contextmanager
 def new_data(run: Run, data: Any, layout: Layout, say: Say) -> Iterator[Ragged]:
     with fitting.scratch() as scratch:
-        store = open_cohort(data) if is_cohort(data) else _queries(run).ingest_new(run, data, scratch, layout)
-        if store.attrs["kind"] != KINDS[run.model]:
-            raise InputError(f"{data} is a cohort of {store.attrs['kind']}, and {run.model} need {KINDS[run.model]}.")
+        store = fitting.open_data(run.model, data, lambda: _queries(run).ingest_new(run, data, scratch, layout))
         _queries(run).check_new(run, store, say)
         yield store
 

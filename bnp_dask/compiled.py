@@ -14,9 +14,10 @@ from bnp_storage.digests import digest
 # Reassociation lets sums vectorise. Full fastmath would also assume away infinities.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
 _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-helper: Any = numba.njit(**_OPTIONS | _INTERNAL | {"_nrt": False})
+_jit: Any = numba.njit
+helper = _jit(**_OPTIONS, **_INTERNAL, _nrt=False)
 """For a function that only kernels call. It counts no references, which threads would fight over."""
-allocator: Any = numba.njit(**_OPTIONS | _INTERNAL | {"_nrt": True})
+allocator = _jit(**_OPTIONS, **_INTERNAL, _nrt=True)
 """For such a function that makes arrays, which needs the counts."""
 LOG_2 = 0.6931471805599453
 
@@ -24,7 +25,7 @@ LOG_2 = 0.6931471805599453
 def kernel(function: Callable[..., Any]) -> Any:
     """Cached, and free of the GIL. Numba checks only the kernel's own file, so its name vouches for the others."""
     function.__qualname__ += f"_{_sources_beside(Path(function.__code__.co_filename).parent)}"
-    return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    return _jit(nogil=True, cache=True, **_OPTIONS)(function)
 
 
 @cache

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import version
@@ -14,7 +14,7 @@ from typing import Any
 from bnp_dask import runs
 from bnp_dask.engine.loop import WORK, Engine, Home
 from bnp_dask.engine.progress import Progress
-from bnp_dask.engine.runner import InProcess, Runner
+from bnp_dask.engine.runner import PROCESS_BYTES, InProcess, Runner, SamplesAtHome
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.job import Job, Outcome
 from bnp_dask.machine import cores
@@ -30,8 +30,6 @@ from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
 from bnp_storage.uses import note_use
 
-PROCESS_BYTES = 1.2e9
-"""A fit that needs more memory than this is spread over worker processes, unless the user says otherwise."""
 LIBRARIES = ("bnp-dask", "numpy", "scipy", "numba", "pandas", "xarray", "zarr", "distributed")
 
 
@@ -69,10 +67,16 @@ def fit(
     return run
 
 
+def open_data(model: str, data: Any, ingest: Callable[[], Ragged]) -> Ragged:
+    """A cohort as it is, or a table through `ingest`."""
+    store = open_cohort(data) if is_cohort(data) else ingest()
+    if store.attrs["kind"] != runs.KINDS[model]:
+        raise InputError(f"{data} is a cohort of {store.attrs['kind']}, and {model} need {runs.KINDS[model]}.")
+    return store
+
+
 def read(job: Job, data: Any, scratch: str, layout: Layout) -> Ragged:
-    store = open_cohort(data) if is_cohort(data) else job.ingest(data, scratch, layout)
-    if store.attrs["kind"] != job.kind:
-        raise InputError(f"{data} is a cohort of {store.attrs['kind']}, and {job.model} need {job.kind}.")
+    store = open_data(job.model, data, lambda: job.ingest(data, scratch, layout))
     if not store.n_subjects:
         raise InputError(f"{data} holds no subjects.")
     return store
@@ -107,7 +111,7 @@ def pooled_runner(compute: Compute, memory: int, out: str, progress: Progress) -
         if client is None:
             yield InProcess(compute.workers or cores())
             return
-        runner = cluster.OnCluster(client)
+        runner = SamplesAtHome(cluster.OnCluster(client), min(compute.workers or cores(), cores()))
         if runner.dashboard:
             progress.say(f"Dask dashboard: {runner.dashboard} (this fit: {runner.dashboard.rsplit('/', 1)[0]}/fit)")
         if not runner.call(files.exists, out):
@@ -121,7 +125,8 @@ def fit_cohort(
     job: Job, cohort: Cohort, homes: dict[str, Home], layout: Layout, checkpoint_seconds: float, progress: Progress
 ) -> Run:
     out, identity, start = homes[POOLED].run, identify(job, cohort), time.monotonic()
-    with Engine(cohort, homes, job.memory(cohort), job.model, progress) as engine:
+    with Engine(cohort, homes, job.model, progress, type(job).__module__) as engine:
+        engine.reserve(job.memory(cohort))
         outcome = job.fit(engine, f"{identity}-{version('bnp-dask')}", checkpoint_seconds, layout)
         files.remove(files.join(out, runs.SUMMARY))
         write_subjects(engine, outcome.shards, job.model, outcome.ids, outcome.label)

@@ -19,6 +19,9 @@ from bnp_storage.ragged import Ragged
 if TYPE_CHECKING:
     import xarray as xr
 
+MOST_GROWTH = 0.25
+"""A cohort that has changed by more than this since its last full search gets a cold fit."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -36,7 +39,6 @@ class Job(ABC):
     """A model with its settings. `earlier` is a run to start from, whose component ids carry over."""
 
     model: ClassVar[str]
-    kind: ClassVar[str]
 
     def __init__(self, settings: Any, earlier: Run | None = None) -> None:
         self.settings = settings

@@ -20,6 +20,10 @@ MEMBERS, REPORT = "members.csv", "report.html"
 TABLES = ("components", "patterns", "subgroups", "classes", "variances", "evidence", "sites", "validation")
 FEW = 5
 """Figures for a group smaller than this come close to describing single subjects, so no model holds them."""
+INTERVAL = (0.05, 0.95)
+"""The levels of a forecast's bounds."""
+KINDS = {"patterns": "counts", "trajectories": "visits"}
+"""The cohort that each model needs."""
 LABELS = {"patterns": "subgroup", "trajectories": "component"}
 """The column of `members.csv` that puts each subject in one group."""
 

@@ -15,13 +15,12 @@ from distributed import Client, Future, KilledWorker
 
 from bnp_dask.engine import dashboard, worker
 from bnp_dask.engine.resident import Answer, Order, combine
-from bnp_dask.engine.runner import WorkerLostError
+from bnp_dask.engine.runner import BASE_BYTES, WorkerLostError
 from bnp_dask.engine.shards import Shard, Site
 from bnp_storage.errors import InputError, UserError
 
 PATIENCE = 60
 """Seconds to wait for a first worker, or for one that has paused for lack of memory."""
-WORKER_BASE_BYTES = 350e6
 USABLE_MEMORY = 0.75
 """Dask pauses a worker at 80% of its limit."""
 
@@ -61,15 +60,24 @@ class OnCluster:
             time.sleep(0.2)
         return dict(sorted(workers.items()))
 
-    def open(self, sites: dict[str, Site], workspace: str, memory: int) -> None:
+    def reserve(self, memory: int) -> None:
+        workers = self._await_workers()
+        needed = (BASE_BYTES + memory / len(workers)) / USABLE_MEMORY
+        limit = min(info["memory_limit"] or float("inf") for info in workers.values())
+        if needed > limit:
+            raise InputError(
+                f"This fit needs a memory limit of about {needed / 1e9:.2f} GB on each of the {len(workers)} "
+                f"Dask workers, and one has {limit / 1e9:.2f} GB. Raise the limit, or add workers."
+            )
+
+    def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         self.close()
         workers = self._await_workers()
-        _check_memory(workers, memory)
         self._tokens = {address: f"{self._name}-{next(self._serial)}" for address in workers}
         self._rounds_done = dict.fromkeys(workers, 0)
         self._holders = {}
         tasks = {
-            at: ("open", worker.settle, (self._tokens[at], sites, workspace, info["nthreads"]))
+            at: ("open", worker.settle, (self._tokens[at], sites, workspace, code, info["nthreads"]))
             for at, info in workers.items()
         }
         self._results(self._launch(tasks), list(tasks))
@@ -143,7 +151,7 @@ class OnCluster:
             self._workers()
             if isinstance(fault, CancelledError | KilledWorker | OSError):
                 raise WorkerLostError
-            raise InputError(f"The Dask cluster cannot load its task ({type(fault).__name__}). {worker.INSTALL}")
+            raise worker.cannot_load(fault)
         results = pending.result()
         for result in results:
             if isinstance(result, worker.Failure):
@@ -161,13 +169,3 @@ class OnCluster:
             with contextlib.suppress(OSError, TimeoutError):
                 self._client.run(worker.vacate, self._name, on_error="ignore", callback_timeout=10)
         self._tokens = {}
-
-
-def _check_memory(workers: dict[str, dict[str, Any]], memory: int) -> None:
-    needed = (WORKER_BASE_BYTES + memory / len(workers)) / USABLE_MEMORY
-    limit = min(info["memory_limit"] or float("inf") for info in workers.values())
-    if needed > limit:
-        raise InputError(
-            f"This fit needs a memory limit of about {needed / 1e9:.2f} GB on each of the {len(workers)} "
-            f"Dask workers, and one has {limit / 1e9:.2f} GB. Raise the limit, or add workers."
-        )

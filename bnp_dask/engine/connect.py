@@ -33,14 +33,17 @@ def _dashboard_address() -> str:
 
 @contextlib.contextmanager
 def local_cluster(workers: int) -> Iterator[Client]:
-    quiet: dict[str, Any] = {
+    settings: dict[str, Any] = {
         "distributed.worker.profile.enabled": False,
         "distributed.scheduler.work-stealing": False,  # every task is pinned
         "distributed.worker.memory.target": False,  # shards are resident, so there is nothing to spill
         "distributed.worker.memory.spill": False,
+        # Dask has glibc hand back every large array's pages at once, and faulting them in again halves a step's speed.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
+        "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     }
     with (
-        dask.config.set(quiet),
+        dask.config.set(settings),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

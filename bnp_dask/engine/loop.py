@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar
 
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.resident import Order, Resident
 from bnp_dask.engine.runner import Runner, WorkerLostError
-from bnp_dask.engine.shards import PACKED, POOLED, Cohort, Shard
+from bnp_dask.engine.shards import PACKED, POOLED, Cohort, Shard, Site
 from bnp_dask.engine.summary import add_all
 from bnp_storage import checkpoints, files, records
 from bnp_storage.errors import StoreError
@@ -53,8 +53,14 @@ class Engine:
     """Runs a step on shards and adds the results. The pooled home's run folder is the centre's too."""
 
     def __init__(
-        self, cohort: Cohort, homes: dict[str, Home], memory: int = 0, model: str = "", progress: Progress | None = None
+        self,
+        cohort: Cohort,
+        homes: dict[str, Home],
+        model: str = "",
+        progress: Progress | None = None,
+        code: str = __name__,
     ) -> None:
+        """Workers import the module `code` before the first round."""
         self.cohort = cohort
         self.homes = homes
         self.progress = progress or Progress(shown=False)
@@ -62,7 +68,7 @@ class Engine:
         self.resumed_from_round = 0
         self.seconds: Counter[str] = Counter()
         self.round_seconds = 0.0
-        self._memory, self._model = memory, model
+        self._memory, self._model, self._code = 0, model, code
         self._started, self._announced = time.time(), 0.0
         self._live: dict[Shard, None] = {}
         self._looping = self._is_open = False
@@ -122,13 +128,24 @@ class Engine:
         for shard in shards:
             del self._live[shard]
 
+    def reserve(self, memory: int) -> None:
+        """The bytes that all the shards will need. Workers that lack their part refuse."""
+        self._memory = memory
+        for home, sites in self._homes_in_use():
+            rows = sum(site.n_rows for site in sites.values() if site.name != PACKED)
+            home.runner.reserve(memory * rows // self.cohort.n_rows)
+
+    def _homes_in_use(self) -> Iterator[tuple[Home, dict[str, Site]]]:
+        for name, home in self.homes.items():
+            if sites := {key: site for key, site in self.cohort.ranges.items() if site.home == name}:
+                yield home, sites
+
     def _open(self) -> None:
         if self._is_open:
             return
-        for name, home in self.homes.items():
-            if sites := {key: site for key, site in self.cohort.ranges.items() if site.home == name}:
-                share = sum(site.n_rows for site in sites.values() if site.name != PACKED) / self.cohort.n_rows
-                home.runner.open(sites, files.join(home.run, WORK), int(self._memory * share))
+        self.reserve(self._memory)
+        for home, sites in self._homes_in_use():
+            home.runner.open(sites, files.join(home.run, WORK), self._code)
         self._is_open = True
 
     def _note_loss(self) -> None:
@@ -139,13 +156,13 @@ class Engine:
             raise StoreError("Dask workers keep dying. Check their memory limits; the same command resumes.")
         self.progress.say("A worker was lost. Its shards go to the others, from the last checkpoint.")
 
-    def run(self, advance: Callable[[S], S], state: S, identity: str, checkpoint_seconds: float) -> S:
+    def run(self, advance: Callable[[S], S], start: Callable[[], S], identity: str, checkpoint_seconds: float) -> S:
         """Advance to the end, from the checkpoint with this identity if there is one."""
         saved = checkpoints.latest(self.homes[POOLED].run, identity)
         if saved:
             self.resumed_from_round = saved.round
             self.progress.say(f"Resuming from round {saved.round}.")
-        saved = saved or Checkpoint(state, self.round, [])
+        saved = saved or Checkpoint(start(), self.round, [])
         self._looping = True
         try:
             while True:

@@ -29,24 +29,24 @@ class Resident:
         self.workspace = workspace
         self.state: dict[str, np.ndarray] = {}
         self._store = store
-        self._derived: dict[Hashable, Any] = {}
+        self._derived: dict[Hashable, tuple[int, Any]] = {}
         self._lock = threading.RLock()
 
     def read(self, columns: Sequence[str] | None = None) -> Block:
-        return self._store.read(self.shard.subjects(self.site), columns)
+        """Subjects are known by their positions alone."""
+        return self._store.read(self.shard.subjects(self.site), columns, ids=False)
 
-    def derive(self, key: Hashable, make: Callable[[], T]) -> T:
+    def derive(self, key: Hashable, make: Callable[[], T], version: int = 0) -> T:
+        """Another `version` takes the place of the one held."""
         with self._lock:
-            if key not in self._derived:
-                self._derived[key] = make()
-            return self._derived[key]
+            if key not in self._derived or self._derived[key][0] != version:
+                self._derived.pop(key, None)
+                self._derived[key] = version, make()
+            return self._derived[key][1]
 
-    def forget(self, key: Hashable | None = None) -> None:
-        """Drop one cached value, or everything."""
-        if key is None:
-            self._derived.clear()
-            self.state.clear()
-        self._derived.pop(key, None)
+    def forget(self) -> None:
+        self._derived.clear()
+        self.state.clear()
 
 
 @dataclass(frozen=True)

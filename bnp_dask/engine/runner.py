@@ -1,10 +1,19 @@
-"""Where steps run. The interface, and its implementation inside this process."""
+"""Where steps run. The interface, its implementation inside this process, and the choice between the two."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Protocol
 
-from bnp_dask.engine.resident import Answer, Order, Residence
-from bnp_dask.engine.shards import Site
+from bnp_dask.engine.resident import Answer, Order, Residence, combine
+from bnp_dask.engine.shards import PACKED, Site
+from bnp_storage.errors import InputError
+
+BASE_BYTES = 450e6
+"""A process's libraries, and the arrays of the step in hand."""
+PROCESS_BYTES = 1.2e9
+"""A fit that needs more memory than this is spread over worker processes, unless the user says otherwise."""
+SMALL_SAMPLE = 30_000
+"""A sample of this many subjects has too few shards to repay what Dask spends on each round."""
 
 
 class WorkerLostError(Exception):
@@ -14,8 +23,11 @@ class WorkerLostError(Exception):
 class Runner(Protocol):
     dashboard: str | None
 
-    def open(self, sites: dict[str, Site], workspace: str, memory: int) -> None:
-        """Start with no resident state, for a fit that needs about `memory` bytes."""
+    def reserve(self, memory: int) -> None:
+        """Refuse a fit whose shards need more bytes than there are."""
+
+    def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
+        """Start with no resident state, and the module `code` imported."""
 
     def start(self, order: Order) -> Callable[[], Answer]:
         """Begin a round. The result waits for it."""
@@ -37,7 +49,17 @@ class InProcess:
         self._threads = threads
         self._residence: Residence | None = None
 
-    def open(self, sites: dict[str, Site], workspace: str, memory: int) -> None:
+    def reserve(self, memory: int) -> None:
+        if memory > PROCESS_BYTES:
+            from distributed.system import MEMORY_LIMIT
+
+            if BASE_BYTES + memory > MEMORY_LIMIT:
+                raise InputError(
+                    f"This fit needs about {(BASE_BYTES + memory) / 1e9:.1f} GB of memory, and this machine has "
+                    f"{MEMORY_LIMIT / 1e9:.1f} GB. Use a larger one, or a Dask cluster with --scheduler."
+                )
+
+    def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         self.close()
         self._residence = Residence(sites, workspace, self._threads)
 
@@ -56,3 +78,42 @@ class InProcess:
         if self._residence:
             self._residence.close()
             self._residence = None
+
+
+class SamplesAtHome:
+    """A cluster for the cohort, and this process for its small samples, which take most of a fit's rounds.
+
+    Only for rows that this process may read.
+    """
+
+    def __init__(self, cluster: Runner, threads: int) -> None:
+        self._cluster, self._here = cluster, InProcess(threads)
+        self._most: dict[str, float] = {}
+        self.dashboard = cluster.dashboard
+
+    def reserve(self, memory: int) -> None:
+        self._cluster.reserve(memory)
+
+    def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
+        share = SMALL_SAMPLE / sum(site.n_subjects for name, site in sites.items() if name != PACKED)
+        self._most = {name: min(share * site.n_subjects, site.n_subjects - 1) for name, site in sites.items()}
+        self._cluster.open(sites, workspace, code)
+        self._here.open(sites, workspace, code)
+
+    def start(self, order: Order) -> Callable[[], Answer]:
+        waits = [
+            runner.start(replace(order, shards=shards))
+            for runner, small in ((self._here, True), (self._cluster, False))
+            if (shards := [shard for shard in order.shards if (shard.size <= self._most[shard.site]) == small])
+        ]
+        return lambda: combine([wait() for wait in waits], order.shards)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._cluster.call(function, *args)
+
+    def announce(self, figures: dict[str, Any]) -> None:
+        self._cluster.announce(figures)
+
+    def close(self) -> None:
+        self._here.close()
+        self._cluster.close()

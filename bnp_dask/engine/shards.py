@@ -3,6 +3,7 @@
 import math
 import zlib
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ POOLED = ""
 PACKED = " all sites"
 """Stands for all the sites of one store. No real site's name starts with a space."""
 FEW_SITES = 8
+SHARD_ROWS = 2**19
+"""About the most, which bounds a step's memory."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,12 @@ class Shard(Record):
         first = self.size * self.index // self.count
         if self.size == site.n_subjects:
             return slice(site.start + first, site.start + first + self.n_subjects)
-        chosen = stream(self.seed, self.site).permutation(site.n_subjects)[: self.size]
-        return site.start + np.sort(chosen)[first : first + self.n_subjects]
+        return site.start + _sample(self.seed, self.site, site.n_subjects, self.size)[first : first + self.n_subjects]
+
+
+@lru_cache(maxsize=1)
+def _sample(seed: int, site: str, n_subjects: int, size: int) -> np.ndarray:
+    return np.sort(stream(seed, site).permutation(n_subjects)[:size])
 
 
 class Cohort:
@@ -104,12 +111,13 @@ class Cohort:
         """
         wanted = min(sample or self.n_subjects, self.n_subjects)
         target = min(max(math.sqrt(wanted * sizes[0] / 2), sizes[0]), sizes[1])
+        target = min(target, SHARD_ROWS * self.n_subjects / self.n_rows)
         shards = []
         pack = pack and PACKED in self.ranges and wanted < sizes[0] * len(self.sites)
         for site in [self.ranges[PACKED]] if pack else self.sites.values():
             share = math.ceil(site.n_subjects * wanted / self.n_subjects)
             size = min(max(share, LEAST_GROUP), site.n_subjects)
-            count = 2 ** max(0, round(math.log2(size / target)))
+            count = 2 ** max(0, round(math.log2(size / max(target, 2))))
             key = seed if size < site.n_subjects else 0
             shards += [Shard(site.name, index, count, size, key) for index in range(count)]
         return shards

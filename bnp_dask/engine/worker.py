@@ -1,5 +1,7 @@
 """What runs on a Dask worker. No task raises: an exception's text would reach the dashboard and the logs."""
 
+import importlib
+import pickle
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,17 +31,18 @@ class Failure:
 
 
 class Call:
-    """A function and its arguments, opaque to Dask, which would otherwise search and display them."""
+    """A function and its arguments, opaque to Dask, which would otherwise search, display and copy them."""
 
     def __init__(self, function: Callable[..., Any], args: tuple, private: bool) -> None:
-        self._function, self._args, self._private = function, args, private
+        self._work, self._private = pickle.dumps((function, args)), private
         self._version = VERSION
 
     def __call__(self, *inputs: Any) -> Any:
         try:
             if self._version != VERSION:
                 raise InputError(f"A Dask worker has bnp-dask {VERSION}, not {self._version}. {INSTALL}")
-            return self._function(*self._args, *inputs)
+            function, args = self._load()
+            return function(*args, *inputs)
         except UserError as error:
             kind = InputError if isinstance(error, InputError) else StoreError
             return Failure(kind, (error.public if self._private else str(error), error.public))
@@ -50,6 +53,16 @@ class Call:
         except Exception as error:
             return Failure(RuntimeError, (f"On a worker: {without_values(error)}",))
 
+    def _load(self) -> tuple[Callable[..., Any], tuple]:
+        try:
+            return pickle.loads(self._work)
+        except (ImportError, AttributeError) as error:
+            raise cannot_load(error) from None
+
+
+def cannot_load(error: BaseException) -> InputError:
+    return InputError(f"The Dask cluster cannot load its task ({type(error).__name__}). {INSTALL}")
+
 
 def without_values(error: BaseException) -> str:
     """An unexpected error's type and place. Its text may quote a subject's data."""
@@ -58,7 +71,8 @@ def without_values(error: BaseException) -> str:
     return f"{type(error).__name__} at {places}"
 
 
-def settle(token: str, sites: dict[str, Site], workspace: str, threads: int) -> None:
+def settle(token: str, sites: dict[str, Site], workspace: str, code: str, threads: int) -> None:
+    importlib.import_module(code)
     _residences[token] = Residence(sites, workspace, threads)
     _rounds_done[token] = 0
 

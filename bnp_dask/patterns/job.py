@@ -9,7 +9,7 @@ import xarray as xr
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort
 from bnp_dask.engine.summary import add_all
-from bnp_dask.job import Job, Outcome
+from bnp_dask.job import MOST_GROWTH, Job, Outcome
 from bnp_dask.matching import name_components
 from bnp_dask.patterns import alignment, assessment, centre, local, results
 from bnp_dask.patterns.outcome import assess, checking_sample, summarise, tasks_node
@@ -24,12 +24,9 @@ from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
 
-MOST_GROWTH = 0.25
-"""A large cohort that has changed by more than this since its chains last ran gets a cold fit."""
-
 
 class PatternJob(Job):
-    model, kind = "patterns", "counts"
+    model = "patterns"
     settings: PatternSettings
 
     def ingest(self, source: Any, cohort: str, layout: Layout, site_name: str | None = None) -> Ragged:
@@ -56,7 +53,7 @@ class PatternJob(Job):
         priors = self._priors(tasks)
         schedule = Schedule(engine, names, tasks, priors, floor, settings)
         start, chains_ran_at = self._start(schedule, names, tasks, priors)
-        course = engine.run(schedule.advance, start, identity, checkpoint_seconds)
+        course = engine.run(schedule.advance, lambda: start, identity, checkpoint_seconds)
 
         findings, ids = self._name(results.findings_of(course, tasks), course, names, tasks)
         chains = results.stored_chains(course, tasks, settings.seed)

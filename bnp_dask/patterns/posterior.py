@@ -15,9 +15,9 @@ from bnp_dask.patterns import count_kernels, forecast_kernels, kernels
 from bnp_dask.patterns.forecast_kernels import count_quantiles
 from bnp_dask.patterns.kernels import Cells
 from bnp_dask.patterns.state import Parameters
+from bnp_dask.runs import INTERVAL
 from bnp_storage.block import row_positions
 
-INTERVAL = (0.05, 0.95)
 BURN_IN = 8
 MEMBERSHIP_SAMPLES, FORECAST_SAMPLES, POPULATION_SAMPLES = 40, 120, 6000
 """The least numbers of samples of a child's strengths. Draws are repeated to reach them."""

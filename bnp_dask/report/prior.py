@@ -43,7 +43,7 @@ def _survey(settings: TrajectorySettings, data: Any, layout: Layout) -> tuple[De
     source = Posterior.from_tree(job.prior_run.tree) if job.prior_run else None
     with fitting.scratch() as scratch:
         cohort = Cohort(sites_of(fitting.read(job, data, scratch, layout)))
-        with Engine(cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}, job.memory(cohort)) as engine:
+        with Engine(cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}) as engine:
             shards = cohort.shards(SHARD_SIZES)
             survey = Survey(engine, shards, settings, layout.distinct_labels)
             design = survey.design(source.design.recipe if source else survey.recipe())

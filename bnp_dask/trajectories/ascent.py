@@ -13,6 +13,8 @@ from bnp_dask.trajectories.state import Expectations, Factors, Fits, Totals
 
 ROUNDING = 1e-11
 LONGEST_LEAP = 200.0
+STANDSTILL = 1e-3
+"""After a step that gains this part of the tolerance, not even the longest leap would reach it."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Ascent:
     def cycle(self, fits: Fits, tolerance: float) -> Fits:
         """A step, a leap along the last two steps (SQUAREM), and a step. The leap is kept only if it gained."""
         first = self.step(fits)
+        if (first.elbo - fits.elbo < tolerance * STANDSTILL).all():
+            return first.but(converged=np.ones(len(first), bool))
         with np.errstate(all="ignore"):
             leap = self.evaluate(_extrapolate(fits.factors, first.factors, self._update(first)))
         lost = np.flatnonzero(~(leap.elbo >= first.elbo))

@@ -43,7 +43,12 @@ def classify(chances: np.ndarray) -> Classification:
 
 
 def assign_subjects(resident: Resident, design: Design, model: Expectations) -> Classification:
-    chances = local.chances_of(local.statistics_of(resident, design), model)[0]
+    """Those who were set aside too, so that `assign` agrees."""
+    if design.recipe.screens:
+        visits = design.visits(read_block(resident, design.unscreened.recipe))[0]
+        chances = local.chances_of(reduce_visits(visits, design.recipe.n_continuous), model)[0]
+    else:
+        chances = local.chances_of(local.statistics_of(resident, design), model)[0]
     keep_membership(resident, chances)
     return classify(chances)
 

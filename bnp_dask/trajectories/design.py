@@ -1,6 +1,7 @@
 """From a block's rows to numbers: first in the user's units, then standardised and orthogonalised."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +40,8 @@ class Recipe:
     learned: dict[str, Learned]
     binary: dict[str, list[str]]
     """For each binary target, the values that count as 0 and as 1."""
+    screens: tuple[Callable[[Block], np.ndarray], ...] = ()
+    """Only during a fit. Each marks some subjects, whose targets then count as missing."""
 
     @cached_property
     def formulas(self) -> Formulas:
@@ -123,6 +126,10 @@ class Design:
     centres: np.ndarray
     scales: np.ndarray
     observed: np.ndarray
+
+    @property
+    def unscreened(self) -> "Design":
+        return replace(self, recipe=replace(self.recipe, screens=()))
 
     @property
     def n_own(self) -> int:

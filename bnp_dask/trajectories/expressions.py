@@ -14,8 +14,13 @@ import pandas as pd
 from bnp_dask.trajectories.transforms import TRANSFORMS, Learned
 from bnp_storage.errors import InputError
 
+
+def _as_is(value: Any) -> Any:
+    return value
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "I": lambda value: value,
+    "I": _as_is,
     "pmin": np.minimum,
     "pmax": np.maximum,
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")},

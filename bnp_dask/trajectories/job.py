@@ -8,7 +8,7 @@ import numpy as np
 
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort
-from bnp_dask.job import Job, Outcome
+from bnp_dask.job import MOST_GROWTH, Job, Outcome
 from bnp_dask.matching import match, name_components
 from bnp_dask.runs import Run
 from bnp_dask.settings import TrajectorySettings
@@ -19,9 +19,10 @@ from bnp_dask.trajectories.centre import Prior
 from bnp_dask.trajectories.design import Design, Recipe
 from bnp_dask.trajectories.formula import Formulas
 from bnp_dask.trajectories.outcome import finish
+from bnp_dask.trajectories.outliers import find_loners
 from bnp_dask.trajectories.posterior import Posterior
 from bnp_dask.trajectories.priors import PriorFile, build_prior, prior_from_run
-from bnp_dask.trajectories.search import SHARD_SIZES, Search
+from bnp_dask.trajectories.search import SHARD_SIZES, Ladder, Search
 from bnp_dask.trajectories.state import Expectations
 from bnp_dask.trajectories.survey import Survey, needed_columns
 from bnp_storage.errors import InputError
@@ -31,14 +32,13 @@ from bnp_storage.ragged import Ragged
 
 SAME_CLASS = 0.5
 """The least cosine between two classes' probabilities over the subjects."""
-MOST_GROWTH = 0.25
-"""A cohort that has changed by more than this since its last cold fit gets another."""
+SUBJECT_WORDS = 16
 COMPARED_SUBJECTS = 10_000
 FORMULA_SETTINGS = ("formula", "random", "shared", "binary", "continuous", "time_unit", "time_origin")
 
 
 class TrajectoryJob(Job):
-    model, kind = "trajectories", "visits"
+    model = "trajectories"
     settings: TrajectorySettings
 
     def __init__(self, settings: TrajectorySettings, earlier: Run | None = None) -> None:
@@ -58,42 +58,57 @@ class TrajectoryJob(Job):
         return ingest("visits", source, cohort, layout, columns=self.columns, site_name=site_name, replace=True)
 
     def memory(self, cohort: Cohort) -> int:
+        """If each term is one column. How many a spline or a category makes is known after the survey."""
         formulas = Formulas(self.settings.formula, self.settings.random, self.settings.shared)
-        width = len(formulas.typed_terms) + 1
-        each = len(formulas.targets) * (width * (width + 1) // 2 + (len(formulas.random_terms) + 1) * width)
-        return 8 * (cohort.n_subjects * (each + 20) + cohort.n_rows * (len(self.columns) + 1))
+        return self._memory(cohort, len(formulas.typed_terms), len(formulas.random_terms), len(formulas.targets), 0)
+
+    def _memory(self, cohort: Cohort, terms: int, effects: int, continuous: int, binary: int) -> int:
+        each = continuous * ((terms + 1) * (terms + 2) + effects * (2 * terms + effects + 3) + 2) // 2
+        by_row = len(self.columns) + binary * (terms + 1)
+        return 8 * (cohort.n_subjects * (each + binary * terms + SUBJECT_WORDS) + cohort.n_rows * by_row)
 
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> Outcome:
-        shards = engine.cohort.shards(SHARD_SIZES)
-        survey = Survey(engine, shards, self.settings, layout.distinct_labels)
-        recipe = survey.recipe()
-        warm = self._warm_start(recipe, engine.cohort)
-        source = Posterior.from_tree(self.prior_run.tree) if self.prior_run else warm
+        survey = Survey(engine, engine.cohort.shards(SHARD_SIZES), self.settings, layout.distinct_labels)
+        warm = self._warm_start(survey.recipe(), engine.cohort)
+        while True:
+            ascent = self._ascent(engine, survey, warm)
+            search, ladder = self._search(ascent, warm, f"{identity}-{survey.set_aside}", checkpoint_seconds)
+            loners = find_loners(search.whole, ladder.rungs[search.best(ladder)])
+            if loners is None or (rest := survey.without(loners)).set_aside == survey.set_aside:
+                break
+            survey = rest
+        outcome = finish(search, ladder, survey, self.settings.seed, partial(self._ids, ascent))
+        searched_at = self.earlier.summary["searched_at"] if warm and self.earlier else engine.cohort.n_subjects
+        outcome.summary["searched_at"] = searched_at
+        return outcome
+
+    def _ascent(self, engine: Engine, survey: Survey, warm: Posterior | None) -> Ascent:
+        recipe, source = survey.recipe(), Posterior.from_tree(self.prior_run.tree) if self.prior_run else warm
         if source and not _same_levels(recipe, source.design.recipe):
             raise InputError(
                 f"The data's categories or kinds of target differ from those of --prior {self.settings.prior}."
             )
         design = survey.design(source.design.recipe if source else recipe)
-        ascent = Ascent(engine, shards, design, self.prior(design, source))
-        search = Search(ascent, self.settings.components)
-        start = search.warm(_carried(warm, design)) if warm else search.cold()
-        ladder = engine.run(search.advance, start, identity, checkpoint_seconds)
-        if self.settings.components and not search.satisfied(ladder):
-            # The sticks empty a class that the data do not need. A finite prior this strong shares it out instead.
-            alpha = max(4.0, evidence.count_parameters(ascent, 2) - evidence.count_parameters(ascent, 1))
-            search = Search(
-                replace(ascent, prior=replace(ascent.prior, finite=True, alpha=alpha)), self.settings.components
-            )
-            ladder = engine.run(search.advance, search.cold(), f"finite-{identity}", checkpoint_seconds)
-            if not search.satisfied(ladder):
-                raise InputError(
-                    f"The data cannot fill {self.settings.components} classes. "
-                    "Ask for fewer, or leave out --components."
-                )
-        outcome = finish(search, ladder, survey, self.settings.seed, partial(self._ids, ascent))
-        searched_at = self.earlier.summary["searched_at"] if warm and self.earlier else engine.cohort.n_subjects
-        outcome.summary["searched_at"] = searched_at
-        return outcome
+        widths = len(design.terms), len(design.random_terms), recipe.n_continuous, len(recipe.binary)
+        engine.reserve(self._memory(engine.cohort, *widths))
+        return Ascent(engine, engine.cohort.shards(SHARD_SIZES), design, self.prior(design, source))
+
+    def _search(
+        self, ascent: Ascent, warm: Posterior | None, identity: str, checkpoint_seconds: float
+    ) -> tuple[Search, Ladder]:
+        wanted = self.settings.components
+        search = Search(ascent, wanted)
+        start = partial(search.warm, _carried(warm, ascent.design)) if warm else search.cold
+        ladder = ascent.engine.run(search.advance, start, identity, checkpoint_seconds)
+        if not wanted or search.satisfied(ladder):
+            return search, ladder
+        # The sticks empty a class that the data do not need. A finite prior this strong shares it out instead.
+        alpha = max(4.0, evidence.count_parameters(ascent, 2) - evidence.count_parameters(ascent, 1))
+        search = Search(replace(ascent, prior=replace(ascent.prior, finite=True, alpha=alpha)), wanted)
+        ladder = ascent.engine.run(search.advance, search.cold, f"finite-{identity}", checkpoint_seconds)
+        if not search.satisfied(ladder):
+            raise InputError(f"The data cannot fill {wanted} classes. Ask for fewer, or leave out --components.")
+        return search, ladder
 
     def compare(self, engine: Engine, new: Run, old: Run) -> np.ndarray | None:
         if set(new.summary["targets"].items()) != set(old.summary["targets"].items()):

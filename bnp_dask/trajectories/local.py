@@ -22,7 +22,7 @@ def statistics_of(resident: Resident, design: Design) -> Statistics:
     def reduce() -> Statistics:
         return reduce_visits(design.visits(read_block(resident, design.recipe))[0], design.recipe.n_continuous)
 
-    return resident.derive("statistics", reduce)
+    return resident.derive("statistics", reduce, version=len(design.recipe.screens))
 
 
 def _padded(values: np.ndarray) -> np.ndarray:

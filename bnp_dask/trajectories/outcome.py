@@ -35,7 +35,7 @@ def finish(
     ids = name(Posterior(design, fits.factors, model, uncertainty.covariances))
     order, ids = np.argsort(ids).tolist(), np.sort(ids)
     posterior = Posterior(
-        design, _reordered(fits.factors, order), with_classes(model, order), uncertainty.covariances[order]
+        design.unscreened, _reordered(fits.factors, order), with_classes(model, order), uncertainty.covariances[order]
     )
 
     single, one_class = _one_class(ascent, fits)

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import expit, ndtr
 
+from bnp_dask.runs import INTERVAL
 from bnp_dask.trajectories import local
 from bnp_dask.trajectories.design import Design, Recipe, Visits
 from bnp_dask.trajectories.information import effect_posterior
@@ -16,7 +17,6 @@ from bnp_dask.trajectories.statistics import Statistics, reduce_visits
 from bnp_dask.trajectories.survey import typical_rows
 from bnp_storage.block import Block
 
-INTERVAL = (0.05, 0.95)
 Z95 = 1.959963984540054
 _DESIGN_ARRAYS = ("shared", "to_user", "random_to_user", "centres", "scales", "observed")
 
@@ -36,7 +36,7 @@ class Posterior:
             arrays |= {f"{prefix}_{name}": values for name, values in vars(record).items()}
         # One flat array, since Zarr spends longer on each array than on all these numbers.
         attrs = {
-            "recipe": asdict(self.design.recipe),
+            "recipe": {name: value for name, value in asdict(self.design.recipe).items() if name != "screens"},
             "terms": self.design.terms,
             "random_terms": self.design.random_terms,
             "shapes": [[name, list(values.shape)] for name, values in arrays.items()],

@@ -128,6 +128,8 @@ class Search:
         lowest = min(aim - effort.reach + 1, best)
         ups = [(count, UP) for count in range(max(lowest, 1), aim + effort.reach)]
         downs = [(count, DOWN) for count in range(aim + effort.reach * ladder.thorough, max(aim - 1, 1), -1)]
+        if not ladder.thorough and ladder.size < self.everyone:
+            downs = []  # A class too many does no harm on the way, and goes at the end.
         return next((move for move in ups + downs if move[0] in ladder.rungs and move not in ladder.tried), None)
 
     def _move(self, ascent: Ascent, ladder: Ladder, count: int, direction: int, effort: Effort) -> Ladder:

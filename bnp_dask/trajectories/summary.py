@@ -29,6 +29,7 @@ def summarise(ascent: Ascent, fits: Fits, criteria: dict[str, float], survey: Su
         "targets": {name: "binary" if name in recipe.binary else "continuous" for name in recipe.targets},
         "observed": dict(zip(recipe.targets, ascent.design.observed.astype(int).tolist(), strict=True)),
         "dropped_rows": {"missing_predictor": rows["incomplete"], "no_target": rows["empty"], "by_predictor": missing},
+        "subjects_set_aside": survey.set_aside,
         "diagnostics": {name: criteria[name] for name in ("bic", "icl", "waic", "waic_se", "entropy", "parameters")},
     }
 
@@ -43,6 +44,11 @@ def cautions_of(
     if rows["idle"]:
         cautions.append(
             f"{rows['idle']:,} subjects have no usable row, and get the cohort's shares as their probabilities."
+        )
+    if survey.set_aside:
+        cautions.append(
+            f"Subjects who fit no class were left out of the estimates: {survey.set_aside:,}. Look for typing errors "
+            "and codes such as 999 in the rows that `predict` gives the lowest log density."
         )
     if not recipe.random:
         for name, correlation, pairs in zip(

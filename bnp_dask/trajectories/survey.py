@@ -1,6 +1,8 @@
 """Learning the design from the cohort, in rounds whose summaries add."""
 
 from collections import Counter
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -33,7 +35,13 @@ def read_block(resident: Resident, recipe: Recipe) -> Block:
         block = resident.read(list(names))
         return replace(block, rows=block.rows.rename(columns=names))
 
-    return resident.derive("block", read)
+    def screen() -> Block:
+        block = read_block(resident, replace(recipe, screens=recipe.screens[:-1]))
+        aside = recipe.screens[-1](block)[block.owners]
+        blanked = {name: block.rows[name].mask(aside) for name in recipe.formulas.target_columns}
+        return replace(block, rows=block.rows.assign(**blanked)) if aside.any() else block
+
+    return resident.derive(("block", len(recipe.screens)), screen if recipe.screens else read)
 
 
 def _used_values(resident: Resident, recipe: Recipe, text: str, is_column: bool) -> Any:
@@ -144,8 +152,16 @@ class Survey:
         if dated := [name for name in self._blank.formulas.target_columns if self._blank.kinds[name] == "date"]:
             raise InputError(f"The target {dated[0]} is a date. A target is a number, or yes and no.")
         self.rows = engine.total(count_rows, shards, self._blank)
+        self.set_aside = 0
         if not self.rows["used"]:
             raise InputError("No row has a target and all the predictors. Check the columns with `bnp-dask inspect`.")
+
+    def without(self, screen: Callable[[Block], np.ndarray]) -> "Survey":
+        """The same cohort, less the subjects that `screen` marks. `rows` still describes all of it."""
+        rest = copy(self)
+        rest._blank = replace(self._blank, screens=(*self._blank.screens, screen))
+        rest.set_aside = self._engine.total(count_rows, self._shards, rest._blank)["idle"] - self.rows["idle"]
+        return rest
 
     def _ask(self, step: Any, recipe: Recipe, node: Node, *more: Any) -> Any:
         return self._engine.total(step, self._shards, recipe, node.text, node.column is not None, *more)
@@ -206,6 +222,7 @@ class Survey:
         return dict(zip(names, sums, strict=True))
 
     def design(self, recipe: Recipe) -> Design:
+        recipe = replace(recipe, screens=self._blank.screens)
         x, shared, z = recipe.predictors(typical_rows(recipe, dict.fromkeys(recipe.formulas.predictors, 1.0), 1))
         sizes = {"terms": (x.shape[1], MOST_TERMS), "targets": (len(recipe.targets), MOST_TARGETS)}
         for what, (count, most) in (sizes | {"random effects": (z.shape[1], MOST_RANDOM_TERMS)}).items():

@@ -163,8 +163,11 @@ class Ragged:
         """Each subject's position in the store, or -1."""
         return self._keys.get_indexer(pd.MultiIndex.from_arrays([sites, subjects]))
 
-    def read(self, subjects: slice | np.ndarray, columns: Sequence[str] | None = None) -> Block:
-        """The subjects in a range, or at rising positions, with all their columns or the chosen ones."""
+    def read(self, subjects: slice | np.ndarray, columns: Sequence[str] | None = None, ids: bool = True) -> Block:
+        """The subjects in a range, or at rising positions, with all their columns or the chosen ones.
+
+        Without `ids`, which are slow to read, positions stand in for them.
+        """
         rows: slice | np.ndarray
         if isinstance(subjects, slice):
             positions = np.arange(self.n_subjects)[subjects]
@@ -175,7 +178,7 @@ class Ragged:
         table = {name: self._column(name, rows) for name in (self.columns if columns is None else columns)}
         site_of = np.searchsorted([site.stop for site in self.sites], positions, side="right")
         return Block(
-            subjects=self._array("subject").oindex[subjects].astype(object),
+            subjects=self._array("subject").oindex[subjects].astype(object) if ids else positions,
             sites=np.array([site.name for site in self.sites], dtype=object)[site_of],
             sizes=sizes,
             rows=pd.DataFrame(table, index=pd.RangeIndex(sizes.sum()), copy=False),

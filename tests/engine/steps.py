@@ -3,6 +3,7 @@
 import numpy as np
 
 from bnp_storage.errors import InputError
+from bnp_storage.ragged import Ragged
 
 
 def subjects_and_sum(resident):
@@ -10,9 +11,13 @@ def subjects_and_sum(resident):
     return np.array([len(block), block.rows["y1"].sum()])
 
 
+def first_id(resident):
+    return Ragged(resident.site.store).read(resident.shard.subjects(resident.site)).subjects[0]
+
+
 def refuse(resident):
-    raise InputError(f"'{resident.read().subjects[0]}' is wrong.", "A subject is wrong.")
+    raise InputError(f"'{first_id(resident)}' is wrong.", "A subject is wrong.")
 
 
 def stumble(resident):
-    raise KeyError(resident.read().subjects[0])
+    raise KeyError(first_id(resident))

@@ -54,9 +54,9 @@ def test_an_error_on_a_private_cluster_names_no_subject(cohort, cluster, client,
 
 
 def test_a_fit_too_large_for_the_workers_is_refused_at_once(cohort, client, tmp_path):
-    engine = Engine(cohort, {POOLED: Home(OnCluster(client), str(tmp_path))}, memory=10**15)
+    engine = Engine(cohort, {POOLED: Home(OnCluster(client), str(tmp_path))})
     with engine, pytest.raises(InputError, match="memory limit"):
-        engine.total(subjects_and_sum, cohort.shards((4, 4)))
+        engine.reserve(10**15)
 
 
 def test_the_dashboard_and_the_performance_report_show_the_fit(trajectories, cluster, tmp_path):

@@ -146,9 +146,15 @@ def test_sites_get_their_own_shares_and_a_strange_site_fails_validation():
     assert fit(strange, components=2).validation_.query("not holds")["site"].tolist() == ["site2"]
 
 
-def test_a_gross_outlier_gets_a_class_of_its_own_and_leaves_the_others_intact():
-    cohort = bnp.simulate_trajectories(150, 4, 2)
-    model = fit(cohort.visits.assign(y1=cohort.visits["y1"].mask(cohort.visits.index == 5, 999)))
-    assert model.classes_["size"].tolist()[2:] == [1]
-    assert pair_classes(model, cohort.classes)[1] > 0.97
+@pytest.mark.parametrize("codes", [[999], [1e8], [999, -1e6]])
+def test_a_gross_outlier_is_set_aside_and_leaves_no_trace_in_the_model(codes):
+    cohort, rows = bnp.simulate_trajectories(150, 4, 2), [5, 50][: len(codes)]
+    visits = cohort.visits.copy()
+    visits.loc[rows, "y1"] = codes
+    model, without = fit(visits), fit(visits[~visits["subject"].isin(visits["subject"][rows])])
+    assert model.summary_["subjects_set_aside"] == len(codes)
     assert any("typing errors" in note for note in model.summary_["cautions"])
+    np.testing.assert_allclose(model.components_["mean"], without.components_["mean"], atol=0.01)
+    assert pair_classes(model, cohort.classes)[1] > 0.97
+    np.testing.assert_allclose(model.members_["p_1"], model.assign(visits)["p_1"], atol=1e-9)
+    assert model.predict(visits)["y1_log_density"].idxmin() in rows

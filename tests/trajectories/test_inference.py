@@ -141,7 +141,7 @@ def test_no_random_restart_beats_the_search(tmp_path, random):
     table = bnp.simulate_trajectories(200, 5, 4, separation=2, random_sd=0.5 * bool(random), seed=3).visits
     ascent = ascent_on(table, tmp_path, formula="y1 + y2 ~ time", random=random)
     search = Search(ascent, None)
-    ladder = ascent.engine.run(search.advance, search.cold(), "test", 1e9)
+    ladder = ascent.engine.run(search.advance, search.cold, "test", 1e9)
     best = ladder.rungs[search.best(ladder)]
     for classes in range(2, 7):
         restarts = ascent.climb(
