@@ -117,7 +117,7 @@ class Cohort:
         for site in [self.ranges[PACKED]] if pack else self.sites.values():
             share = math.ceil(site.n_subjects * wanted / self.n_subjects)
             size = min(max(share, LEAST_GROUP), site.n_subjects)
-            count = 2 ** max(0, round(math.log2(size / max(target, 2))))
+            count = 2 ** max(0, round(math.log2(size / max(target, 1))))
             key = seed if size < site.n_subjects else 0
             shards += [Shard(site.name, index, count, size, key) for index in range(count)]
         return shards

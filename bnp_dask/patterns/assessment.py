@@ -9,7 +9,7 @@ from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import stream
 from bnp_dask.engine.summary import Summary
 from bnp_dask.members import keep_membership, kept_membership
-from bnp_dask.patterns.local import cells_of, select_cells
+from bnp_dask.patterns.coding import select_cells
 from bnp_dask.patterns.posterior import Forecast, Posterior
 from bnp_dask.patterns.subgroups import Subgroups, count_combinations
 from bnp_storage.block import Block
@@ -28,7 +28,7 @@ class Members(Summary):
 
 
 def assign_children(resident: Resident, posterior: Posterior) -> Members:
-    cells = resident.derive("cells", lambda: cells_of(resident.read(), posterior.tasks, posterior.floor))
+    cells = resident.derive("cells", lambda: posterior.coding.cells(resident.read()))
     membership = posterior.membership(cells)
     keep_membership(resident, membership)
     return Members(membership.sum(axis=0), count_combinations(membership))
@@ -50,7 +50,7 @@ class Checks(Summary):
 
 
 def _hold_out(block: Block, posterior: Posterior, held: np.ndarray, levels: list[float]) -> Forecast:
-    cells = cells_of(block, posterior.tasks, posterior.floor)
+    cells = posterior.coding.cells(block)
     given = select_cells(cells, ~held & (cells.tasks >= 0))
     counts = block.rows["count"].to_numpy(float)[held]
     return posterior.forecast(given, block.owners[held], cells.tasks[held], counts, levels)
@@ -67,7 +67,7 @@ def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
     forecast, counts = _hold_out(block, posterior, held, LEVELS), block.rows["count"].to_numpy(float)[held]
     lower, upper = forecast.quantiles[:, len(COVERAGES) - 1 :: -1], forecast.quantiles[:, len(COVERAGES) :]
     covered = ((lower <= counts[:, None]) & (counts[:, None] <= upper)).sum(axis=0)
-    bands = np.searchsorted(BIN_EDGES, forecast.mean - posterior.floor)
+    bands = np.searchsorted(BIN_EDGES, forecast.mean - posterior.coding.floor)
     bins = [np.bincount(bands, w, len(BIN_EDGES) + 1) for w in (None, forecast.mean, counts, counts**2)]
     return Checks(len(counts), float(forecast.log_density.sum()), covered, np.array(bins))
 
@@ -75,8 +75,8 @@ def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
 def compare_models(resident: Resident, new: Posterior, old: Posterior) -> np.ndarray:
     """Children, cells, and the sum and sum of squares of each child's log density under `new` over `old`."""
     block = resident.read()
-    held = _held(resident, block) & block.rows["task"].isin(old.tasks).to_numpy()
-    held &= block.rows["count"].to_numpy() >= old.floor
+    held = _held(resident, block) & block.rows["task"].isin(old.coding.tasks).to_numpy()
+    held &= block.rows["count"].to_numpy() >= old.coding.floor
     ours, theirs = (_hold_out(block, model, held, []).log_density for model in (new, old))
     gains = np.bincount(block.owners[held], ours - theirs, len(block))
     return np.array([len(block), held.sum(), gains.sum(), gains @ gains])

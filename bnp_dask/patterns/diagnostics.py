@@ -42,6 +42,21 @@ def r_hat_and_ess(chains: np.ndarray) -> tuple[float, float]:
     return float(r_hat), float(scores.size / max(time, 1 / np.log10(scores.size)))
 
 
+def is_settled(r_hat: float, ess: float) -> bool:
+    return r_hat <= MOST_R_HAT and ess >= LEAST_ESS
+
+
+def trace_of(chains: Sequence[Sequence[Parameters]]) -> np.ndarray:
+    """(chain, draw, [log density per cell, number of patterns])"""
+    return np.array([[(draw.log_density, draw.n_patterns) for draw in chain] for chain in chains])
+
+
+def is_growing(trace: np.ndarray) -> bool:
+    """Whether the chains are still gaining patterns, which better forecasts follow."""
+    *_, before, last = (part.mean() for part in np.array_split(trace[..., 1], 3, axis=1))
+    return bool(last > 1.05 * before + 0.5)
+
+
 @dataclass(frozen=True)
 class Verdict(Record):
     """What the chains agree on. Arrays run over the consensus patterns; `overall` is of the log density."""
@@ -51,7 +66,6 @@ class Verdict(Record):
     ess: np.ndarray
     overall: tuple[float, float]
     trace: np.ndarray
-    """(chain, draw, [log density per cell, number of patterns])"""
     n_subjects: int
     sweeps: int
 
@@ -60,14 +74,8 @@ class Verdict(Record):
         return float(self.r_hat.max(initial=self.overall[0])), float(self.ess.min(initial=self.overall[1]))
 
     @property
-    def growing(self) -> bool:
-        """Whether the chains are still gaining patterns, which better forecasts follow."""
-        *_, before, last = (part.mean() for part in np.array_split(self.trace[..., 1], 3, axis=1))
-        return bool(last > 1.05 * before + 0.5)
-
-    @property
     def converged(self) -> bool:
-        return self.worst[0] <= MOST_R_HAT and self.worst[1] >= LEAST_ESS
+        return is_settled(*self.worst)
 
 
 def judge(chains: Sequence[Sequence[Parameters]], consensus: Consensus, tasks: Tasks, sweeps: int) -> Verdict:
@@ -77,6 +85,6 @@ def judge(chains: Sequence[Sequence[Parameters]], consensus: Consensus, tasks: T
     quantities = [np.array([draw.prevalence, tasks.observed @ draw.loadings]) for draw in draws]
     values = np.nan_to_num(aligned(quantities, columns)).T.reshape(columns.shape[1], 2, len(chains), len(chains[0]))
     figures = np.array([[r_hat_and_ess(series) for series in pattern] for pattern in values]).reshape(-1, 2, 2)
-    trace = np.array([[(draw.log_density, draw.n_patterns) for draw in chain] for chain in chains])
+    trace = trace_of(chains)
     r_hat, ess = figures[..., 0].max(axis=1), figures[..., 1].min(axis=1)
     return Verdict(consensus, r_hat, ess, r_hat_and_ess(trace[..., 0]), trace, int(draws[0].users[0]), sweeps)

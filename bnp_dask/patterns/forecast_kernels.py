@@ -13,8 +13,10 @@ from bnp_dask.patterns.kernels import (
     Cells,
     Model,
     load_child,
-    move_child,
     new_child,
+    new_offers,
+    rescale,
+    switch,
 )
 
 MOST_TERMS = 2000
@@ -26,6 +28,7 @@ class Draws(NamedTuple):
     """A `Model` for each posterior draw, padded to one width, and how to walk from one to the next."""
 
     loadings: np.ndarray
+    """Padded further, to whole vectors."""
     dispersion: np.ndarray
     log_odds: np.ndarray
     strength_shapes: np.ndarray
@@ -57,11 +60,10 @@ def infer_strengths(cells: Cells, draws: Draws, seeds: np.ndarray, words: np.nda
     samples, columns = draws.sources.shape
     out = np.zeros((len(seeds), samples, columns))
     child, users = new_child(cells, columns), np.zeros(columns, np.int64)
+    offers = new_offers(columns)
     filled = Cells(cells.offsets, cells.tasks, cells.counts.copy(), cells.censored, cells.folds)
     for n in range(len(seeds)):
         reseed(seeds[n], words, rng)
-        for k in range(columns):
-            child.order[k] = k
         censored, size = False, 0
         for cell in range(cells.offsets[n], cells.offsets[n + 1]):
             censored |= cells.censored[cell]
@@ -85,7 +87,8 @@ def infer_strengths(cells: Cells, draws: Draws, seeds: np.ndarray, words: np.nda
                     complete_counts(cells, n, n + 1, model, out[n, s : s + 1], filled.counts, rng)
                 if censored or (sweep == 0 and (s == 0 or d != draws.draw[s - 1])):
                     size = load_child(child, filled, n, np.int64(-1), model, mine)
-                move_child(child, size, mine, model, draws.rules[d], users, len(seeds), size >= 0, rng)
+                fit = switch(child, size, mine, model, offers, model.loadings, draws.rules[d], users, len(seeds), rng)
+                rescale(child, size, mine, model, offers, fit, rng)
     return out
 
 

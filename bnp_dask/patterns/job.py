@@ -7,11 +7,12 @@ import pandas as pd
 import xarray as xr
 
 from bnp_dask.engine.loop import Engine
-from bnp_dask.engine.shards import Cohort
+from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import add_all
 from bnp_dask.job import MOST_GROWTH, Job, Outcome
 from bnp_dask.matching import name_components
 from bnp_dask.patterns import alignment, assessment, centre, local, results
+from bnp_dask.patterns.coding import Coding
 from bnp_dask.patterns.outcome import assess, checking_sample, summarise, tasks_node
 from bnp_dask.patterns.posterior import Posterior
 from bnp_dask.patterns.priors import Priors, default_hyperpriors, read_hyperpriors
@@ -40,25 +41,17 @@ class PatternJob(Job):
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> Outcome:
         cohort, settings = engine.cohort, self.settings
         names, shards = cohort.levels("task"), cohort.shards(SHARD_SIZES)
-        floor = min(site.floor for site in cohort.sites.values()) if settings.floor is None else settings.floor
-        (by_site,) = engine.by_site(local.load_counts, shards, [(names, floor, settings.seed)])
+        coding, by_site, absurd = self._read(engine, shards, names)
         tasks = add_all(list(by_site.values()))
-        if tasks.below_floor:
-            raise InputError(
-                f"{tasks.below_floor:,} finished counts are below the floor of {floor}. "
-                "Lower --floor, or mark them as in progress."
-            )
-        if not tasks.total.any():
-            raise InputError(f"Every count is {floor}, so there is nothing to explain. Check the count column.")
         priors = self._priors(tasks)
-        schedule = Schedule(engine, names, tasks, priors, floor, settings)
+        schedule = Schedule(engine, coding, tasks, priors, settings)
         start, chains_ran_at = self._start(schedule, names, tasks, priors)
         course = engine.run(schedule.advance, lambda: start, identity, checkpoint_seconds)
 
         findings, ids = self._name(results.findings_of(course, tasks), course, names, tasks)
         chains = results.stored_chains(course, tasks, settings.seed)
         columns = alignment.locate(findings.loadings, [draw for chain in chains for draw in chain], tasks)
-        posterior = Posterior(names, floor, priors.poisson, chains, columns)
+        posterior = Posterior(coding, priors.poisson, chains, columns)
         engine.report("assigning children", patterns=len(ids))
         subgroups, nodes = assess(engine, shards, posterior)
         assert course.verdict is not None
@@ -70,14 +63,34 @@ class PatternJob(Job):
             "tasks": tasks_node(by_site),
         }
         tree = xr.DataTree.from_dict(nodes)
-        summary = summarise(course, tree, priors, tasks, names) | {
+        summary = summarise(course, tree, priors, tasks, names, absurd) | {
             "n_tasks": len(names),
-            "floor": floor,
+            "floor": coding.floor,
             "chains_ran_at": chains_ran_at,
         }
         tables = results.tables(tree)
         tree["tables"] = xr.DataTree(table_node(tables))
         return Outcome(tree, summary, tables, ids, shards, subgroups)
+
+    def _read(
+        self, engine: Engine, shards: list[Shard], names: list[str]
+    ) -> tuple[Coding, dict[str, Tasks], np.ndarray]:
+        """How counts are coded, what each site holds, and each task's number of absurd counts."""
+        floor, seed = self.settings.floor, self.settings.seed
+        coding = Coding(names, min(site.floor for site in engine.cohort.sites.values()) if floor is None else floor)
+        (by_site,) = engine.by_site(local.load_counts, shards, [(coding, seed)])
+        tasks = add_all(list(by_site.values()))
+        if tasks.below_floor:
+            raise InputError(
+                f"{tasks.below_floor:,} finished counts are below the floor of {coding.floor}. "
+                "Lower --floor, or mark them as in progress."
+            )
+        if not tasks.total.any():
+            raise InputError(f"Every count is {coding.floor}, so there is nothing to explain. Check the count column.")
+        coding = coding.with_tops(tasks.octaves)
+        if (absurd := coding.count_absurd(tasks.octaves)).any():
+            (by_site,) = engine.by_site(local.load_counts, shards, [(coding, seed)])
+        return coding, by_site, absurd
 
     def compare(self, engine: Engine, new: Run, old: Run) -> np.ndarray | None:
         models = (Posterior.from_tree(run.tree) for run in (new, old))
@@ -102,7 +115,7 @@ class PatternJob(Job):
             return schedule.cold(), tasks.n_subjects
         earlier, ran_at = Posterior.from_tree(run.tree), run.summary["chains_ran_at"]
         blank = centre.initial_parameters(priors, tasks.typical)
-        starts = [_on_tasks(chain[-1], earlier.tasks, names, blank, priors) for chain in earlier.chains]
+        starts = [_on_tasks(chain[-1], earlier.coding.tasks, names, blank, priors) for chain in earlier.chains]
         course = schedule.warm(starts, results.read_verdict(run.tree, _earlier_patterns(run, names)))
         if course.verdict is None:
             return course, tasks.n_subjects

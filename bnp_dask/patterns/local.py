@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import stream
 from bnp_dask.engine.summary import Summary
 from bnp_dask.patterns import count_kernels, kernels, split_kernels
+from bnp_dask.patterns.coding import Coding, count_octaves, select_cells
 from bnp_dask.patterns.kernels import Cells
 from bnp_dask.patterns.state import NOBODY, Chain, Parameters, Sweep, Tasks, Usage
 from bnp_storage.block import Block
@@ -21,42 +21,31 @@ SURPRISE = 2.5
 """Standard deviations above its rate at which a count hints at a missing pattern."""
 
 
-def task_codes(names: pd.Series, tasks: list[str]) -> np.ndarray:
-    """Positions in `tasks`; -1 for one that is not there."""
-    names = names.astype("category")
-    return pd.Index(tasks).get_indexer(names.cat.categories).astype(np.int32)[names.cat.codes]
+def held_cells(resident: Resident, coding: Coding, seed: int, block: Block | None = None) -> Cells:
+    def code() -> Cells:
+        cells = coding.cells(resident.read() if block is None else block)
+        cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(FOLDS, size=len(cells.folds), dtype=np.int8)
+        return cells
+
+    return resident.derive("cells", code)
 
 
-def cells_of(block: Block, tasks: list[str], floor: int) -> Cells:
-    counts = np.maximum(block.rows["count"].to_numpy(np.int32) - np.int32(floor), 0)
-    censored = block.rows["in_progress"].to_numpy(bool, copy=True)
-    codes = task_codes(block.rows["task"], tasks)
-    return Cells(block.offsets, codes, counts, censored, np.zeros(len(counts), np.int8))
-
-
-def select_cells(cells: Cells, wanted: np.ndarray) -> Cells:
-    chosen = np.flatnonzero(wanted)
-    return Cells(np.searchsorted(chosen, cells.offsets), *(column[chosen] for column in cells[1:]))
-
-
-def load_counts(resident: Resident, tasks: list[str], floor: int, seed: int) -> Tasks:
-    """Read the shard into memory, and count what it holds."""
-    block = resident.read()
-    cells = cells_of(block, tasks, floor)
-    cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(FOLDS, size=len(cells.folds), dtype=np.int8)
-    resident.derive("cells", lambda: cells)
+def load_counts(resident: Resident, coding: Coding, seed: int) -> Tasks:
+    """Read the shard into memory afresh, and count what it holds."""
+    resident.forget()
+    block, n_tasks = resident.read(), len(coding.tasks)
+    cells = held_cells(resident, coding, seed, block)
     weights = (None, cells.censored, cells.counts, np.log1p(cells.counts))
-    observed, in_progress, total, total_log = (np.bincount(cells.tasks, w, len(tasks)) for w in weights)
-    below_floor = int(((block.rows["count"].to_numpy() < floor) & ~cells.censored).sum())
-    return Tasks(observed, in_progress, total, total_log, below_floor, len(block))
+    observed, in_progress, total, total_log = (np.bincount(cells.tasks, w, n_tasks) for w in weights)
+    below_floor = int(((block.rows["count"].to_numpy() < coding.floor) & ~cells.censored).sum())
+    return Tasks(observed, in_progress, total, total_log, count_octaves(cells, n_tasks), below_floor, len(block))
 
 
 @dataclass(frozen=True)
 class Setting:
     """What stays the same through a stage."""
 
-    tasks: list[str]
-    floor: int
+    coding: Coding
     seed: int
     poisson: bool
     n_subjects: int
@@ -64,11 +53,7 @@ class Setting:
     first_shards: dict[str, int]
 
     def cells(self, resident: Resident) -> Cells:
-        def reload() -> Cells:
-            load_counts(resident, self.tasks, self.floor, self.seed)
-            return self.cells(resident)
-
-        return resident.derive("cells", reload)
+        return held_cells(resident, self.coding, self.seed)
 
     def rank(self, resident: Resident, chain: Chain, sweep: int) -> int:
         """The shard's place in an order that turns without regard to the state. Rank 0 is the birthplace."""
@@ -104,8 +89,7 @@ def strengths_of(resident: Resident, chain: Chain) -> np.ndarray:
     if chain.source is None:
         return np.eye(1, len(chain.parameters.labels)).repeat(resident.shard.n_subjects, axis=0)
     stored = resident.state[_slot(chain, chain.source)]
-    # Patterns born in another shard have no column here yet.
-    return stored.copy() if chain.mixing is None else stored @ chain.mixing[: stored.shape[1]]
+    return stored.copy() if chain.mixing is None else kernels.mix_columns(stored, np.ascontiguousarray(chain.mixing))
 
 
 def _log_densities(cells: Cells, parameters: Parameters, strengths: np.ndarray, poisson: bool) -> np.ndarray:
@@ -133,7 +117,7 @@ def sweep_children(
             strengths = np.hstack([strengths, np.zeros((len(strengths), births))])
 
     model, observed = parameters.for_kernels(setting.poisson), cells
-    if resident.derive("censored", cells.censored.any):
+    if cells.censored.any():
         cells = cells._replace(counts=cells.counts.copy())
         count_kernels.complete_counts(observed, 0, len(strengths), model, strengths, cells.counts, rng)
     walk = kind is Kind.METROPOLIS
@@ -154,7 +138,7 @@ def sweep_children(
         return Sweep(usage)
     current = _log_densities(cells, parameters, strengths, setting.poisson)
     gains = (_log_densities(cells, proposal, strengths, setting.poisson) - current) * (cells.folds != held)
-    return Sweep(usage, float(current.sum()), np.bincount(cells.tasks, gains, len(setting.tasks)))
+    return Sweep(usage, float(current.sum()), np.bincount(cells.tasks, gains, len(parameters.loadings)))
 
 
 def _validation_cells(resident: Resident, setting: Setting, chain: Chain) -> Cells:
@@ -197,7 +181,7 @@ def review_chain(resident: Resident, setting: Setting, chain: Chain) -> Review:
     rates = count_kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
     variances = rates if setting.poisson else rates + rates**2 / parameters.dispersion[cells.tasks]
     high = np.flatnonzero(cells.counts > rates + 1 + SURPRISE * np.sqrt(variances))
-    tasks, n_tasks = cells.tasks[high], len(setting.tasks)
+    tasks, n_tasks = cells.tasks[high], len(parameters.loadings)
     excess = np.bincount(tasks, np.log(cells.counts[high] - rates[high]), n_tasks)
     # A task's own dispersion has already widened to hide any misfit, so the median one is the measure.
     usual = rates if setting.poisson else rates + rates**2 / parameters.hyper["dispersion_median"]

@@ -74,7 +74,9 @@ def tasks_node(by_site: dict[str, Tasks]) -> xr.Dataset:
     )
 
 
-def summarise(course: Course, tree: xr.DataTree, priors: Priors, tasks: Tasks, names: list[str]) -> dict[str, Any]:
+def summarise(
+    course: Course, tree: xr.DataTree, priors: Priors, tasks: Tasks, names: list[str], absurd: np.ndarray
+) -> dict[str, Any]:
     verdict = course.verdict
     assert verdict is not None
     (r_hat, ess), chains = verdict.worst, len(verdict.trace)
@@ -89,9 +91,14 @@ def summarise(course: Course, tree: xr.DataTree, priors: Priors, tasks: Tasks, n
             f"convergence needs at most {MOST_R_HAT} and at least {LEAST_ESS}). Forecasts average over them all, "
             "but read the patterns' sizes and intervals as approximate."
         )
+    if absurd.any():
+        cautions.append(
+            "Counts that dwarf all the others were taken as merely high. "
+            f"Look for typing errors in: {listed(np.array(names)[absurd > 0], 5)}."
+        )
     if skewed := [name for name, ratio in zip(names, tasks.means / tasks.typical, strict=True) if ratio > SKEWED]:
         cautions.append(
-            f"A few counts dwarf all the others in: {listed(skewed, 5)}. They inflate the forecasts of those tasks "
+            f"Some counts dwarf all the others in: {listed(skewed, 5)}. They inflate the forecasts of those tasks "
             "for every child, so check that they are not typing errors."
         )
     if chains == 1:
@@ -108,6 +115,7 @@ def summarise(course: Course, tree: xr.DataTree, priors: Priors, tasks: Tasks, n
             "log_density": tree["checks"].attrs["log_density"],
             "coverage_90": float(tree["checks"]["covered"].sel(coverage=0.9)),
         },
+        "counts_capped": int(absurd.sum()),
         "priors": {name: {"median": median, "spread": spread} for name, (median, spread) in priors.hyper.items()},
         "cautions": cautions,
     }

@@ -7,9 +7,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from bnp_dask import queries
-from bnp_dask.patterns.local import select_cells, task_codes
+from bnp_dask.patterns.coding import select_cells, task_codes
 from bnp_dask.patterns.posterior import Posterior
-from bnp_dask.patterns.queries import known_cells
 from bnp_dask.runs import Run, key_columns
 from bnp_dask.syllabus import Syllabus
 from bnp_storage.block import Block
@@ -23,7 +22,7 @@ class Planner:
     def __init__(self, run: Run, syllabus: Syllabus | None = None, limit: int | None = None) -> None:
         run.require("patterns", "A plan")
         self._posterior, self._limit = Posterior.from_tree(run.tree), limit
-        fitted = self._posterior.tasks
+        fitted = self._posterior.coding.tasks
         syllabus = syllabus or Syllabus(dict.fromkeys(fitted, ""), {})
         self._tasks = pd.Index(list(dict.fromkeys([*syllabus.areas, *fitted])))
         self._areas = pd.Categorical([syllabus.areas.get(task, "") for task in self._tasks])
@@ -33,7 +32,7 @@ class Planner:
         before, after = (self._tasks.get_indexer([pair[side] for pair in pairs]) for side in (0, 1))
         self._needs = csr_array((np.ones(len(pairs), np.float32), (before, after)), shape=(len(self._tasks),) * 2)
         typical = np.mean([draw.loadings @ draw.prevalence for draw in self._posterior.draws], axis=0)
-        self._typical = np.append(typical + self._posterior.floor, np.nan)[self._codes]
+        self._typical = np.append(typical + self._posterior.coding.floor, np.nan)[self._codes]
 
     def plans(self, blocks: Iterable[Block]) -> Iterator[pd.DataFrame]:
         step = max(1, PAIRS_AT_ONCE // len(self._tasks))
@@ -59,7 +58,7 @@ class Planner:
         spent, figures = so_far[children, listed], np.full((len(listed), 3), np.nan)
 
         # A task in progress is judged by what the finished ones predict, or its own count would excuse it.
-        cells = known_cells(block, self._posterior)
+        cells = self._posterior.coding.known_cells(block)
         for chosen, given in ((spent < 0, cells), (spent >= 0, select_cells(cells, ~cells.censored))):
             rows = np.flatnonzero(chosen & (self._codes[listed] >= 0))
             found = self._posterior.forecast(given, children[rows], self._codes[listed[rows]])

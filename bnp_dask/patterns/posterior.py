@@ -12,11 +12,11 @@ from scipy.special import logsumexp
 
 from bnp_dask.engine.shards import stream
 from bnp_dask.patterns import count_kernels, forecast_kernels, kernels
+from bnp_dask.patterns.coding import Coding, take_children
 from bnp_dask.patterns.forecast_kernels import count_quantiles
 from bnp_dask.patterns.kernels import Cells
 from bnp_dask.patterns.state import Parameters
 from bnp_dask.runs import INTERVAL
-from bnp_storage.block import row_positions
 
 BURN_IN = 8
 MEMBERSHIP_SAMPLES, FORECAST_SAMPLES, POPULATION_SAMPLES = 40, 120, 6000
@@ -36,8 +36,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class Posterior:
-    tasks: list[str]
-    floor: int
+    coding: Coding
     poisson: bool
     chains: list[list[Parameters]]
     columns: np.ndarray
@@ -60,11 +59,12 @@ class Posterior:
                 "dispersion": (("sample", "task"), np.array([d.dispersion for d in self.draws])),
                 "task_rates": (("sample", "task"), np.array([d.task_rates for d in self.draws])),
                 "hyper": (("sample", "name"), np.array([[d.hyper[name] for name in names] for d in self.draws])),
+                "tops": ("task", self.coding.tops),
                 "columns": (("sample", "reported"), self.columns),
             },
             attrs={
-                "tasks": self.tasks,
-                "floor": self.floor,
+                "tasks": self.coding.tasks,
+                "floor": self.coding.floor,
                 "poisson": self.poisson,
                 "chains": len(self.chains),
                 "names": names,
@@ -84,7 +84,8 @@ class Posterior:
             draws.append(Parameters(**fields, hyper=hyper).select(np.flatnonzero(users)))
         length = len(draws) // node.attrs["chains"]
         chains = [draws[start : start + length] for start in range(0, len(draws), length)]
-        return cls(node.attrs["tasks"], node.attrs["floor"], node.attrs["poisson"], chains, stored["columns"])
+        coding = Coding(node.attrs["tasks"], node.attrs["floor"], stored["tops"])
+        return cls(coding, node.attrs["poisson"], chains, stored["columns"])
 
     @cached_property
     def _walks(self) -> dict[int, forecast_kernels.Draws]:
@@ -109,8 +110,9 @@ class Posterior:
                     sources[step, now] = before
             by_column: dict[str, Any] = {
                 name: _stack([getattr(model, name) for model in models], width)
-                for name in ("loadings", "log_odds", "strength_shapes", "information")
+                for name in ("log_odds", "strength_shapes", "information")
             }
+            by_column["loadings"] = _stack([model.loadings for model in models], kernels.padded.py_func(width))
             by_draw = {**by_column, "dispersion": np.array([model.dispersion for model in models]), "rules": rules}
             self._walks[repeats] = forecast_kernels.Draws(
                 **by_draw, poisson=self.poisson, draw=index, sources=sources, sweeps=sweeps
@@ -147,7 +149,7 @@ class Posterior:
     ) -> Forecast:
         """For each row, a child of `cells` on a task. `counts` are only scored, never conditioned on."""
         out = Forecast(np.zeros(len(tasks)), np.zeros((len(tasks), len(levels))), np.full(len(tasks), np.nan))
-        scored = np.full(len(tasks), np.nan) if counts is None else counts - self.floor
+        scored = np.full(len(tasks), np.nan) if counts is None else counts - self.coding.floor
         unknown = np.diff(cells.offsets)[children] == 0
         if unknown.any():
             # They all get one answer, so it can afford many samples.
@@ -164,7 +166,7 @@ class Posterior:
                 getattr(out, name)[rows] = values[inverse]
         self._fill(out, np.flatnonzero(~unknown), cells, children, tasks, scored, levels, FORECAST_SAMPLES)
         log_density = np.where(np.isnan(scored), np.nan, np.where(scored < 0, -np.inf, out.log_density))
-        return Forecast(out.mean + self.floor, out.quantiles + self.floor, log_density)
+        return Forecast(out.mean + self.coding.floor, out.quantiles + self.coding.floor, log_density)
 
     def _fill(
         self,
@@ -199,11 +201,6 @@ class Posterior:
                     out.log_density[part[seen]] = logsumexp(
                         each.reshape(-1, len(walk.draw)), axis=1, b=1 / len(walk.draw)
                     )
-
-
-def take_children(cells: Cells, children: np.ndarray) -> Cells:
-    rows = row_positions(cells.offsets, children)
-    return Cells(np.append(0, np.cumsum(np.diff(cells.offsets)[children])), *(column[rows] for column in cells[1:]))
 
 
 def _stack(arrays: list[np.ndarray], width: int) -> np.ndarray:

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bnp_dask import queries
-from bnp_dask.patterns.kernels import Cells
-from bnp_dask.patterns.local import cells_of, select_cells, task_codes
+from bnp_dask.patterns.coding import task_codes
 from bnp_dask.patterns.posterior import Posterior
 from bnp_dask.patterns.subgroups import Subgroups
 from bnp_dask.runs import Run, members_table
@@ -43,16 +42,11 @@ def check_new(run: Run, store: Ragged, say: Callable[[str], None]) -> None:
         say(f"Note: the fit does not know these tasks, so they are left out: {listed(strangers, 10)}.")
 
 
-def known_cells(block: Block, posterior: Posterior) -> Cells:
-    cells = cells_of(block, posterior.tasks, posterior.floor)
-    return select_cells(cells, cells.tasks >= 0)
-
-
 def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
     posterior, subgroups = (Posterior.from_tree(run.tree), Subgroups(run.tree["subgroups"]["combinations"].to_numpy()))
 
     def members(block: Block) -> pd.DataFrame:
-        chances = posterior.membership(known_cells(block, posterior))
+        chances = posterior.membership(posterior.coding.known_cells(block))
         return members_table(
             replace(block, per_subject={"membership": chances, "label": subgroups(chances)}), run.ids, run.model
         )
@@ -63,7 +57,7 @@ def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
 def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
     posterior, keys, name = Posterior.from_tree(run.tree), queries.key_names(layout), layout.count
     rows = read_rows(source, layout, text=[*keys, layout.task], counts=[name], optional=[*keys, name])
-    tasks = task_codes(rows.parsed[layout.task], posterior.tasks)
+    tasks = task_codes(rows.parsed[layout.task], posterior.coding.tasks)
     for row in np.flatnonzero(tasks < 0)[:1]:
         remedy = "is not in the fit. Check its spelling, or fit again with data for it."
         raise InputError(f"{rows.where(row)}: the task '{rows.parsed[layout.task][row]}' {remedy}", f"A task {remedy}")
@@ -72,7 +66,7 @@ def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> 
     def forecast(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         numbers, sizes, history = batch
         children, scored = (np.repeat(np.arange(len(sizes)), sizes), None if counts is None else counts[numbers])
-        found = posterior.forecast(known_cells(history, posterior), children, tasks[numbers], scored)
+        found = posterior.forecast(posterior.coding.known_cells(history), children, tasks[numbers], scored)
         lower, upper = found.quantiles.T.astype(np.int64)
         columns = {f"{name}_mean": found.mean, f"{name}_lower": lower, f"{name}_upper": upper}
         return numbers, columns if counts is None else columns | {f"{name}_log_density": found.log_density}

@@ -84,7 +84,7 @@ def posterior_node(posterior: Posterior, ids: np.ndarray) -> xr.Dataset:
         {name: (dims, by_chain(v)) for name, (dims, v) in variables.items() if not name.startswith(unused)}
     )
     steps = {name: np.arange(node.sizes[name]) for name in lead}
-    return node.assign_coords({"component": ids, "task": np.array(posterior.tasks, object), **steps})
+    return node.assign_coords({"component": ids, "task": np.array(posterior.coding.tasks, object), **steps})
 
 
 def components_node(course: Course, findings: Findings, tasks: Tasks, names: list[str], ids: np.ndarray) -> xr.Dataset:

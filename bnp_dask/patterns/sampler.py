@@ -7,6 +7,7 @@ import numpy as np
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Shard, stream
 from bnp_dask.patterns import centre, local
+from bnp_dask.patterns.coding import Coding
 from bnp_dask.patterns.local import Kind, Review, Setting
 from bnp_dask.patterns.priors import Priors
 from bnp_dask.patterns.state import Chain, Tasks
@@ -21,13 +22,13 @@ class Sampler:
     """Chains on one set of shards: the whole cohort, or a sample of it."""
 
     def __init__(
-        self, engine: Engine, shards: list[Shard], names: list[str], tasks: Tasks, priors: Priors, floor: int, seed: int
+        self, engine: Engine, shards: list[Shard], coding: Coding, tasks: Tasks, priors: Priors, seed: int
     ) -> None:
         self.engine, self.shards, self.priors, self.tasks, self.seed = engine, shards, priors, tasks, seed
         self.n_subjects = sum(shard.n_subjects for shard in shards)
         self.observed = tasks.observed * self.n_subjects / engine.cohort.n_subjects
         first_shards = {shard.site: place for place, shard in enumerate(shards) if shard.index == 0}
-        self.setting = Setting(names, floor, seed, priors.poisson, self.n_subjects, len(shards), first_shards)
+        self.setting = Setting(coding, seed, priors.poisson, self.n_subjects, len(shards), first_shards)
 
     def sweep(self, chains: Sequence[Chain], exact: bool, scored: int = 0, learn: bool = True) -> list[Chain]:
         """Without `learn` the global parameters stand still, while new children find their patterns."""

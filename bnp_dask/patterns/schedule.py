@@ -8,7 +8,8 @@ import numpy as np
 from bnp_dask.engine.loop import Engine
 from bnp_dask.patterns import centre, search
 from bnp_dask.patterns.alignment import find_consensus, reportable, same_patterns
-from bnp_dask.patterns.diagnostics import Verdict, judge
+from bnp_dask.patterns.coding import Coding
+from bnp_dask.patterns.diagnostics import Verdict, is_growing, is_settled, judge, r_hat_and_ess, trace_of
 from bnp_dask.patterns.priors import Priors
 from bnp_dask.patterns.sampler import CYCLE, Sampler
 from bnp_dask.patterns.search import Search
@@ -59,11 +60,9 @@ class Course(Record):
 
 
 class Schedule:
-    def __init__(
-        self, engine: Engine, names: list[str], tasks: Tasks, priors: Priors, floor: int, settings: PatternSettings
-    ) -> None:
+    def __init__(self, engine: Engine, coding: Coding, tasks: Tasks, priors: Priors, settings: PatternSettings) -> None:
         self._engine, self._tasks, self._priors, self._settings = engine, tasks, priors, settings
-        self._names, self._floor = names, floor
+        self._coding = coding
         self._everyone = engine.cohort.n_subjects
         self._cells_each = engine.cohort.n_rows / self._everyone
         chain_size = int(np.clip(CHAIN_CELLS / self._cells_each, *CHAIN_SUBJECTS))
@@ -71,7 +70,7 @@ class Schedule:
 
     def _sampler(self, size: int) -> Sampler:
         shards = self._engine.cohort.shards(SHARD_SIZES, size, self._settings.seed, pack=True)
-        return Sampler(self._engine, shards, self._names, self._tasks, self._priors, self._floor, self._settings.seed)
+        return Sampler(self._engine, shards, self._coding, self._tasks, self._priors, self._settings.seed)
 
     def _next_size(self, size: int) -> int:
         return size if 2 * size <= self._chain_size else self._chain_size
@@ -122,7 +121,7 @@ class Schedule:
     def _judged_size(self, course: Course) -> int:
         draws = [chain.parameters for chain in course.chains]
         rarest = np.median([draw.prevalence[reportable(draw, self._tasks)].min(initial=1) for draw in draws])
-        cells = max(JUDGED_CELLS, 100 * len(self._names))
+        cells = max(JUDGED_CELLS, 100 * len(self._coding.tasks))
         return int(max(cells / self._cells_each, JUDGED_USERS / rarest, 2 * FIRST_SAMPLE))
 
     def _found_more(self, course: Course) -> bool:
@@ -138,9 +137,12 @@ class Schedule:
             course = course.but(draws=tuple(chain[1::2] for chain in course.draws), thinning=2 * course.thinning)
         if course.sweeps < limit and (course.sweeps % 150 or course.sweeps < warm_up + 200):
             return course
+        trace = trace_of(course.draws)
+        patient = is_growing(trace) or course.sweeps < (self._settings.max_sweeps or PATIENCE)
+        if course.sweeps < limit and patient and not is_settled(*r_hat_and_ess(trace[..., 0])):
+            return course  # Aligning the patterns is slow, and could not change this.
         verdict = judge(course.draws, find_consensus(course.draws, self._tasks), self._tasks, course.sweeps)
-        hopeless = verdict.worst[0] > HOPELESS_R_HAT and course.sweeps >= (self._settings.max_sweeps or PATIENCE)
-        if course.sweeps < limit and not verdict.converged and (verdict.growing or not hopeless):
+        if course.sweeps < limit and not verdict.converged and (patient or verdict.worst[0] <= HOPELESS_R_HAT):
             return course
         if course.size == self._everyone:
             return course.but(phase="finished", verdict=verdict)

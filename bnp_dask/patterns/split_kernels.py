@@ -1,7 +1,5 @@
 """The split of each count among a child's patterns, which makes the other updates conjugate. Compiled."""
 
-import math
-
 import numpy as np
 from numpy.random import Generator
 
@@ -10,35 +8,22 @@ from bnp_dask.patterns.kernels import (
     Cells,
     Model,
     draw_strength,
+    fill_gammas,
     list_active,
     load_cells,
     new_child,
 )
 
-MOST_DARTS = 128
-
-
-@helper
-def _fill_gammas(shapes: np.ndarray, size: int, out: np.ndarray, spare: np.ndarray, rng: Generator) -> None:
-    """Marsaglia and Tsang's test on whole vectors. The few that fail it are drawn afresh, one by one."""
-    for j in range(size):
-        out[j], spare[j] = rng.standard_normal(), 1 - rng.random()
-    for j in range(size):
-        normal, base = out[j], max(shapes[j] - 1 / 3, 0.5)
-        cube = max(1 + normal / math.sqrt(9 * base), 1e-9) ** 3
-        passed = log(spare[j]) < normal * normal / 2 + base * (1 - cube + log(cube))
-        out[j] = base * cube if passed & (shapes[j] >= 1) & (cube > 1e-26) else -1.0
-    for j in range(size):
-        if out[j] < 0:
-            out[j] = rng.standard_gamma(shapes[j])
+MOST_DARTS, DARTS_AT_ONCE = 128, 32
 
 
 @helper
 def _throw(darts: np.ndarray, first: int, count: int, share: float) -> int:
     """How many of `count` uniform 32-bit darts fall below this share of their range."""
     limit, hits = np.uint32(min(share * 2.0**32, 2.0**32 - 1)), 0
-    for i in range(np.uint64(first), np.uint64(first + count)):
-        hits += darts[i] < limit
+    # Whole vectors, some of whose lanes are ignored, are quicker than a loop whose end cannot be predicted.
+    for i in range(np.uint64((count // DARTS_AT_ONCE + 1) * DARTS_AT_ONCE)):
+        hits += (darts[np.uint64(first) + i] < limit) & (i < np.uint64(count))
     return hits
 
 
@@ -67,7 +52,7 @@ def allocate_counts(
             child.rates[j], shapes[j] = rate, child.dispersion[j] + child.counts[j]
         if not model.poisson:
             if exact:
-                _fill_gammas(shapes, size, noise, spare, rng)
+                fill_gammas(shapes, size, noise, spare, rng)
             for j in range(size):
                 noise[j] = (noise[j] if exact else child.dispersion[j]) / (child.dispersion[j] + child.rates[j])
         for j in range(size if exact else 0):
@@ -99,7 +84,7 @@ def allocate_counts(
 def draw_darts(counts: np.ndarray, rng: Generator) -> np.ndarray:
     """A random word for each unit of each small count, drawn in bulk."""
     needed = int(np.minimum(counts, MOST_DARTS).sum())
-    return rng.bit_generator.random_raw(needed // 2 + 1).view(np.uint32)
+    return rng.bit_generator.random_raw((needed + DARTS_AT_ONCE) // 2 + 1).view(np.uint32)
 
 
 @kernel

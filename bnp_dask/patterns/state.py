@@ -68,7 +68,8 @@ class Parameters(Record):
         chance = np.clip(self.prevalence, 1e-12, 1 - 1e-12)
         information = self.information(poisson).mean(axis=0)
         log_odds = np.log(chance / (1 - chance))
-        return kernels.Model(self.loadings, self.dispersion, log_odds, self.strength_shapes, information, poisson)
+        dispersion = np.full_like(self.dispersion, kernels.ENDLESS) if poisson else self.dispersion
+        return kernels.Model(self.loadings, dispersion, log_odds, self.strength_shapes, information, poisson)
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ class Tasks(Summary):
     in_progress: np.ndarray
     total: np.ndarray
     total_log: np.ndarray
+    octaves: np.ndarray
     below_floor: int
     n_subjects: int
 

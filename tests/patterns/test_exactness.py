@@ -10,6 +10,7 @@ import pytest
 from support import engine_on
 
 from bnp_dask.patterns import centre, count_kernels, kernels, local
+from bnp_dask.patterns.coding import Coding
 from bnp_dask.patterns.priors import Priors
 from bnp_dask.patterns.sampler import Sampler
 from bnp_dask.patterns.state import Chain
@@ -75,7 +76,6 @@ def redraw_data(resident, setting, chain, rng):
     counts = rng.poisson(rates if setting.poisson else rates * rng.gamma(dispersion, 1 / dispersion))
     cells.censored[:] = (counts >= DEADLINE) & (cells.tasks == 0)
     cells.counts[:] = np.where(cells.censored, DEADLINE, counts)
-    resident.forget("censored")
     return [strengths]
 
 
@@ -83,11 +83,11 @@ def worst_z_score(folder, poisson, sweeps):
     rng = np.random.default_rng(0)
     cells = [(f"c{n}", f"t{v}", 1) for n in range(CHILDREN) for v in range(TASKS) if (n + v) % 4]
     with engine_on("counts", pd.DataFrame(cells, columns=["subject", "task", "count"]), folder) as engine:
-        shards, names = engine.cohort.shards((CHILDREN // SHARDS,) * 2), engine.cohort.levels("task")
+        shards, coding = engine.cohort.shards((CHILDREN // SHARDS,) * 2), Coding(engine.cohort.levels("task"), 0)
         assert len(shards) == SHARDS
-        tasks = engine.total(local.load_counts, shards, names, 0, 0)
+        tasks = engine.total(local.load_counts, shards, coding, 0)
         priors = Priors({name: (median, SPREAD) for name, median in MEDIANS.items()}, poisson, background=True)
-        sampler = Sampler(engine, shards, names, tasks, priors, floor=0, seed=0)
+        sampler = Sampler(engine, shards, coding, tasks, priors, seed=0)
         (chain,) = sampler.sweep([Chain(0, centre.initial_parameters(priors, tasks.means))], exact=False)
         visited = []
         for _ in range(sweeps):

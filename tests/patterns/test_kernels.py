@@ -1,12 +1,16 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 from bnp_dask.engine.shards import stream
 from bnp_dask.patterns import count_kernels, kernels, split_kernels
+from bnp_dask.patterns.coding import Coding, count_octaves
 from bnp_dask.patterns.diagnostics import r_hat_and_ess
 from bnp_dask.patterns.forecast_kernels import count_quantiles
 from bnp_dask.patterns.posterior import reseedable
+from bnp_dask.patterns.queries import NO_CELLS
+from bnp_storage.block import Block
 
 
 def distribution(rate, dispersion, poisson):
@@ -73,3 +77,18 @@ def test_diagnostics_match_arviz():
     assert r_hat_and_ess(chains) == pytest.approx((arviz.rhat(chains), arviz.ess(chains)), rel=0.05)
     apart = chains + np.arange(4)[:, None]
     assert r_hat_and_ess(apart)[0] == pytest.approx(arviz.rhat(apart), rel=1e-3)
+
+
+def test_only_a_few_counts_far_beyond_their_task_are_capped():
+    ordinary = [3] * 90 + [20] * 10
+    counts = {
+        "typo": [*ordinary, 9999],
+        "long tail": [*ordinary, 100, 400, 1500],
+        "rare pattern": [*ordinary, *[2000] * 5],
+        "seldom seen": [2000, 3000],
+        **{f"other {i}": ordinary for i in range(20)},
+    }
+    rows = pd.DataFrame([(task, n, False) for task in counts for n in counts[task]], columns=list(NO_CELLS))
+    block, coding = Block(np.zeros(1), np.zeros(1), np.array([len(rows)]), rows), Coding(list(counts), 0)
+    capped = coding.with_tops(count_octaves(coding.cells(block), len(counts))).cells(block).counts
+    assert capped.tolist() == rows["count"].replace(9999, 32).tolist()

@@ -22,9 +22,17 @@ def test_planted_patterns_and_their_children_are_found():
     assert model.patterns_["prevalence"].is_monotonic_decreasing
     assert model.patterns_["stability"].min() > 0.7
 
-    table = model.components_.set_index(["component", "task"]).loc[ids]
-    planted = cohort.loadings.T.to_numpy().ravel()
-    assert ((table["lower"] <= planted) & (planted <= table["upper"]))[planted > 0].mean() > 0.85
+
+def test_intervals_cover_the_planted_loadings():
+    """One cohort's 30 loadings are too few: their coverage moves by 0.1 with the sampler's seed alone."""
+    covered = []
+    for seed in (1, 2, 3):
+        cohort = bnp.simulate_patterns(400, 40, 5, seed=seed)
+        model = bnp.PatternModel(**QUICK).fit(cohort.counts)
+        table = model.components_.set_index(["component", "task"]).loc[pair_patterns(model, cohort.loadings)[0]]
+        planted = cohort.loadings.T.to_numpy().ravel()
+        covered += list(((table["lower"] <= planted) & (planted <= table["upper"]))[planted > 0])
+    assert np.mean(covered) > 0.85
 
 
 def test_noise_alone_gives_no_pattern(tmp_path):
@@ -74,14 +82,17 @@ def test_tasks_in_progress_do_not_drag_the_forecast_down():
     assert forecast["count_lower"].min() >= 3
 
 
-def test_one_count_in_the_millions_is_reported_and_spoils_no_other_task():
+@pytest.mark.parametrize("typo", [999, 5_000_000])
+def test_one_absurd_count_is_reported_and_spoils_no_forecast(typo):
     cohort = bnp.simulate_patterns(250, 24, 2, seed=5)
-    cohort.counts.loc[17, "count"] = 5_000_000
+    cohort.counts.loc[17, "count"] = typo
     model = bnp.PatternModel(**QUICK).fit(cohort.counts)
     assert model.n_components_ == 2
     assert pair_patterns(model, cohort.loadings)[1].min() > 0.95
     task = cohort.counts.loc[17, "task"]
-    assert model.predict(pd.DataFrame({"task": cohort.loadings.index.drop(task)}))["count_mean"].max() < 30
+    assert model.predict(pd.DataFrame({"task": cohort.loadings.index}))["count_mean"].max() < 30
+    assert model.predict(cohort.counts)["count_mean"].max() < 100
+    assert model.summary_["counts_capped"] == 1
     assert any(task in note and "typing errors" in note for note in model.summary_["cautions"])
 
 
