@@ -4,11 +4,10 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from measure import deviance
+from measure import Rows, deviance
 from peers import nmf
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import poisson
@@ -16,7 +15,6 @@ from sklearn.cluster import KMeans
 
 import bnp_dask as bnp
 
-Rows = Iterator[dict[str, Any]]
 THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
 RANKS = (2, 3, 4, 6, 8, 12, 16)
 PLANTED = 8

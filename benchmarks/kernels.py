@@ -2,11 +2,12 @@
 
 import pickle
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measure import Rows
 
 import bnp_dask as bnp
 from bnp_dask.engine import connect
@@ -22,8 +23,6 @@ from bnp_dask.patterns.sampler import Sampler
 from bnp_dask.patterns.state import Chain
 from bnp_dask.trajectories import local as trajectories
 from bnp_dask.trajectories.posterior import Posterior
-
-Rows = Iterator[dict[str, Any]]
 
 
 def _best(work: Callable[[], Any], repeats: int = 7) -> float:

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ import pandas as pd
 from scipy.special import xlogy
 
 from bnp_storage.csv_out import write_csv
+
+Rows = Iterator[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def deviance(observed: Any, mean: Any) -> float:
     return float(2 * np.mean(xlogy(observed, observed / mean) - observed + mean))
 
 
-def print_table(title: str, rows: Iterable[dict[str, Any]]) -> None:
+def print_table(title: str, rows: Rows) -> None:
     """Markdown, a row as soon as it is measured."""
     print(f"\n### {title}\n")
     for number, row in enumerate(rows):

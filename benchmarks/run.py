@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import accuracy
+import features
 import kernels
 import scaling
 import versus
@@ -19,7 +20,9 @@ BENCHMARKS = {
         scaling.small,
         scaling.growth,
         scaling.workers,
-        scaling.features,
+        features.features,
+        features.refits,
+        features.nights,
         scaling.shapes,
         accuracy.planted,
         accuracy.real,

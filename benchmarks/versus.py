@@ -1,20 +1,18 @@
 """Whole commands side by side with the peers, on the same simulated files."""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import installs
 import numpy as np
 import pandas as pd
-from measure import command, deviance, fit, saved, timed
+from cohorts import CURVES
+from measure import Rows, command, deviance, fit, saved, timed
 from sklearn.metrics import adjusted_rand_score
 
 import bnp_dask as bnp
 
-Rows = Iterator[dict[str, Any]]
-CURVES = "y1 + y2 ~ time + I(time**2)"
 DEFAULT_ITERATIONS = 100
 
 

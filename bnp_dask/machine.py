@@ -1,5 +1,6 @@
 """What this process may use."""
 
+import gc
 import os
 
 LOOPBACK = "127.0.0.1"
@@ -8,3 +9,8 @@ LOOPBACK = "127.0.0.1"
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def collect_garbage_seldom() -> None:
+    """For a process of our own. Python's default spends a fifth of a short one searching modules for garbage."""
+    gc.set_threshold(200_000)

@@ -7,11 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import union_categoricals
 from threadpoolctl import threadpool_limits
 
 from bnp_dask.machine import cores
-from bnp_storage.block import NO_SITE, Block
+from bnp_storage.block import NO_SITE, Block, join_rows
 from bnp_storage.errors import InputError
 from bnp_storage.labels import match_column
 from bnp_storage.layout import Layout
@@ -88,15 +87,8 @@ def _gather(
         frames.append(block.rows)
         owners.append(mine[block.owners])
         wanted[mine] = False
-    joined = {
-        name: union_categoricals(parts)
-        if isinstance(column.dtype, pd.CategoricalDtype)
-        else pd.concat(parts).to_numpy()
-        for name, column in blank.items()
-        for parts in [[frame[name] for frame in frames]]
-    }
     owner = np.concatenate(owners)
-    rows = pd.DataFrame(joined).iloc[np.argsort(owner, kind="stable")].reset_index(drop=True)
+    rows = join_rows(frames).iloc[np.argsort(owner, kind="stable")].reset_index(drop=True)
     return Block(subjects, sites, np.bincount(owner, minlength=len(subjects)), rows)
 
 

@@ -9,6 +9,7 @@ from importlib.metadata import entry_points, version
 from cyclopts import App, Parameter
 
 from bnp_dask.cli import data, fit, report, results
+from bnp_dask.machine import collect_garbage_seldom
 from bnp_storage.errors import UserError
 
 app = App(
@@ -37,7 +38,7 @@ for plugin in entry_points(group="bnp_dask.commands"):
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # Python's default spends a fifth of a small fit searching modules for garbage.
+    collect_garbage_seldom()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clusters and scratch files are cleared up
     try:
         app()
@@ -51,4 +52,4 @@ def main() -> None:
         print("Interrupted. The same command resumes from the last checkpoint.", file=sys.stderr)
         sys.exit(130)
     finally:
-        gc.freeze()  # The last search, as Python exits, is wasted too.
+        gc.freeze()  # Spares the search for garbage as Python exits.

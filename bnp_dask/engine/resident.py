@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,18 +24,26 @@ Step = Callable[..., Any]
 class Resident:
     """One shard. `state` goes into checkpoints; what `derive` caches can be made again from the store."""
 
-    def __init__(self, shard: Shard, site: Site, store: Ragged, workspace: str) -> None:
+    def __init__(self, shard: Shard, site: Site, stores: Callable[[str], Ragged], workspace: str) -> None:
         self.shard = shard
         self.site = site
         self.workspace = workspace
         self.state: dict[str, np.ndarray] = {}
-        self._store = store
+        self._stores = stores
         self._derived: dict[Hashable, tuple[int, Any]] = {}
         self._lock = threading.RLock()
 
     def read(self, columns: Sequence[str] | None = None) -> Block:
         """Subjects are known by their positions alone."""
-        return self._store.read(self.shard.subjects(self.site), columns, ids=False)
+        site, subjects = self.site, self.shard.subjects(self.site)
+        if not site.parts:
+            return self._stores(site.store).read(subjects, columns, ids=False)
+        positions, blocks = np.r_[subjects], []
+        for store, start, stop in site.parts:
+            if len(mine := positions[(positions >= 0) & (positions < stop - start)]):
+                blocks.append(self._stores(store).read(start + mine, columns, ids=False))
+            positions = positions - (stop - start)
+        return Block.join(blocks)
 
     def derive(self, key: Hashable, make: Callable[[], T], version: int = 0) -> T:
         """Another `version` takes the place of the one held."""
@@ -84,7 +93,7 @@ class Residence:
     def __init__(self, sites: dict[str, Site], workspace: str, threads: int) -> None:
         self._sites = sites
         self._workspace = workspace
-        self._stores: dict[str, Ragged] = {}
+        self._stores = cache(Ragged)
         self._residents: dict[Shard, Resident] = {}
         self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
         # A threaded matrix product adds in an order that depends on the machine's load.
@@ -92,10 +101,7 @@ class Residence:
 
     def _resident(self, shard: Shard) -> Resident:
         if shard not in self._residents:
-            site = self._sites[shard.site]
-            if site.store not in self._stores:
-                self._stores[site.store] = Ragged(site.store)
-            self._residents[shard] = Resident(shard, site, self._stores[site.store], self._workspace)
+            self._residents[shard] = Resident(shard, self._sites[shard.site], self._stores, self._workspace)
         return self._residents[shard]
 
     def run(self, order: Order) -> Answer:

@@ -17,7 +17,7 @@ LEAST_GROUP = 20
 POOLED = ""
 """The home of every site whose rows the coordinator may read."""
 PACKED = " all sites"
-"""Stands for all the sites of one store. No real site's name starts with a space."""
+"""Stands for all the pooled sites, one after another. No real site's name starts with a space."""
 FEW_SITES = 8
 SHARD_ROWS = 2**19
 """About the most, which bounds a step's memory."""
@@ -35,6 +35,8 @@ class Site:
     floor: int
     home: str = POOLED
     """Which workers hold these rows, and where their per-subject output goes."""
+    parts: tuple[tuple[str, int, int], ...] = ()
+    """Of `PACKED` alone: the stores and ranges that it joins."""
 
     @property
     def n_subjects(self) -> int:
@@ -83,6 +85,15 @@ def _sample(seed: int, site: str, n_subjects: int, size: int) -> np.ndarray:
     return np.sort(stream(seed, site).permutation(n_subjects)[:size])
 
 
+def _packed(sites: list[Site]) -> Site:
+    parts: list[tuple[str, int, int]] = []
+    for site in sites:
+        follows = parts and parts[-1][::2] == (site.store, site.start)
+        parts.append((site.store, parts.pop()[1] if follows else site.start, site.stop))
+    size, n_rows = sum(site.n_subjects for site in sites), sum(site.n_rows for site in sites)
+    return replace(sites[0], name=PACKED, start=0, stop=size, n_rows=n_rows, parts=tuple(parts))
+
+
 class Cohort:
     """What the centre knows of the data: sizes, column types and levels, and no subject."""
 
@@ -93,8 +104,8 @@ class Cohort:
         self.columns = [name for name in sites[0].columns if all(name in site.columns for site in sites)]
         self.ranges = dict(self.sites)
         """What a shard can be a part of."""
-        if len(sites) > FEW_SITES and len({site.store for site in sites}) == 1 and sites[0].start == 0:
-            self.ranges[PACKED] = replace(sites[0], name=PACKED, stop=self.n_subjects, n_rows=self.n_rows)
+        if len(pooled := [site for site in self.sites.values() if site.home == POOLED]) > FEW_SITES:
+            self.ranges[PACKED] = _packed(pooled)
         marks = "".join(site.fingerprint for site in self.sites.values())
         self.fingerprint = digest(marks.encode())
 
@@ -107,14 +118,16 @@ class Cohort:
         """Everyone, or about `sample` subjects drawn from each site in proportion.
 
         Shards grow in size and in number alike, within the model's least and greatest `sizes`. With `pack`, many
-        small sites in one store share shards, since each shard costs a round the same however small it is.
+        small pooled sites share shards, since each shard costs a round the same however small it is.
         """
         wanted = min(sample or self.n_subjects, self.n_subjects)
         target = min(max(math.sqrt(wanted * sizes[0] / 2), sizes[0]), sizes[1])
         target = min(target, SHARD_ROWS * self.n_subjects / self.n_rows)
         shards = []
-        pack = pack and PACKED in self.ranges and wanted < sizes[0] * len(self.sites)
-        for site in [self.ranges[PACKED]] if pack else self.sites.values():
+        sites = list(self.sites.values())
+        if pack and PACKED in self.ranges and wanted < sizes[0] * len(sites):
+            sites = [self.ranges[PACKED], *(site for site in sites if site.home != POOLED)]
+        for site in sites:
             share = math.ceil(site.n_subjects * wanted / self.n_subjects)
             size = min(max(share, LEAST_GROUP), site.n_subjects)
             count = 2 ** max(0, round(math.log2(size / max(target, 1))))

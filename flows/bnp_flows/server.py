@@ -3,6 +3,7 @@
 Prefect's own temporary server runs no schedules, outlives a killed command, and dies first on Ctrl-C.
 """
 
+import importlib
 import os
 import secrets
 import socket
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from bnp_dask.machine import LOOPBACK
+from bnp_dask.machine import LOOPBACK, collect_garbage_seldom
 from bnp_storage.errors import UserError
 
 START_SECONDS = 300
@@ -55,6 +56,7 @@ def prefect_api(ui_port: int | None = None) -> Iterator[bool]:
             command, env=os.environ | settings, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         ) as server,
     ):
+        importlib.import_module("prefect.flows")  # On another core, while the server starts.
         _await(server, port, home / LOG)
         starting.release()
         try:
@@ -114,6 +116,7 @@ def _serve(port: int, once: bool) -> None:
         os._exit(0)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+    collect_garbage_seldom()
     import uvicorn
     from prefect.server.api.server import create_app
 

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 NO_SITE = ""
 """The site of every subject in a cohort without sites."""
@@ -35,10 +37,27 @@ class Block:
         """Each row's subject, by position."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
+    @classmethod
+    def join(cls, blocks: list["Block"]) -> "Block":
+        """One after another, without their values by subject."""
+        keys = (np.concatenate([getattr(block, name) for block in blocks]) for name in ("subjects", "sites", "sizes"))
+        subjects, sites, sizes = keys
+        return cls(subjects, sites, sizes, join_rows([block.rows for block in blocks]))
+
     def take(self, positions: np.ndarray) -> "Block":
         rows = self.rows.iloc[row_positions(self.offsets, positions)].reset_index(drop=True)
         extras = {name: values[positions] for name, values in self.per_subject.items()}
         return Block(self.subjects[positions], self.sites[positions], self.sizes[positions], rows, extras)
+
+
+def join_rows(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """With the first one's columns. Categories may differ."""
+
+    def joined(parts: list[pd.Series]) -> Any:
+        is_category = isinstance(parts[0].dtype, pd.CategoricalDtype)
+        return union_categoricals(parts) if is_category else pd.concat(parts).to_numpy()
+
+    return pd.DataFrame({name: joined([frame[name] for frame in frames]) for name in frames[0]})
 
 
 def row_positions(offsets: np.ndarray, subjects: np.ndarray) -> np.ndarray:

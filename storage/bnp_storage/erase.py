@@ -42,8 +42,8 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
     for commit in commits.history(cohort):
         if commit["version"] not in scrubbed:
             scrubbed[commit["version"]] = _scrub(cohort, commit, subject, site, fence + 1)
-        # With one file per child, a file's name is an id.
-        revised = commit | scrubbed[commit["version"]] | {"notes": commit["notes"] | {"files": []}}
+        # With one file per child, a file's name is an id. A file's digest could confirm a guess at their rows.
+        revised = commit | scrubbed[commit["version"]] | {"origin": None, "notes": commit["notes"] | {"files": []}}
         if revised != commit:
             if commits.numbers(cohort)[-1] != fence:
                 raise commits.ConflictError(f"{cohort} changed during the erasure. Run it again to finish.")

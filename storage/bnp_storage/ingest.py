@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from importlib import metadata
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from bnp_storage import cohort as cohorts
 from bnp_storage import commits, files
 from bnp_storage.block import Block
+from bnp_storage.digests import digest_json
 from bnp_storage.errors import InputError
 from bnp_storage.gathering import gather
 from bnp_storage.layout import Layout
@@ -20,7 +22,7 @@ from bnp_storage.shapes.events import Events
 from bnp_storage.shapes.shape import Request, Shape
 from bnp_storage.shapes.visits import Visits
 from bnp_storage.sorting import Sorter
-from bnp_storage.tables.sources import Source, file_name, open_tables
+from bnp_storage.tables.sources import Source, file_digests, file_name, open_tables
 from bnp_storage.withdrawn import Withdrawn
 
 SHAPES: dict[str, type[Counts | Events | Visits]] = {"counts": Counts, "events": Events, "visits": Visits}
@@ -48,10 +50,14 @@ def ingest(
         raise InputError(f"A cohort holds counts, events or visits, not '{kind}'.")
     cohorts.check_writable(cohort)
     latest = commits.latest(cohort)
+    request = Request(source, layout, columns, optional, site_name, floor)
+    origin = _origin(kind, request, cohort) if replace else None
+    if origin and latest and latest.get("origin") == origin:
+        return cohorts.open_store(cohort, latest)
     stored = None if latest is None or replace else _rows_to_extend(cohort, latest, kind)
     if latest and stored and not layout.visit:
         layout = dataclasses.replace(layout, visit=latest["visit"])
-    shape = SHAPES[kind](Request(source, layout, columns, optional, site_name, floor), stored)
+    shape = SHAPES[kind](dataclasses.replace(request, layout=layout), stored)
     version = cohorts.new_version(latest["number"] + 1 if latest else 1)
     try:
         with Sorter(shape.columns, shape.sort_keys) as sorter:
@@ -66,12 +72,21 @@ def ingest(
         cohorts.discard(cohort, version)
         return cohorts.open_store(cohort, latest)
     content = {"cohort": kind, "version": version, "stores": fingerprints, "visit": layout.visit}
+    if origin and origin == _origin(kind, request, cohort):  # Or else a file changed while it was read.
+        content["origin"] = origin
     try:
         commits.append(cohort, content | {"notes": _notes(shape)}, latest)
     except commits.ConflictError:  # After any other failure the commit may exist, so its folder stays.
         cohorts.discard(cohort, version)
         raise
     return stores[cohorts.ROWS]
+
+
+def _origin(kind: str, request: Request, cohort: files.Address) -> str | None:
+    """All that decides a version that replaces the last, so that unchanged files need not be parsed again."""
+    contents, erased = file_digests(request.source), files.names(Withdrawn(cohort).folder)
+    settings = repr(dataclasses.replace(request, source=None))
+    return digest_json([metadata.version("bnp-dask"), kind, settings, contents, erased]) if contents else None
 
 
 def _rows_to_extend(cohort: files.Address, latest: commits.Commit, kind: str) -> Ragged:

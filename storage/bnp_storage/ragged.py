@@ -147,12 +147,13 @@ class Ragged:
     def has_sites(self) -> bool:
         return any(site.name != NO_SITE for site in self.sites)
 
-    def _array(self, name: str) -> Any:
-        return self._group[name]
+    @cached_property
+    def _arrays(self) -> dict[str, Any]:
+        return dict(self._group.arrays())
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        return np.concatenate([[0], np.cumsum(self._array("row_size")[:], dtype=np.int64)])
+        return np.concatenate([[0], np.cumsum(self._arrays["row_size"][:], dtype=np.int64)])
 
     @cached_property
     def _keys(self) -> pd.MultiIndex:
@@ -178,16 +179,16 @@ class Ragged:
         table = {name: self._column(name, rows) for name in (self.columns if columns is None else columns)}
         site_of = np.searchsorted([site.stop for site in self.sites], positions, side="right")
         return Block(
-            subjects=self._array("subject").oindex[subjects].astype(object) if ids else positions,
+            subjects=self._arrays["subject"].oindex[subjects].astype(object) if ids else positions,
             sites=np.array([site.name for site in self.sites], dtype=object)[site_of],
             sizes=sizes,
             rows=pd.DataFrame(table, index=pd.RangeIndex(sizes.sum()), copy=False),
-            per_subject={name: self._array(name).oindex[subjects] for name in self.attrs["per_subject"]},
+            per_subject={name: self._arrays[name].oindex[subjects] for name in self.attrs["per_subject"]},
         )
 
     def _column(self, name: str, rows: slice | np.ndarray) -> Any:
         entry = self.columns[name]
-        values = self._array(entry["array"]).oindex[rows]
+        values = self._arrays[entry["array"]].oindex[rows]
         if entry["kind"] == "category":
             return pd.Categorical.from_codes(values, categories=pd.Index(entry["levels"], dtype=str))
         return values.view(SECONDS) if entry["kind"] == "date" else values

@@ -47,7 +47,7 @@ def test_a_bad_row(line, words, refusal, tmp_path):
         ("a.csv", "subject,age,x\na,4,1\n", "'age' may not be a task"),
         ("a.csv", "subject,Language,\n,name,ask\na,1,2\n", "column 3 has no name"),
         ("a.csv", "subject,task,count\na,x,1\n".encode("utf-16-le"), "--encoding"),
-        ("a.csv.gz", gzip.compress(b"subject,task,count\na,x,1\n")[:-12], "cannot be read"),
+        ("a.csv.gz", gzip.compress(b"subject,task,count\na,x,1\n", mtime=0)[:-12], "cannot be read"),
         ("a.xlsx", "subject,task,count\n", "cannot be read"),
         ("a.parquet", "subject,task,count\n", "cannot be read"),
         ("a.sav", "subject,task,count\n", "cannot be read"),

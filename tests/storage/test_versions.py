@@ -12,6 +12,10 @@ import pytest
 from bnp_storage import commits, files
 from bnp_storage.cohort import describe, is_cohort, notes, open_cohort, prune
 from bnp_storage.errors import StoreError
+from bnp_storage.gathering import gather
+from bnp_storage.ingest import ingest
+from bnp_storage.layout import Layout
+from bnp_storage.withdrawn import Withdrawn
 
 COUNTS = "subject,task,count\n"
 
@@ -155,3 +159,20 @@ def test_describe(load, cohort, save):
     assert visits["columns"]["y"] == {"kind": "number", "missing": 0.5, "min": 2, "max": 2}
     assert visits["columns"]["date"]["min"] == "2024-01-31"
     assert [is_cohort(source) for source in (cohort, save("x"), pd.DataFrame())] == [True, False, False]
+
+
+def test_unchanged_files_are_not_parsed_again_and_any_change_is(tmp_path, monkeypatch):
+    file, cohort, parsed = tmp_path / "counts.csv", tmp_path / "cohort", []
+    monkeypatch.setattr("bnp_storage.ingest.gather", lambda *args: parsed.append(gather(*args)))
+
+    def total(**options):
+        return ingest("counts", file, cohort, replace=True, **options).read(slice(0, 9)).rows["count"].sum()
+
+    file.write_text("subject,task,count\na,x,1\nb,x,2\n")
+    assert (total(), total(), len(parsed)) == (3, 3, 1)
+    file.write_text("subject,task,count\na,x,1\nb,x,7\n")
+    assert total() == 8
+    assert total(layout=Layout(missing=("7",))) == 1
+    assert total() == 8
+    Withdrawn(cohort).add("a", None)
+    assert total() == 7

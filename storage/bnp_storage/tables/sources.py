@@ -4,12 +4,14 @@ import codecs
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 from fsspec.core import has_magic
 
 from bnp_storage import files
+from bnp_storage.digests import digest_file
 from bnp_storage.errors import InputError, UserError
 from bnp_storage.layout import Layout
 from bnp_storage.tables import typed
@@ -25,7 +27,7 @@ WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
 def open_tables(source: Source, layout: Layout, expected: Sequence[str]) -> list[Table]:
     """`expected` names columns that the header may hold, which tells it from the rows around it."""
     _check_settings(layout)
-    parts = list(source) if isinstance(source, list | tuple) else [source]
+    parts = _parts(source)
     if not parts:
         raise InputError("No input was given. Name at least one file.")
     tables: list[Table] = []
@@ -41,6 +43,18 @@ def open_tables(source: Source, layout: Layout, expected: Sequence[str]) -> list
                 name = Name(_without_secrets(address), _without_secrets(address) if alone else "An input file")
                 tables.append(_open_file(address, name, layout, expected))
     return tables
+
+
+def _parts(source: Source) -> list[Any]:
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def file_digests(source: Source) -> list[tuple[str, str]] | None:
+    """Each file's name and content. None if the source is not all files that can be read."""
+    if all(isinstance(part, str | os.PathLike) for part in _parts(source)):
+        with suppress(OSError):
+            return [(os.path.basename(at), digest_file(at)) for part in _parts(source) for at in _expand(str(part))]
+    return None
 
 
 def _without_secrets(address: str) -> str:

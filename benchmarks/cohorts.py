@@ -1,0 +1,19 @@
+"""The simulated cohorts that several benchmarks share."""
+
+import pandas as pd
+
+import bnp_dask as bnp
+
+CURVES = "y1 + y2 ~ time + I(time**2)"
+FLAGS = {"patterns": [], "trajectories": ["--formula", CURVES]}
+
+
+def cohort_of(model: str, size: int, sites: int = 1) -> pd.DataFrame:
+    if model == "patterns":
+        return bnp.simulate_patterns(size, 60, 8, missing=0.35, sites=sites, seed=4).counts
+    return bnp.simulate_trajectories(size, 5, 5, separation=2, sites=sites, seed=4).visits
+
+
+def before_growth(table: pd.DataFrame) -> pd.DataFrame:
+    """The cohort before it grew by 5%."""
+    return table[table["subject"].cat.codes.astype(int) % 421 >= 20]

@@ -1,0 +1,108 @@
+"""Everything around a fit, through the command, Python and the flow, on a small cohort and a large one."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+from cohorts import CURVES, FLAGS, before_growth, cohort_of
+from measure import Rows, command, fit, saved
+from sklearn.metrics import adjusted_rand_score
+
+import bnp_dask as bnp
+from bnp_dask.runs import KINDS
+from bnp_storage.ingest import ingest
+
+SMALL, LARGE = 500, 50_000
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _times(model: str, size: int, work: Path) -> dict[str, tuple[float, float]]:
+    """By feature, the command's seconds and Python's. Python has made its imports, and starts from data frames."""
+    table, run, out = cohort_of(model, size), work / model, work / "out.csv"
+    one, tenth = table[table["subject"].cat.codes == 0], table.iloc[::10]
+    data, single, rows = (saved(part, work / f"{len(part)}.csv") for part in (table, one, tenth))
+    fitted = bnp.PatternModel(verbose=False) if model == "patterns" else bnp.TrajectoryModel(CURVES, verbose=False)
+    cases: dict[str, tuple[list[object], Callable[[], object]]] = {
+        "`ingest`": (
+            ["ingest", KINDS[model], data, "--out", work / f"cohort-{model}-{size}"],
+            lambda: ingest(KINDS[model], table, work / f"frame-{model}-{size}"),
+        ),
+        "`fit`": (["fit", model, data, "--out", run, "--overwrite", *FLAGS[model]], lambda: fitted.fit(table)),
+        "`assign` everyone": (["assign", run, data, "--out", out], lambda: fitted.assign(table)),
+        "`assign` one subject": (["assign", run, single, "--out", out], lambda: fitted.assign(one)),
+        "`predict` a tenth of the rows": (["predict", run, rows, "--out", out], lambda: fitted.predict(tenth)),
+        "`predict` one subject": (["predict", run, single, "--out", out], lambda: fitted.predict(one)),
+        "`report`": (["report", run], lambda: fitted.report(work / "report.html")),
+    }
+    if isinstance(fitted, bnp.PatternModel):
+        cases["`plan` everyone"] = (["plan", run, "--out", out], fitted.plan)
+        cases["`plan` one child"] = (["plan", run, "--given", single, "--out", out], lambda: fitted.plan(given=one))
+    return {name: (command(*words).seconds, _seconds(call)) for name, (words, call) in cases.items()}
+
+
+def features(work: Path, scale: float) -> Rows:
+    sizes = [max(least, int(size * scale)) for least, size in ((60, SMALL), (120, LARGE))]
+    for model in FLAGS:
+        _times(model, 50, work)
+        by_size = {size: _times(model, size, work) for size in sizes}
+        for name in by_size[sizes[0]]:
+            yield {"Model": model, "Work": name} | {
+                f"{way}, {size:,}": by_size[size][name][place]
+                for place, way in enumerate(("Command", "Python"))
+                for size in sizes
+            }
+
+
+def _groups(run: Path) -> pd.Series:
+    members = pd.read_csv(run / "members.csv")
+    return (
+        members["component"] if "component" in members else (members.filter(regex="^p_") > 0.5).astype(str).sum(axis=1)
+    )
+
+
+def refits(work: Path, scale: float) -> Rows:
+    """A warm fit after 5% growth, against a cold one of the same data."""
+    size, mixed = max(120, int(LARGE * scale)), [*FLAGS["trajectories"], "--random", "1 + time"]
+    for name, flags in (FLAGS | {"trajectories with random effects": mixed}).items():
+        table = cohort_of(model := name.split()[0], size)
+        fit(model, saved(before_growth(table), work / "earlier.csv"), work / "earlier", *flags)
+        data = saved(table, work / "data.csv")
+        row: dict[str, object] = {"Model": name}
+        for start, more in (("cold", []), ("warm", ["--warm", work / "earlier"])):
+            timing, summary = fit(model, data, work / start, *flags, *more)
+            row[f"{start.title()}: command, fit and rounds, s"] = ", ".join(
+                f"{seconds:.1f}" for seconds in (timing.seconds, *summary["seconds"].values())
+            )
+        yield row | {"Agreement, ARI": f"{adjusted_rand_score(_groups(work / 'cold'), _groups(work / 'warm')):.3f}"}
+
+
+def _night(tables: dict[str, pd.DataFrame], folder: Path) -> float:
+    for kind, table in tables.items():
+        for site, rows in table.groupby("site"):
+            saved(rows, folder / "exports" / str(site) / f"{kind}.csv")
+    sites = "".join(
+        f'[sites.{site}]\ncounts = "exports/{site}/counts.csv"\nvisits = "exports/{site}/visits.csv"\n'
+        for site in sorted(os.listdir(folder / "exports"))
+    )
+    models = f'[patterns]\n[trajectories]\nformula = "{CURVES}"\n[plan]\nlimit = 10\n'
+    (folder / "study.toml").write_text(f'name = "benchmark"\nstore = "store"\n{sites}{models}')
+    return command("study", "run", folder / "study.toml").seconds
+
+
+def nights(work: Path, scale: float) -> Rows:
+    """`study run` with both models and the plans, on its embedded Prefect server, once that has a database."""
+    os.environ["PREFECT_HOME"] = str(work / "prefect")
+    _night({KINDS[model]: cohort_of(model, 60, 2) for model in FLAGS}, work / "warm-up")
+    for full_size, sites in ((SMALL, 3), (LARGE, 3), (LARGE, 100)):
+        size, folder = max(20 * sites, int(full_size * scale)), work / f"{full_size}-{sites}"
+        grown = {KINDS[model]: cohort_of(model, size, sites) for model in FLAGS}
+        first = {kind: before_growth(table) for kind, table in grown.items()}
+        exports = {"First night, s": first, "Quiet night, s": first, "5% more children, s": grown}
+        yield {"Children": f"{size:,}", "Sites": sites} | {name: _night(t, folder) for name, t in exports.items()}
