@@ -6,6 +6,7 @@ import bnp_dask as bnp
 
 CURVES = "y1 + y2 ~ time + I(time**2)"
 FLAGS = {"patterns": [], "trajectories": ["--formula", CURVES]}
+VARIANTS = FLAGS | {"trajectories with random effects": [*FLAGS["trajectories"], "--random", "1 + time"]}
 
 
 def cohort_of(model: str, size: int, sites: int = 1) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
-from cohorts import CURVES, FLAGS, before_growth, cohort_of
+from cohorts import CURVES, FLAGS, VARIANTS, before_growth, cohort_of
 from measure import Rows, command, fit, saved
 from sklearn.metrics import adjusted_rand_score
 
@@ -69,8 +69,8 @@ def _groups(run: Path) -> pd.Series:
 
 def refits(work: Path, scale: float) -> Rows:
     """A warm fit after 5% growth, against a cold one of the same data."""
-    size, mixed = max(120, int(LARGE * scale)), [*FLAGS["trajectories"], "--random", "1 + time"]
-    for name, flags in (FLAGS | {"trajectories with random effects": mixed}).items():
+    size = max(120, int(LARGE * scale))
+    for name, flags in VARIANTS.items():
         table = cohort_of(model := name.split()[0], size)
         fit(model, saved(before_growth(table), work / "earlier.csv"), work / "earlier", *flags)
         data = saved(table, work / "data.csv")

@@ -3,6 +3,7 @@
 import pickle
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from bnp_dask.patterns.priors import Priors, default_hyperpriors
 from bnp_dask.patterns.sampler import Sampler
 from bnp_dask.patterns.state import Chain
 from bnp_dask.trajectories import local as trajectories
+from bnp_dask.trajectories.assessment import measure_waic
 from bnp_dask.trajectories.posterior import Posterior
 
 
@@ -49,8 +51,8 @@ def _pattern_costs(work: Path, size: int) -> Rows:
     posterior = PatternPosterior.from_tree(model.run_.tree)
     with _engine(model, work, InProcess()) as engine:
         shards = engine.cohort.shards((size, size))
-        tasks = engine.total(patterns.load_counts, shards, posterior.tasks, 0, 0)
-        sampler = Sampler(engine, shards, posterior.tasks, tasks, Priors(default_hyperpriors(5), False, True), 0, 0)
+        tasks = engine.total(patterns.load_counts, shards, posterior.coding, 0)
+        sampler = Sampler(engine, shards, posterior.coding, tasks, Priors(default_hyperpriors(5), False, True), 0)
         chains = [Chain(0, posterior.draws[-1])]
         for name, exact in (("A search sweep", False), ("An exact sweep", True)):
             before, start = engine.round_seconds, time.perf_counter()
@@ -84,15 +86,18 @@ def _trajectory_costs(work: Path, size: int) -> Rows:
                 trajectories.weigh_subjects,
                 engine.cohort.shards((size, size)),
                 posterior.design,
-                posterior.model,
+                trajectories.weights_of(posterior.model),
                 None,
             )
             yield _row(
                 f"A pass, 5 classes, 2 targets, {name}",
-                _best(lambda job=job: engine.total(*job)) / size * 1e9,
+                _best(partial(engine.total, *job)) / size * 1e9,
                 "ns a subject",
             )
             summary = engine.total(*job)
+            draws = posterior.model[np.zeros(32, int)]
+            waic = _best(partial(engine.total, measure_waic, *job[1:3], draws))
+            yield _row(f"WAIC, {name}", waic / size / len(draws) * 1e9, "ns a subject and draw")
     yield _row("Its summary", len(pickle.dumps(summary)) / 1e3, "kB a candidate")
     with connect.local_cluster(2) as client, _engine(model, work, OnCluster(client)) as engine:
         shards = engine.cohort.shards((size // 2, size // 2))

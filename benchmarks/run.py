@@ -20,6 +20,7 @@ BENCHMARKS = {
         scaling.small,
         scaling.growth,
         scaling.workers,
+        scaling.memory,
         features.features,
         features.refits,
         features.nights,
@@ -34,6 +35,10 @@ BENCHMARKS = {
 def compile_kernels(work: Path) -> None:
     command("simulate", "patterns", "--subjects", 30, "--tasks", 6, "--out", work / "warm-up.csv")
     command("fit", "patterns", work / "warm-up.csv", "--max-sweeps", 120, "--chains", 1, "--out", work / "warm-up")
+    command("simulate", "trajectories", "--subjects", 30, "--out", work / "warm-up.csv")
+    command(
+        "fit", "trajectories", work / "warm-up.csv", "--formula", "y1 ~ time", "--random", 1, "--out", work / "curves"
+    )
 
 
 if __name__ == "__main__":

@@ -1,14 +1,21 @@
 """Our own cost against the cohort's size, its shape and the number of workers."""
 
+import logging
+import re
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from cohorts import CURVES, FLAGS, cohort_of
+from cohorts import CURVES, FLAGS, VARIANTS, cohort_of
+from distributed import LocalCluster
 from measure import Rows, Timing, command, fit, saved
 
 import bnp_dask as bnp
+from bnp_dask.machine import LOOPBACK
+from bnp_dask.runs import KINDS
+from bnp_storage.ingest import ingest
 
 
 def _row(work: str, timing: Timing, note: str = "") -> dict[str, Any]:
@@ -34,11 +41,59 @@ def growth(work: Path, scale: float) -> Rows:
 
 
 def workers(work: Path, scale: float) -> Rows:
-    for model, flags in FLAGS.items():
-        data = saved(cohort_of(model, size := int(1_000_000 * scale)), work / "data.csv")
-        for count in (1, 2):
-            timing, summary = fit(model, data, work / model, *flags, "--workers", count)
-            yield _row(f"Fit {model}, {size:,} subjects, `--workers {count}`", timing, _found(summary))
+    size = int(1_000_000 * scale)
+    for name, flags in VARIANTS.items():
+        cohort = _ingested(model := name.split()[0], size, work)
+        one, two = (fit(model, cohort, work / model, *flags, "--workers", count)[1] for count in (1, 2))
+        default = fit(model, cohort, work / model, *flags)[1]
+        alone, shared, threads = (summary["seconds"]["rounds"] for summary in (one, two, default))
+        yield {
+            "Model": name,
+            "One worker, s": alone,
+            "Two Dask workers, s": f"{shared:.3g} ({alone / shared:.2f}×)",
+            "The default, two threads, s": f"{threads:.3g} ({alone / threads:.2f}×)",
+        }
+
+
+def _ingested(model: str, size: int, work: Path) -> Path:
+    if not (cohort := work / f"cohort-{model}").exists():
+        ingest(KINDS[model], cohort_of(model, size), cohort)
+    return cohort
+
+
+def memory(work: Path, scale: float) -> Rows:
+    """On two workers with Dask's own settings: first with too low a limit, then with the one that we ask for."""
+    size = int(1_000_000 * scale)
+    for name, flags in VARIANTS.items():
+        cohort, limit = _ingested(model := name.split()[0], size, work), 0.5
+        while True:
+            with (
+                LocalCluster(
+                    n_workers=2,
+                    threads_per_worker=1,
+                    memory_limit=f"{limit}GB",
+                    host=LOOPBACK,
+                    protocol="tcp",
+                    dashboard_address=f"{LOOPBACK}:0",
+                    worker_dashboard_address=f"{LOOPBACK}:0",
+                    silence_logs=logging.ERROR,
+                ) as cluster,
+                cluster.get_client() as client,
+            ):
+                row, start = {"Model": name, "Limit, GB": limit}, time.perf_counter()
+                try:
+                    fit(model, cohort, work / model, *flags, "--scheduler", cluster.scheduler_address)
+                except RuntimeError as error:
+                    limit = float(re.findall(r"limit of about ([\d.]+) GB", str(error))[0])
+                    yield row | {"Seconds": time.perf_counter() - start, "Outcome": f"Refused: needs {limit} GB"}
+                    continue
+                seconds, peak = time.perf_counter() - start, max(client.run(_peak_gigabytes).values())
+                yield row | {"Seconds": seconds, "Outcome": f"Finished; a worker's peak was {peak:.2f} GB"}
+                break
+
+
+def _peak_gigabytes() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
 
 
 def shapes(work: Path, scale: float) -> Rows:

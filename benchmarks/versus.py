@@ -12,8 +12,14 @@ from measure import Rows, command, deviance, fit, saved, timed
 from sklearn.metrics import adjusted_rand_score
 
 import bnp_dask as bnp
+from bnp_dask.patterns.coding import Coding
+from bnp_dask.patterns.kernels import Cells
+from bnp_dask.patterns.posterior import Posterior
+from bnp_dask.patterns.state import Parameters
+from bnp_dask.simulate import STRENGTH_SHAPE, SimulatedPatterns
 
 DEFAULT_ITERATIONS = 100
+DISPERSION = 4
 
 
 def _row(work: str, peer: str, ours: float, theirs: float, accuracy: str, peers_accuracy: str) -> dict[str, Any]:
@@ -26,18 +32,37 @@ def _agreement(members: Path, classes: pd.Series) -> str:
     return f"K = {found.nunique()}, ARI {adjusted_rand_score(classes, found):.3f}"
 
 
+def _ideal_means(cohort: SimulatedPatterns, held: np.ndarray, children: int) -> np.ndarray:
+    """The first children's held-out cells, forecast with the planted parameters. No method does better on average."""
+    owners, tasks = (cohort.counts[name].cat.codes.to_numpy(np.int32) for name in ("subject", "task"))
+    given, asked = (owners < children) & ~held, (owners < children) & held
+    offsets, size = np.searchsorted(owners[given], np.arange(children + 1)), given.sum()
+    counts = cohort.counts["count"].to_numpy(np.int32)[given]
+    cells = Cells(offsets, tasks[given], counts, np.zeros(size, bool), np.zeros(size, np.int8))
+    shares, ones = np.append(1, cohort.members.mean()), np.ones(len(cohort.background))
+    loadings, hyper = np.column_stack([cohort.background, cohort.loadings]), {"strength_shape": STRENGTH_SHAPE}
+    truth = Parameters(
+        loadings, shares, shares, np.arange(len(shares)), DISPERSION * ones, ones, hyper | {"level_shape": 1e6}
+    )
+    planted = Posterior(Coding(list(cohort.loadings.index), 0), False, [[truth] * 1000], np.zeros((1000, 0), int))
+    return planted.forecast(cells, owners[asked], tasks[asked], levels=()).mean
+
+
 def nmf(work: Path, scale: float) -> Rows:
     size = int(100_000 * scale)
-    counts = bnp.simulate_patterns(size, 100, 12, missing=0.3, dispersion=4, seed=1).counts
+    cohort = bnp.simulate_patterns(size, 100, 12, missing=0.3, dispersion=DISPERSION, seed=1)
+    counts = cohort.counts
     held = np.random.default_rng(0).random(len(counts)) < 0.1
     train, test = saved(counts[~held], work / "train.csv"), saved(counts[held], work / "test.csv")
     ours, summary = fit("patterns", train, work / "run")
     command("predict", work / "run", test, "--out", work / "ours.csv")
     theirs = timed(sys.executable, installs.SCRIPTS / "nmf.py", train, test, work / "nmf.npz", 4, 8, 12, 16, 20)
     observed = counts["count"][held]
-    mine = deviance(observed, pd.read_csv(work / "ours.csv")["count_mean"])
+    means = pd.read_csv(work / "ours.csv")["count_mean"]
+    mine, ideal = deviance(observed, means), _ideal_means(cohort, held, min(size, 10_000))
+    excess = deviance(observed[: len(ideal)], means[: len(ideal)]) / deviance(observed[: len(ideal)], ideal) - 1
     best = min(deviance(observed, mean) for mean in np.load(work / "nmf.npz").values())
-    accuracy = f"K = {summary['n_components']}, deviance {mine:.2f} ({mine / best:.2f}×)"
+    accuracy = f"K = {summary['n_components']}, deviance {mine:.2f} ({mine / best:.2f}×), {excess:.1%} above the ideal"
     yield _row(
         f"Patterns, {size:,} × 100, 12 planted",
         "NMF at 5 ranks",

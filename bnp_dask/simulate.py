@@ -8,6 +8,8 @@ from scipy.special import expit
 
 from bnp_storage.errors import InputError
 
+STRENGTH_SHAPE = 5
+
 
 @dataclass(frozen=True)
 class SimulatedPatterns:
@@ -16,6 +18,8 @@ class SimulatedPatterns:
     """Tasks by patterns."""
     members: pd.DataFrame
     """Children by patterns: who has which."""
+    background: np.ndarray
+    """By task."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,10 @@ def simulate_patterns(
     hard = rng.random((tasks, components)).argsort(axis=0) < max(3, tasks // 6)
     loadings = scale * hard * rng.uniform(5, 16, hard.shape)
     members = rng.random((subjects, components)) < (prevalence or rng.uniform(0.12, 0.4, components))
-    strengths, background = members * rng.gamma(5, 1 / 5, members.shape), scale * rng.uniform(0.7, 2, tasks)
+    strengths, background = (
+        members * rng.gamma(STRENGTH_SHAPE, 1 / STRENGTH_SHAPE, members.shape),
+        scale * rng.uniform(0.7, 2, tasks),
+    )
     parts = []
     for start in range(0, subjects, step := max(1, 2**22 // tasks)):
         rates = strengths[start : start + step] @ loadings.T + background
@@ -72,7 +79,10 @@ def simulate_patterns(
         }
     )
     return SimulatedPatterns(
-        _with_sites(table, children, sites), pd.DataFrame(loadings, names, numbers), pd.DataFrame(members, ids, numbers)
+        _with_sites(table, children, sites),
+        pd.DataFrame(loadings, names, numbers),
+        pd.DataFrame(members, ids, numbers),
+        background,
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import time
 import uuid
 from collections import defaultdict
@@ -62,7 +63,7 @@ class OnCluster:
 
     def reserve(self, memory: int) -> None:
         workers = self._await_workers()
-        needed = (BASE_BYTES + memory / len(workers)) / USABLE_MEMORY
+        needed = math.ceil((BASE_BYTES + memory / len(workers)) / USABLE_MEMORY / 1e7) * 1e7
         limit = min(info["memory_limit"] or float("inf") for info in workers.values())
         if needed > limit:
             raise InputError(

@@ -14,7 +14,7 @@ from bnp_dask.report.curves import Setting, binned
 from bnp_dask.report.marks import BLUE, name_axes
 from bnp_dask.runs import table_of
 from bnp_dask.trajectories.design import Recipe
-from bnp_dask.trajectories.search import LONE
+from bnp_dask.trajectories.state import LONE
 
 MOST_TARGETS = 12
 

@@ -15,8 +15,9 @@ from bnp_dask.report.document import Item, Opening, Section, Table, wide_tables
 from bnp_dask.report.marks import BLUE
 from bnp_dask.report.wording import chance, counted, estimate, number, percent
 from bnp_dask.runs import Run, table_of
+from bnp_dask.trajectories import forecasts
 from bnp_dask.trajectories.design import DAYS
-from bnp_dask.trajectories.posterior import Posterior, empty_rows
+from bnp_dask.trajectories.posterior import Posterior
 from bnp_storage.block import Block
 
 CLEAR = 0.8
@@ -41,7 +42,7 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
     """The forecast ends with the likeliest class's follow-up. Other predictors stay as at the last visit."""
     posterior, checks = Posterior.from_tree(run.tree), run.tree["checks"]
     recipe = posterior.design.recipe
-    setting, history = Setting.of(recipe, checks.attrs, time=time), read_as(child, empty_rows(recipe))
+    setting, history = Setting.of(recipe, checks.attrs, time=time), read_as(child, forecasts.empty_rows(recipe))
     frame = recipe.frame(history)
     if setting.time is None or not recipe.used(frame).any():
         return None
@@ -55,7 +56,7 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
         rows[setting.time] += pd.to_timedelta((grid - times[-1]) * DAYS[recipe.time_unit], unit="D")
     else:
         rows[setting.time] = grid
-    forecast = posterior.forecast(history, replace(history, sizes=np.array([len(grid)]), rows=rows))
+    forecast = forecasts.forecast(posterior, history, replace(history, sizes=np.array([len(grid)]), rows=rows))
     return Course(setting, times, recipe.target_values(frame), pd.DataFrame(forecast, grid))
 
 

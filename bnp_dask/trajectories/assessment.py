@@ -45,10 +45,10 @@ def classify(chances: np.ndarray) -> Classification:
 def assign_subjects(resident: Resident, design: Design, model: Expectations) -> Classification:
     """Those who were set aside too, so that `assign` agrees."""
     if design.recipe.screens:
-        visits = design.visits(read_block(resident, design.unscreened.recipe))[0]
-        chances = local.chances_of(reduce_visits(visits, design.recipe.n_continuous), model)[0]
+        statistics = local.reduce_block(read_block(resident, design.unscreened.recipe), design)
     else:
-        chances = local.chances_of(local.statistics_of(resident, design), model)[0]
+        statistics = local.statistics_of(resident, design)
+    chances = local.chances_of(statistics, model)[0]
     keep_membership(resident, chances)
     return classify(chances)
 
@@ -73,7 +73,7 @@ def measure_waic(resident: Resident, design: Design, draws: Expectations) -> np.
 def cross_classify(resident: Resident, new: Posterior, old: Posterior) -> tuple[np.ndarray, np.ndarray]:
     """The joint class probabilities under two models, and `Job.compare`'s sums of the gain in log density."""
     block = read_block(resident, new.design.recipe)
-    each = [local.chances_of(p.statistics(block), p.model) for p in (new, old)]
+    each = [local.chances_of(local.reduce_block(block, p.design), p.model) for p in (new, old)]
     seen = [np.isfinite(p.design.visits(block)[0].y) for p in (new, old)]
     counted = [np.bincount(block.owners, rows.sum(axis=1), len(block)) for rows in seen]
     jacobians = [

@@ -13,14 +13,19 @@ from bnp_dask.trajectories.kernels import Sums, Weights
 from bnp_dask.trajectories.state import Expectations, Totals
 from bnp_dask.trajectories.statistics import Statistics, pack_for_trace, reduce_visits, triangle
 from bnp_dask.trajectories.survey import read_block
+from bnp_storage.block import Block
 
 _UNWANTED = np.zeros((0, 0))
 _NO_SUMS = Sums(np.zeros(0), _UNWANTED, *[np.zeros((0, 0, 0))] * 3)
 
 
+def reduce_block(block: Block, design: Design) -> Statistics:
+    return reduce_visits(design.visits(block)[0], design.recipe.n_continuous)
+
+
 def statistics_of(resident: Resident, design: Design) -> Statistics:
     def reduce() -> Statistics:
-        return reduce_visits(design.visits(read_block(resident, design.recipe))[0], design.recipe.n_continuous)
+        return reduce_block(read_block(resident, design.recipe), design)
 
     return resident.derive("statistics", reduce, version=len(design.recipe.screens))
 

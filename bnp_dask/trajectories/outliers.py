@@ -8,9 +8,7 @@ from bnp_dask.runs import FEW
 from bnp_dask.trajectories import centre, local
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.design import Design
-from bnp_dask.trajectories.search import LONE
-from bnp_dask.trajectories.state import Expectations, Fits
-from bnp_dask.trajectories.statistics import reduce_visits
+from bnp_dask.trajectories.state import LONE, Expectations, Fits
 from bnp_storage.block import Block
 
 WILD = 30
@@ -26,7 +24,7 @@ class Loners:
     classes: np.ndarray
 
     def __call__(self, block: Block) -> np.ndarray:
-        statistics = reduce_visits(self.design.visits(block)[0], self.design.recipe.n_continuous)
+        statistics = local.reduce_block(block, self.design)
         return np.isin(local.chances_of(statistics, self.model)[0].argmax(axis=1), self.classes)
 
 

@@ -9,9 +9,10 @@ import pandas as pd
 
 from bnp_dask import queries
 from bnp_dask.runs import Run, members_table
-from bnp_dask.trajectories import assessment, centre, expressions, results, shares
+from bnp_dask.trajectories import assessment, centre, expressions, forecasts, local, results, shares
 from bnp_dask.trajectories.design import Recipe
-from bnp_dask.trajectories.posterior import Posterior, empty_rows
+from bnp_dask.trajectories.forecasts import empty_rows
+from bnp_dask.trajectories.posterior import Posterior
 from bnp_dask.trajectories.transforms import level_names
 from bnp_storage.block import Block
 from bnp_storage.errors import InputError
@@ -79,7 +80,8 @@ def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
     posterior = Posterior.from_tree(run.tree)
     recipe = posterior.design.recipe
     return queries.in_parallel(
-        lambda block: _members(run, block, posterior.membership(_checked(block, recipe))), queries.blocks_of(store)
+        lambda block: _members(run, block, forecasts.membership(posterior, _checked(block, recipe))),
+        queries.blocks_of(store),
     )
 
 
@@ -88,7 +90,9 @@ def assign_with_new_shares(run: Run, store: Ragged) -> tuple[pd.DataFrame, pd.Da
     posterior = Posterior.from_tree(run.tree)
 
     def weigh(block: Block) -> np.ndarray:
-        return shares.likelihoods_of(posterior.statistics(_checked(block, posterior.design.recipe)), posterior.model)
+        return shares.likelihoods_of(
+            local.reduce_block(_checked(block, posterior.design.recipe), posterior.design), posterior.model
+        )
 
     likelihoods = np.vstack(list(queries.in_parallel(weigh, queries.blocks_of(store))))
     by_site = {site.name: likelihoods[site.start : site.stop] for site in store.sites}
@@ -118,7 +122,7 @@ def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> 
     def forecast(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         numbers, sizes, history = batch
         future = replace(history, sizes=sizes, rows=rows.parsed.iloc[numbers].reset_index(drop=True))
-        columns = posterior.forecast(_checked(history, recipe), _checked(future, recipe))
+        columns = forecasts.forecast(posterior, _checked(history, recipe), _checked(future, recipe))
         return numbers, {name: values for name, values in columns.items() if name not in unscored}
 
     return queries.beside(

@@ -10,16 +10,14 @@ import numpy as np
 from bnp_dask.trajectories import centre, moves
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.information import measure_information
-from bnp_dask.trajectories.state import Expectations, Fits
+from bnp_dask.trajectories.state import EMPTY, LONE, Expectations, Fits
 from bnp_storage.records import Record
 
 SHARD_SIZES = (1500, 32768)
 FIRST_SAMPLE = 3000
 GROWTH = 8
-EMPTY, LONE = 0.9, 1.5
-"""Expected subjects below which a class counts as empty, or as one subject's own."""
 LONE_PRICE = 15.0
-"""Such a class describes that subject, so it must gain this much more. Only a gross outlier's does."""
+"""One subject's own class sets them aside, so it must gain this much more. Only a gross outlier's does."""
 NEWS = 0.3
 """A rise in the ELBO that makes a fit worth moving from again."""
 FINAL_TOLERANCE = 1e-4
