@@ -16,7 +16,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "con
 _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
 _jit: Any = numba.njit
 helper = _jit(**_OPTIONS, **_INTERNAL, _nrt=False)
-"""For a function that only kernels call. It counts no references, which threads would fight over."""
+"""For a function that only kernels call. It counts no references, which would take a third of its time."""
 allocator = _jit(**_OPTIONS, **_INTERNAL, _nrt=True)
 """For such a function that makes arrays, which needs the counts."""
 LOG_2 = 0.6931471805599453
@@ -25,7 +25,7 @@ LOG_2 = 0.6931471805599453
 def kernel(function: Callable[..., Any]) -> Any:
     """Cached, and free of the GIL. Numba checks only the kernel's own file, so its name vouches for the others."""
     function.__qualname__ += f"_{_sources_beside(Path(function.__code__.co_filename).parent)}"
-    return _jit(nogil=True, cache=True, **_OPTIONS)(function)
+    return _jit(nogil=True, cache=True, **_OPTIONS, _nrt=True)(function)
 
 
 @cache

@@ -17,7 +17,6 @@ from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.runner import PROCESS_BYTES, InProcess, Runner, SamplesAtHome
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.job import Job, Outcome
-from bnp_dask.machine import cores
 from bnp_dask.members import write_subjects
 from bnp_dask.runs import Run
 from bnp_dask.settings import Compute
@@ -28,6 +27,7 @@ from bnp_storage.digests import digest_json
 from bnp_storage.errors import InputError, UserError
 from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
+from bnp_storage.threads import cores
 from bnp_storage.uses import note_use
 
 LIBRARIES = ("bnp-dask", "numpy", "scipy", "numba", "pandas", "xarray", "zarr", "distributed")

@@ -1,14 +1,9 @@
-"""What this process may use."""
+"""How our own processes are set up."""
 
 import gc
-import os
 
 LOOPBACK = "127.0.0.1"
 """The only address on which our servers listen."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def collect_garbage_seldom() -> None:

@@ -9,10 +9,12 @@ import pandas as pd
 from bnp_dask.engine.loop import WORK, Engine
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import Cohort, Shard
-from bnp_dask.runs import MEMBERS, SUBJECTS, members_table
+from bnp_dask.runs import KINDS, MEMBERS, SUBJECTS, members_table
 from bnp_storage import files, records
+from bnp_storage.block import Block
 from bnp_storage.csv_out import write_csv
 from bnp_storage.ragged import Ragged, RaggedWriter
+from bnp_storage.threads import in_order
 
 Labeller = Callable[[np.ndarray], np.ndarray]
 
@@ -43,15 +45,20 @@ def gather_subjects(
 ) -> None:
     writer = RaggedWriter(files.join(run, SUBJECTS))
     stores = {address: Ragged(address) for address in {site.store for site in cohort.sites.values()}}
-    for shard in shards:
+    levels = {name: cohort.levels(name) for name in cohort.columns}
+
+    def read(shard: Shard) -> Block:
         site = cohort.sites[shard.site]
         block = stores[site.store].read(shard.subjects(site), cohort.columns)
         for name, column in block.rows.items():
             if isinstance(column.dtype, pd.CategoricalDtype):
-                block.rows[name] = column.cat.set_categories(cohort.levels(str(name)))
+                block.rows[name] = column.cat.set_categories(levels[str(name)])
         membership = records.load(_part(files.join(run, WORK), shard))
-        writer.append(replace(block, per_subject={"membership": membership, "label": label(membership)}))
-    write_members(writer.close(kind=stores[site.store].attrs["kind"], model=model, components=ids.tolist()), run)
+        return replace(block, per_subject={"membership": membership, "label": label(membership)})
+
+    for block in in_order(read, shards, 1):  # The next is read while this one is written.
+        writer.append(block)
+    write_members(writer.close(kind=KINDS[model], model=model, components=ids.tolist()), run)
 
 
 def write_members(store: Ragged, run: str) -> None:

@@ -1,21 +1,19 @@
 """What `assign`, `predict` and `plan` share: finding subjects' data, and working through it in blocks."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bnp_dask.machine import cores
 from bnp_storage.block import NO_SITE, Block, join_rows
 from bnp_storage.errors import InputError
 from bnp_storage.labels import match_column
 from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
 from bnp_storage.rows import Rows
+from bnp_storage.threads import cores, in_order
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,14 +21,8 @@ SUBJECTS_AT_ONCE = (128, 16384)
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """In order, with only a few items in hand at a time."""
-    with ThreadPoolExecutor(cores()) as pool, threadpool_limits(1, user_api="blas"):
-        waiting: deque[Future[R]] = deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > cores():
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+    with threadpool_limits(1, user_api="blas"):
+        yield from in_order(function, items, cores())
 
 
 def blocks_of(store: Ragged) -> Iterator[Block]:

@@ -11,7 +11,9 @@ from bnp_dask.patterns.count_kernels import complete_counts
 from bnp_dask.patterns.kernels import (
     TINY,
     Cells,
+    Child,
     Model,
+    Offers,
     load_child,
     new_child,
     new_offers,
@@ -19,8 +21,8 @@ from bnp_dask.patterns.kernels import (
     switch,
 )
 
-MOST_TERMS = 2000
-MOST_RATE = 300.0
+SUMMED_TERMS = (2000, 3_000_000)
+"""The most terms of an exact sum: for each draw, or else for all together."""
 SIMULATIONS = 4000
 
 
@@ -35,6 +37,8 @@ class Draws(NamedTuple):
     information: np.ndarray
     poisson: bool
     rules: np.ndarray
+    repeats: int
+    """Samples under each draw."""
     draw: np.ndarray
     """The draw that each sample is taken under. This and the rest are by sample."""
     sources: np.ndarray
@@ -51,44 +55,67 @@ def reseed(seed: int, words: np.ndarray, rng: Generator) -> None:
         rng.random()
 
 
+@helper
+def _walk_child(
+    child: Child,
+    offers: Offers,
+    cells: Cells,
+    filled: Cells,
+    n: int,
+    draws: Draws,
+    first: int,
+    users: np.ndarray,
+    out: np.ndarray,
+    rng: Generator,
+) -> None:
+    """Child n's samples under one draw, from sample `first` on. `filled` gets counts for their tasks in progress."""
+    d, censored, size = draws.draw[first], False, -1
+    model = Model(
+        draws.loadings[d],
+        draws.dispersion[d],
+        draws.log_odds[d],
+        draws.strength_shapes[d],
+        draws.information[d],
+        draws.poisson,
+    )
+    for cell in range(cells.offsets[n], cells.offsets[n + 1]):
+        censored |= cells.censored[cell]
+    for s in range(first, first + draws.repeats):
+        mine = out[n, s]
+        mine[0] = 1.0
+        for k in range(len(mine)):
+            if draws.sources[s, k] >= 0:
+                mine[k] = out[n, s - 1, draws.sources[s, k]]
+        for _ in range(draws.sweeps[s]):
+            if censored:
+                complete_counts(cells, n, n + 1, model, out[n, s : s + 1], filled.counts, rng)
+            if censored or size < 0:
+                size = load_child(child, filled, n, np.int64(-1), model, mine)
+            fit = switch(child, size, mine, model, offers, model.loadings, draws.rules[d], users, len(out), rng)
+            rescale(child, size, mine, model, offers, fit, rng)
+
+
 @kernel
 def infer_strengths(cells: Cells, draws: Draws, seeds: np.ndarray, words: np.ndarray, rng: Generator) -> np.ndarray:
     """Each child's strengths by (child, sample, column).
 
-    A seed for each child keeps an answer from depending on who else is asked.
+    A stream for each child keeps an answer from depending on who else is asked. All children take a draw before
+    the next, so that it stays in the processor's cache.
     """
     samples, columns = draws.sources.shape
-    out = np.zeros((len(seeds), samples, columns))
-    child, users = new_child(cells, columns), np.zeros(columns, np.int64)
-    offers = new_offers(columns)
+    out, streams = np.zeros((len(seeds), samples, columns)), np.zeros((len(seeds), len(words)), np.uint64)
+    child, offers = new_child(cells, columns), new_offers(columns)
+    users = np.zeros(columns, np.int64)
     filled = Cells(cells.offsets, cells.tasks, cells.counts.copy(), cells.censored, cells.folds)
-    for n in range(len(seeds)):
-        reseed(seeds[n], words, rng)
-        censored, size = False, 0
-        for cell in range(cells.offsets[n], cells.offsets[n + 1]):
-            censored |= cells.censored[cell]
-        for s in range(samples):
-            d = draws.draw[s]
-            model = Model(
-                draws.loadings[d],
-                draws.dispersion[d],
-                draws.log_odds[d],
-                draws.strength_shapes[d],
-                draws.information[d],
-                draws.poisson,
-            )
-            mine = out[n, s]
-            mine[0] = 1.0
-            for k in range(columns):
-                if draws.sources[s, k] >= 0:
-                    mine[k] = out[n, s - 1, draws.sources[s, k]]
-            for sweep in range(draws.sweeps[s]):
-                if censored:
-                    complete_counts(cells, n, n + 1, model, out[n, s : s + 1], filled.counts, rng)
-                if censored or (sweep == 0 and (s == 0 or d != draws.draw[s - 1])):
-                    size = load_child(child, filled, n, np.int64(-1), model, mine)
-                fit = switch(child, size, mine, model, offers, model.loadings, draws.rules[d], users, len(seeds), rng)
-                rescale(child, size, mine, model, offers, fit, rng)
+    for first in range(0, samples, draws.repeats):
+        for n in range(len(seeds)):
+            for i in range(len(words)):
+                words[i] = streams[n, i]
+            if first == 0:
+                reseed(seeds[n], words, rng)
+            _walk_child(child, offers, cells, filled, n, draws, first, users, out, rng)
+            for i in range(len(words)):
+                streams[n, i] = words[i]
     return out
 
 
@@ -117,20 +144,21 @@ def count_quantiles(
 ) -> np.ndarray:
     """(row, level), from rates and dispersions by (row, draw). Levels rise.
 
-    Small counts are summed exactly, term by term. Large ones are simulated, in a time that does not grow.
+    Counts into the thousands are summed exactly, term by term. Larger ones are simulated, in a time that does not grow.
     """
     n_draws = rates.shape[1]
+    most = max(SUMMED_TERMS[0], SUMMED_TERMS[1] // n_draws)
     out, simulated = np.zeros((len(rates), len(levels))), np.zeros(SIMULATIONS)
     terms, bases, slopes = np.zeros(n_draws), np.zeros(n_draws), np.zeros(n_draws)
     for row in range(len(rates)):
-        reached, mass, largest = 0, 0.0, 0.0
+        reached, mass, mean, least = 0, 0.0, 0.0, 1.0
         for d in range(n_draws):
             rate, r = rates[row, d], dispersion[row, d]
             slopes[d] = 0.0 if poisson else rate / (rate + r)
             bases[d] = rate if poisson else slopes[d] * r
             terms[d] = math.exp(-rate if poisson else r * math.log(1 - slopes[d])) / n_draws
-            largest = max(largest, rate)
-        for count in range(MOST_TERMS if largest < MOST_RATE else 0):
+            mean, least = mean + rate / n_draws, min(least, terms[d])
+        for count in range(most if 3 * mean < most and least > 1e-190 else 0):
             step = 1 / (count + 1)
             for d in range(n_draws):
                 mass += terms[d]

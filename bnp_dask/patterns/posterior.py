@@ -115,7 +115,7 @@ class Posterior:
             by_column["loadings"] = _stack([model.loadings for model in models], kernels.padded.py_func(width))
             by_draw = {**by_column, "dispersion": np.array([model.dispersion for model in models]), "rules": rules}
             self._walks[repeats] = forecast_kernels.Draws(
-                **by_draw, poisson=self.poisson, draw=index, sources=sources, sweeps=sweeps
+                **by_draw, poisson=self.poisson, repeats=repeats, draw=index, sources=sources, sweeps=sweeps
             )
         return self._walks[repeats]
 

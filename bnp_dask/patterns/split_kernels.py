@@ -83,7 +83,7 @@ def allocate_counts(
 
 def draw_darts(counts: np.ndarray, rng: Generator) -> np.ndarray:
     """A random word for each unit of each small count, drawn in bulk."""
-    needed = int(np.minimum(counts, MOST_DARTS).sum())
+    needed = int((counts * (counts <= MOST_DARTS)).sum())
     return rng.bit_generator.random_raw((needed + DARTS_AT_ONCE) // 2 + 1).view(np.uint32)
 
 

@@ -13,7 +13,7 @@ from bnp_dask.trajectories.information import measure_information
 from bnp_dask.trajectories.state import EMPTY, LONE, Expectations, Fits
 from bnp_storage.records import Record
 
-SHARD_SIZES = (1500, 32768)
+SHARD_SIZES = (1000, 32768)
 FIRST_SAMPLE = 3000
 GROWTH = 8
 LONE_PRICE = 15.0

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from bnp_dask.engine.runner import InProcess, Runner
 from bnp_dask.engine.shards import POOLED
-from bnp_dask.machine import cores
 from bnp_flows import store
 from bnp_flows.faults import public_words
 from bnp_flows.ledger import Ledger
 from bnp_flows.study import Study
+from bnp_storage.threads import cores
 
 T = TypeVar("T")
 

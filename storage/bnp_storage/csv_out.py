@@ -1,7 +1,6 @@
 """CSV that spreadsheets open safely, and that our reader takes back unchanged."""
 
-from collections.abc import Iterable
-from typing import IO
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -12,29 +11,36 @@ from bnp_storage import files
 from bnp_storage.formula_guard import guard
 from bnp_storage.tables.text import as_text, is_number
 from bnp_storage.tables.typed import to_arrow
+from bnp_storage.threads import in_order
 
-CELLS_AT_ONCE = 2**20
+CELLS_AT_ONCE = 2**19
+THREADS = 2
 
 
 def write_csv(address: files.Address, frames: pd.DataFrame | Iterable[pd.DataFrame]) -> None:
     """Write frames that share their columns as one file, which appears whole or not at all."""
     with files.writing(address) as file:
-        for number, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):
-            width = frame.shape[1]
-            if number == 0:
-                _write_lines(file, [pa.array([str(name)]) for name in frame.columns])
-            for start in range(0, len(frame), step := CELLS_AT_ONCE // width):
-                _write_lines(file, [to_arrow(frame.iloc[start : start + step, i]) for i in range(width)])
+        for lines in in_order(_lines, _pieces([frames] if isinstance(frames, pd.DataFrame) else frames), THREADS):
+            file.write(lines)
+            file.write(b"\n")
 
 
-def _write_lines(file: IO[bytes], columns: list[pa.Array]) -> None:
+def _pieces(frames: Iterable[pd.DataFrame]) -> Iterator[list[pa.Array]]:
+    for number, frame in enumerate(frames):
+        width = frame.shape[1]
+        if number == 0:
+            yield [pa.array([str(name)]) for name in frame.columns]
+        for start in range(0, len(frame), step := CELLS_AT_ONCE // width):
+            yield [to_arrow(frame.iloc[start : start + step, i]) for i in range(width)]
+
+
+def _lines(columns: list[pa.Array]) -> pa.Buffer:
     # Arrow's own writer quotes all text or none.
     lines = pc.binary_join_element_wise(*map(_fields, columns), ",")
     if len(columns) == 1:
         lines = pc.if_else(pc.equal(lines, ""), '""', lines)  # An empty line is no row.
     joined = pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(lines)], np.int32), lines), "\n")
-    file.write(joined[0].as_buffer())
-    file.write(b"\n")
+    return joined[0].as_buffer()
 
 
 def _fields(cells: pa.Array) -> pa.Array:

@@ -58,11 +58,11 @@ def test_a_count_is_split_in_proportion_and_its_noise_is_gamma(count):
     assert abs(exposure[0, 0] * (r + 10) - children * (r + count)) < 4 * np.sqrt(children * (r + count))
 
 
-@pytest.mark.parametrize(("scale", "tolerance"), [(1, 0), (1000, 0.1)])
+@pytest.mark.parametrize(("scale", "tolerance"), [(1, 0), (100, 0), (30_000, 0.1)])
 def test_predictive_quantiles_are_those_of_the_mixture(scale, tolerance):
     rates, dispersion = scale * np.array([[2.0, 9.0, 30.0]]), np.array([[3.0, 5.0, 8.0]])
-    levels, grid = np.array([0.05, 0.5, 0.95]), np.arange(200 * scale)
-    exact = np.searchsorted(distribution(rates.T, dispersion.T, False).cdf(grid).mean(axis=0), levels)
+    levels, grid = np.array([0.05, 0.5, 0.95]), np.arange(0, 200 * scale, 1 + scale // 1000)
+    exact = grid[np.searchsorted(distribution(rates.T, dispersion.T, False).cdf(grid).mean(axis=0), levels)]
     found = count_quantiles(rates, dispersion, False, levels, np.ones(1, np.uint64), *reseedable())
     np.testing.assert_allclose(found[0], exact, rtol=tolerance)
 
