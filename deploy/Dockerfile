@@ -13,10 +13,13 @@ FROM python:3.11-slim
 COPY --from=build /opt/bnp-dask /opt/bnp-dask
 COPY deploy/prefect.yaml /opt/deploy/prefect.yaml
 # Numba and Prefect need somewhere to write under any user id. Prefect's own commands are
-# not started by bnp-dask, so its usage reports are switched off here too.
+# not started by bnp-dask, so its usage reports are switched off here too. Dask's own setting
+# for malloc would halve the speed of some steps.
 ENV PATH=/opt/bnp-dask/bin:$PATH \
     HOME=/tmp \
     NUMBA_CACHE_DIR=/tmp/numba \
+    MALLOC_TRIM_THRESHOLD_=134217728 \
+    MALLOC_MMAP_THRESHOLD_=33554432 \
     PREFECT_SERVER_UI_STATIC_DIRECTORY=/tmp/prefect-ui \
     DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \

@@ -35,7 +35,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_flag_in_the_manual_exists():
-    from bnp_dask.cli import app
+    from bnp_dask.cli.app import app
 
     def flags(command):
         own = (

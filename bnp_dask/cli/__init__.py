@@ -8,36 +8,13 @@ from importlib.metadata import entry_points, version
 
 from cyclopts import App, Parameter
 
-from bnp_dask.cli import data, fit, report, results
 from bnp_dask.machine import collect_garbage_seldom
 from bnp_storage.errors import UserError
 
-app = App(
-    name="bnp-dask",
-    help="Find subgroups in therapy and clinical cohorts.",
-    version=lambda: version("bnp-dask"),
-    suppress_keyboard_interrupt=False,
-    default_parameter=Parameter(negative_iterable=(), negative_none=()),
-)
-for command in (
-    fit.fit,
-    data.simulate,
-    data.ingest,
-    data.inspect,
-    data.erase,
-    results.assign,
-    results.predict,
-    results.plan,
-    results.relate,
-    report.report,
-    report.prior,
-):
-    app.command(command)
-for plugin in entry_points(group="bnp_dask.commands"):
-    app.command(plugin.load(), name=plugin.name)
-
 
 def main() -> None:
+    from bnp_dask.cli.app import app  # Not at the top, since the added commands import this package.
+
     collect_garbage_seldom()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clusters and scratch files are cleared up
     try:

@@ -18,7 +18,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#222222", "#e69f00", "#5
 """Okabe and Ito's palette without its yellow. Labels and shapes always repeat what a colour says."""
 MARKERS = "os^Dv<>"
 DASHES = ("-", "--", "-.", ":")
-BLUE, ORANGE = COLOURS[:2]
+BLUE = COLOURS[0]
 ROW, LETTER = 0.16, 0.064
 """Inches taken by a labelled row, and by a letter of its label."""
 ROWS_IN_PANEL, MOST_LABELLED, MOST_STRIPES = 44, 400, 2000

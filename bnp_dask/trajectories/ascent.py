@@ -14,7 +14,7 @@ from bnp_dask.trajectories.state import Expectations, Factors, Fits, Totals
 ROUNDING = 1e-11
 LONGEST_LEAP = 200.0
 STANDSTILL = 1e-3
-"""After a step that gains this part of the tolerance, not even the longest leap would reach it."""
+"""A step that gains only this part of the tolerance ends its cycle."""
 
 
 @dataclass(frozen=True)
@@ -97,19 +97,24 @@ def _coordinates(factors: Factors) -> list[np.ndarray]:
     return [factors.whitened, *map(np.log, logs), root]
 
 
+def _reach(steps: list[np.ndarray], bends: list[np.ndarray], longest: float) -> np.ndarray:
+    step, bend = (np.hstack([part.reshape(len(part), -1) for part in parts]) for parts in (steps, bends))
+    reach = np.minimum(np.linalg.norm(step, axis=1) / (np.linalg.norm(bend, axis=1) + 1e-300), longest)
+    # A leap that changes a logarithm by more than a few is never right, and could overflow.
+    return np.maximum(np.minimum(reach, 1 / np.abs(step).max(axis=1, initial=1e-300)), 1)
+
+
 def _extrapolate(start: Factors, first: Factors, second: Factors) -> Factors:
     origin, one, two = _coordinates(start), _coordinates(first), _coordinates(second)
     steps = [b - a for a, b in zip(origin, one, strict=True)]
     bends = [c - b - step for b, c, step in zip(one, two, steps, strict=True)]
-    step_size, bend_size = (sum((p**2).reshape(len(p), -1).sum(axis=1) for p in parts) for parts in (steps, bends))
-    reach = np.clip(np.sqrt(step_size / (bend_size + 1e-300)), 1, LONGEST_LEAP)
-    # A leap that changes a logarithm by more than a few is never right, and could overflow.
-    largest = np.max([np.abs(step).reshape(len(step), -1).max(axis=1, initial=1e-300) for step in steps], axis=0)
-    reach = np.maximum(np.minimum(reach, 1 / largest), 1)
+    reach = _reach(steps, bends, LONGEST_LEAP)
+    # Each step moves a variance that is near 0 by next to nothing, so the effects may leap further than the rest.
+    further = np.maximum(reach, _reach(steps[-2:], bends[-2:], np.inf))
     whitened, log_counts, log_variances, log_diagonal, root = (
         point + 2 * far * step + far**2 * bend
-        for point, step, bend in zip(origin, steps, bends, strict=True)
-        for far in [reach.reshape(-1, *[1] * (point.ndim - 1))]
+        for point, step, bend, length in zip(origin, steps, bends, [reach] * 3 + [further] * 2, strict=True)
+        for far in [length.reshape(-1, *[1] * (point.ndim - 1))]
     )
     size = root.shape[-1]
     root = np.tril(root, -1) + np.exp(log_diagonal)[..., None] * np.eye(size)

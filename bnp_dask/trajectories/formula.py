@@ -18,7 +18,6 @@ from bnp_dask.trajectories.transforms import Learned
 from bnp_storage.errors import InputError
 
 ONE = "1"
-INTERCEPT = "Intercept"
 Terms = list[list[Node]]
 """Each term is a product of factors; the intercept is the empty product."""
 

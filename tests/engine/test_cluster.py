@@ -5,11 +5,12 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from engine.steps import refuse, stumble, subjects_and_sum
 
+import bnp_dask as bnp
 from bnp_dask.engine import worker
 from bnp_dask.engine.cluster import OnCluster
 from bnp_dask.engine.connect import remote_cluster
 from bnp_dask.engine.loop import Engine, Home
-from bnp_dask.engine.runner import InProcess
+from bnp_dask.engine.runner import InProcess, SamplesAtHome
 from bnp_dask.engine.shards import LEAST_GROUP, POOLED, Cohort, sites_of
 from bnp_dask.settings import Compute
 from bnp_storage.errors import InputError
@@ -81,3 +82,32 @@ def test_a_cluster_with_other_code_is_refused(client, monkeypatch):
     monkeypatch.setattr(worker, "VERSION", "99")
     with pytest.raises(InputError, match="not 99"):
         runner.call(sum, [1, 2])
+
+
+def test_small_samples_stay_in_the_process_and_add_up_alike(cohort, client, tmp_path):
+    far, sample, whole = OnCluster(client), cohort.shards((4, 4), sample=60), cohort.shards((4, 4))
+    totals = []
+    for runner in (SamplesAtHome(far, 2), InProcess()):
+        with Engine(cohort, {POOLED: Home(runner, str(tmp_path))}) as engine:
+            totals.append([engine.total(subjects_and_sum, shards).tolist() for shards in (sample, whole)])
+    assert totals[0] == totals[1]
+    assert set(far._holders) == set(whole)
+
+
+def test_a_fit_too_large_for_this_machine_is_refused():
+    with pytest.raises(InputError, match="GB of memory"):
+        InProcess().reserve(10**15)
+
+
+def test_many_sites_share_shards_whether_in_one_store_or_in_many(tmp_path):
+    visits = bnp.simulate_trajectories(300, 3, sites=12).visits
+    together = sites_of(ingest("visits", visits, tmp_path / "all"))
+    apart = [sites_of(ingest("visits", rows, tmp_path / str(site)))[0] for site, rows in visits.groupby("site")]
+    totals = []
+    for cohort in map(Cohort, (together, apart)):
+        with Engine(cohort, {POOLED: Home(InProcess(), str(tmp_path))}) as engine:
+            packed = [cohort.shards((70, 70), sample, pack=True) for sample in (None, 100)]
+            totals.append([engine.total(subjects_and_sum, shards).tolist() for shards in packed])
+        assert [len(shards) for shards in packed] == [4, 2]
+    assert totals[0] == totals[1]
+    assert totals[0][0] == pytest.approx([300, visits["y1"].sum()])

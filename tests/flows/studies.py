@@ -2,7 +2,7 @@
 
 import json
 
-from bnp_dask.cli import app
+from bnp_dask.cli.app import app
 from bnp_dask.engine.progress import Progress
 from bnp_dask.simulate import simulate_patterns, simulate_trajectories
 from bnp_flows.ledger import Ledger

@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,3 +93,20 @@ def test_only_a_few_counts_far_beyond_their_task_are_capped():
     block, coding = Block(np.zeros(1), np.zeros(1), np.array([len(rows)]), rows), Coding(list(counts), 0)
     capped = coding.with_tops(count_octaves(coding.cells(block), len(counts))).cells(block).counts
     assert capped.tolist() == rows["count"].replace(9999, 32).tolist()
+
+
+@pytest.mark.parametrize("poisson", [False, True])
+def test_no_offer_gains_more_than_its_bound(poisson):
+    rng, lanes = np.random.default_rng(4), kernels.LANES
+    for _ in range(200):
+        rates, r = 10 ** rng.uniform(-2, 3, 6), np.full(6, kernels.ENDLESS) if poisson else 10 ** rng.uniform(-1, 2, 6)
+        counts, loadings = rng.poisson(rates * rng.gamma(1, 2, 6)), rates[:, None] * rng.gamma(0.3, 3, (6, lanes))
+        offers = kernels.Offers(np.arange(lanes), np.ones(lanes), rng.gamma(3, 1 / 3, lanes), np.zeros(lanes))
+        bound_gains(offers, kernels.Child(counts * 1.0, r, rates, np.arange(6), loadings.T.copy()), loadings)
+        after = distribution(rates + (loadings * offers.strengths).T, r, poisson).logpmf(counts)
+        assert (offers.bounds >= (after - distribution(rates, r, poisson).logpmf(counts)).sum(axis=1) - 1e-6).all()
+
+
+@numba.njit
+def bound_gains(offers, child, loadings):
+    kernels._bound_gains(offers, child, len(loadings), loadings, 0)

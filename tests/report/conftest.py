@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bnp_dask as bnp
-from bnp_dask.cli import app
+from bnp_dask.cli.app import app
 
 SCRIPT = "</script><script>console.error('ran')</script><img src=x>"
 NAMES = {"task01": SCRIPT, "task02": "=1+1", "task03": r"$\frac{1$ 数える", "task04": "_counts to 10"}

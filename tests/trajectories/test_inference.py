@@ -89,7 +89,8 @@ def test_the_elbo_is_a_tight_bound_on_the_exact_evidence(tmp_path):
 
 @pytest.fixture
 def mixed(tmp_path):
-    table = bnp.simulate_trajectories(25, 5, 2, binary=1, random_sd=1, missing=0.2).visits
+    """More subjects than one strip of the kernel holds."""
+    table = bnp.simulate_trajectories(140, 5, 2, binary=1, random_sd=1, missing=0.2).visits
     ascent = ascent_on(table, tmp_path, formula="y1 + y2 + b1 ~ time", random="1 + time + I(time**2)")
     return ascent, random_start(ascent, 1, 2, np.random.default_rng(1))
 

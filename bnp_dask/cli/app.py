@@ -1,0 +1,31 @@
+"""The commands, with those that other packages add."""
+
+from importlib.metadata import entry_points, version
+
+from cyclopts import App, Parameter
+
+from bnp_dask.cli import data, fit, report, results
+
+app = App(
+    name="bnp-dask",
+    help="Find subgroups in therapy and clinical cohorts.",
+    version=lambda: version("bnp-dask"),
+    suppress_keyboard_interrupt=False,
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+)
+for command in (
+    fit.fit,
+    data.simulate,
+    data.ingest,
+    data.inspect,
+    data.erase,
+    results.assign,
+    results.predict,
+    results.plan,
+    results.relate,
+    report.report,
+    report.prior,
+):
+    app.command(command)
+for plugin in entry_points(group="bnp_dask.commands"):
+    app.command(plugin.load(), name=plugin.name)
