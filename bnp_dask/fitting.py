@@ -129,6 +129,7 @@ def fit_cohort(
         engine.reserve(job.memory(cohort))
         outcome = job.fit(engine, f"{identity}-{version('bnp-dask')}", checkpoint_seconds, layout)
         files.remove(files.join(out, runs.SUMMARY))
+        engine.vacate()
         write_subjects(engine, outcome.shards, job.model, outcome.ids, outcome.label)
         engine.report("finished")
     summary = {

@@ -4,9 +4,6 @@ import gc
 import os
 import signal
 import sys
-from importlib.metadata import entry_points, version
-
-from cyclopts import App, Parameter
 
 from bnp_dask.machine import collect_garbage_seldom
 from bnp_storage.errors import UserError

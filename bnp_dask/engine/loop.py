@@ -79,8 +79,14 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.progress.close()
+        self.vacate()
+
+    def vacate(self) -> None:
+        """Free every shard."""
         for home in self.homes.values():
             home.runner.close()
+        self._is_open = False
+        self._live.clear()
 
     def total(self, step: Callable[..., T], shards: Sequence[Shard], *args: Any) -> T:
         """The sum of `step(resident, *args)` over the shards."""
