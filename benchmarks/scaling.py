@@ -36,8 +36,10 @@ def small(work: Path, scale: float) -> Rows:
 def growth(work: Path, scale: float) -> Rows:
     for model, flags in FLAGS.items():
         for size in (int(100_000 * scale), int(1_000_000 * scale)):
-            timing, summary = fit(model, saved(cohort_of(model, size), work / "data.csv"), work / model, *flags)
-            yield _row(f"Fit {model}, {size:,} subjects", timing, _found(summary))
+            patterns = model == "patterns"
+            table = bnp.simulate_patterns(size, 100, 12, missing=0.37).counts if patterns else cohort_of(model, size)
+            timing, summary = fit(model, saved(table, work / "data.csv"), work / model, *flags)
+            yield _row(f"Fit {model}, {size:,} subjects, {len(table):,} rows", timing, _found(summary))
 
 
 def workers(work: Path, scale: float) -> Rows:
@@ -45,14 +47,8 @@ def workers(work: Path, scale: float) -> Rows:
     for name, flags in VARIANTS.items():
         cohort = _ingested(model := name.split()[0], size, work)
         one, two = (fit(model, cohort, work / model, *flags, "--workers", count)[1] for count in (1, 2))
-        default = fit(model, cohort, work / model, *flags)[1]
-        alone, shared, threads = (summary["seconds"]["rounds"] for summary in (one, two, default))
-        yield {
-            "Model": name,
-            "One worker, s": alone,
-            "Two Dask workers, s": f"{shared:.3g} ({alone / shared:.2f}×)",
-            "The default, two threads, s": f"{threads:.3g} ({alone / threads:.2f}×)",
-        }
+        alone, shared = (summary["seconds"]["rounds"] for summary in (one, two))
+        yield {"Model": name, "One worker, s": alone, "Two workers, s": shared, "Ratio": f"{alone / shared:.2f}×"}
 
 
 def _ingested(model: str, size: int, work: Path) -> Path:

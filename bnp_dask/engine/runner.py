@@ -10,7 +10,7 @@ from bnp_storage.errors import InputError
 
 BASE_BYTES = 450e6
 """A process's libraries, and the arrays of the step in hand."""
-PROCESS_BYTES = 1.2e9
+PROCESS_BYTES = 0.9e9
 """A fit that needs more memory than this is spread over worker processes, unless the user says otherwise."""
 SMALL_SAMPLE = 30_000
 """A sample of this many subjects has too few shards to repay what Dask spends on each round."""
