@@ -26,6 +26,8 @@ def _data(tree: xr.DataTree) -> str:
         mean, low, high = (setting.ranges[setting.time][name] for name in ("mean", "low", "high"))
         text += f" Time was “{setting.label}”, as recorded at each visit,"
         text += f" within {low:g} to {high:g} (mean {number(mean)})."
+    if aside := summary["subjects_set_aside"]:
+        text += f" The estimates leave out {counted(aside, 'subject')} whose values fitted no class."
     dropped = summary["dropped_rows"]
     return (
         f"{text} Missing outcomes were left out of the likelihood, which assumes that they are missing at "
