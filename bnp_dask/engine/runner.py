@@ -8,7 +8,7 @@ from bnp_dask.engine.resident import Answer, Order, Residence, combine
 from bnp_dask.engine.shards import PACKED, Site
 from bnp_storage.errors import InputError
 
-BASE_BYTES = 450e6
+BASE_BYTES = 550e6
 """A process's libraries, and the arrays of the step in hand."""
 PROCESS_BYTES = 0.9e9
 """A fit that needs more memory than this is spread over worker processes, unless the user says otherwise."""

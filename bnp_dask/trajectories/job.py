@@ -33,6 +33,7 @@ from bnp_storage.ragged import Ragged
 SAME_CLASS = 0.5
 """The least cosine between two classes' probabilities over the subjects."""
 SUBJECT_WORDS = 16
+"""Numbers held for each subject besides their sums."""
 COMPARED_SUBJECTS = 10_000
 FORMULA_SETTINGS = ("formula", "random", "shared", "binary", "continuous", "time_unit", "time_origin")
 
@@ -69,9 +70,10 @@ class TrajectoryJob(Job):
 
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> Outcome:
         survey = Survey(engine, engine.cohort.shards(SHARD_SIZES), self.settings, layout.distinct_labels)
-        warm = self._warm_start(survey.recipe(), engine.cohort)
         while True:
-            ascent = self._ascent(engine, survey, warm)
+            recipe = survey.recipe()
+            warm = self._warm_start(recipe, engine.cohort)
+            ascent = self._ascent(engine, survey, recipe, warm)
             search, ladder = self._search(ascent, warm, f"{identity}-{survey.set_aside}", checkpoint_seconds)
             loners = find_loners(search.whole, ladder.rungs[search.best(ladder)])
             if loners is None or (rest := survey.without(loners)).set_aside == survey.set_aside:
@@ -82,8 +84,8 @@ class TrajectoryJob(Job):
         outcome.summary["searched_at"] = searched_at
         return outcome
 
-    def _ascent(self, engine: Engine, survey: Survey, warm: Posterior | None) -> Ascent:
-        recipe, source = survey.recipe(), Posterior.from_tree(self.prior_run.tree) if self.prior_run else warm
+    def _ascent(self, engine: Engine, survey: Survey, recipe: Recipe, warm: Posterior | None) -> Ascent:
+        source = Posterior.from_tree(self.prior_run.tree) if self.prior_run else warm
         if source and not _same_levels(recipe, source.design.recipe):
             raise InputError(
                 f"The data's categories or kinds of target differ from those of --prior {self.settings.prior}."

@@ -74,45 +74,10 @@ class Strip(NamedTuple):
 
 
 @helper
-def _packed(a: int, b: int, size: int) -> int:
+def packed(a: int, b: int, size: int) -> int:
+    """Where entry (a, b) of a symmetric matrix stands in its upper triangle."""
     low, high = min(a, b), max(a, b)
     return low * (2 * size - low - 1) // 2 + high
-
-
-@kernel
-def sum_visits(
-    offsets: np.ndarray, x: np.ndarray, z: np.ndarray, y: np.ndarray, n_continuous: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The features, Z'Z and Z'[X y] of `Statistics`."""
-    n, terms, size = len(offsets) - 1, x.shape[1], z.shape[1]
-    width = (terms + 1) * (terms + 2) // 2 + 1
-    features = np.zeros((n_continuous * width + (y.shape[1] - n_continuous) * terms, n))
-    zz, zx = np.zeros((n_continuous, size * (size + 1) // 2, n)), np.zeros((n_continuous, size, terms + 1, n))
-    both, own = np.zeros(terms + 1), np.zeros(len(features))
-    for subject in range(n):
-        for visit in range(offsets[subject], offsets[subject + 1]):
-            for a in range(terms):
-                both[a] = x[visit, a]
-            for d in range(y.shape[1]):
-                both[terms] = y[visit, d]
-                if np.isnan(both[terms]):
-                    continue
-                if d >= n_continuous:
-                    for a in range(terms):
-                        own[n_continuous * width + (d - n_continuous) * terms + a] += both[a] * (both[terms] - 0.5)
-                    continue
-                own[(d + 1) * width - 1] += 1
-                for a in range(terms + 1):
-                    for b in range(a, terms + 1):
-                        own[d * width + _packed(a, b, terms + 1)] += both[a] * both[b]
-                for a in range(size):
-                    for b in range(a, size):
-                        zz[d, _packed(a, b, size), subject] += z[visit, a] * z[visit, b]
-                    for b in range(terms + 1):
-                        zx[d, a, b, subject] += z[visit, a] * both[b]
-        for f in range(len(own)):
-            features[f, subject], own[f] = own[f], 0.0
-    return features, zz, zx
 
 
 @allocator
@@ -194,12 +159,12 @@ def _load(strip: Strip, features: np.ndarray, zz: np.ndarray, zx: np.ndarray, st
     for d in range(targets):
         for a in range(size):
             for b in range(a, size):
-                pair = d * zz.shape[1] + _packed(a, b, size)
+                pair = d * zz.shape[1] + packed(a, b, size)
                 for j in range(np.uint64(count)):
-                    strip.zz[pair, j] = zz[d, _packed(a, b, size), at + j]
+                    strip.zz[pair, j] = zz[d, packed(a, b, size), at + j]
                 for u in range(columns):
                     for v in range(u, columns):
-                        place = pair * (len(strip.products) // len(strip.zz)) + _packed(u, v, columns)
+                        place = pair * (len(strip.products) // len(strip.zz)) + packed(u, v, columns)
                         for j in range(np.uint64(count)):
                             one, other = zx[d, a, u, at + j] * zx[d, b, v, at + j], zx[d, b, u, at + j]
                             strip.products[place, j] = (one + other * zx[d, a, v, at + j]) / 2
@@ -213,7 +178,7 @@ def _load_flags(strip: Strip, flags: Flags, number: int, width: int) -> None:
             first = flags.strips[d, number] + part * STRIP
             for a in range(terms):
                 for b in range(a, terms):
-                    place = (d * len(strip.by_visit) + part) * width + _packed(a, b, terms)
+                    place = (d * len(strip.by_visit) + part) * width + packed(a, b, terms)
                     for j in range(min(STRIP, flags.strips[d, number + 1] - first)):
                         strip.squares[place, j] = flags.x[first + j, a] * flags.x[first + j, b]
 
@@ -224,14 +189,14 @@ def _sweep(entries: np.ndarray, first: int, size: int, spare: np.ndarray) -> Non
     for j in range(STRIP):
         spare[0, j] = 1.0
     for pivot in range(size):
-        corner = first + _packed(pivot, pivot, size)
+        corner = first + packed(pivot, pivot, size)
         for j in range(STRIP):
             spare[0, j] *= entries[corner, j]
             entries[corner, j] = -1 / entries[corner, j]
         for a in range(size):
-            side = first + _packed(a, pivot, size)
+            side = first + packed(a, pivot, size)
             for b in range(a, size):
-                at, other = first + _packed(a, b, size), first + _packed(b, pivot, size)
+                at, other = first + packed(a, b, size), first + packed(b, pivot, size)
                 if a != pivot and b != pivot:
                     for j in range(STRIP):
                         entries[at, j] += entries[side, j] * entries[other, j] * entries[corner, j]
@@ -272,7 +237,7 @@ def _integrate_effects(strip: Strip, weights: Weights, d: int, row: int, size: i
         scores[k, j] -= log(strip.spare[0, j]) / 2
     for a in range(size):
         for b in range(a, size):
-            at, times = first + _packed(a, b, size), weights.precision[d, row] * (0.5 if a == b else 1.0)
+            at, times = first + packed(a, b, size), weights.precision[d, row] * (0.5 if a == b else 1.0)
             for j in range(STRIP):
                 inverse[at, j] = -inverse[at, j]
                 scores[k, j] += times * inverse[at, j] * pulls[at, j]
@@ -287,17 +252,17 @@ def _add_effects(sums: Sums, strip: Strip, weights: Weights, d: int, row: int, s
         for e in range(size):
             _clear(spare, 1 + e)
             for c in range(size):
-                left, right = first + _packed(a, c, size), first + _packed(c, e, size)
+                left, right = first + packed(a, c, size), first + packed(c, e, size)
                 for j in range(STRIP):
                     spare[1 + e, j] += strip.scores[k, j] * inverse[left, j] * strip.pulls[right, j]
         for b in range(a, size):
-            pair, times, doubt, explained = _packed(a, b, size), 1.0 if a == b else 2.0, 0.0, 0.0
+            pair, times, doubt, explained = packed(a, b, size), 1.0 if a == b else 2.0, 0.0, 0.0
             for j in range(STRIP):
                 spare[0, j] = times * strip.scores[k, j] * inverse[first + pair, j]
                 doubt += spare[0, j]
             _gather(sums.explained[d, row], strip.products, (d * pairs + pair) * width, spare, 0)
             for e in range(size):
-                right = first + _packed(e, b, size)
+                right = first + packed(e, b, size)
                 for j in range(STRIP):
                     explained += spare[1 + e, j] * inverse[right, j]
             sums.effects[d, row, pair] += explained + doubt / (times * weights.precision[d, row])

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from bnp_dask.trajectories import kernels
 from bnp_dask.trajectories.design import Visits
 from bnp_dask.trajectories.kernels import STRIP, Flags
+from bnp_dask.trajectories.visit_kernels import sum_visits
 
 TILE = 16 * STRIP
 """Subjects that NumPy handles at once: their intermediate arrays stay in the processor's cache."""
@@ -68,7 +68,7 @@ class Statistics(NamedTuple):
 
 def reduce_visits(visits: Visits, n_continuous: int) -> Statistics:
     x, z, y = (np.ascontiguousarray(values) for values in (visits.x, visits.z, visits.y))
-    features, zz, zx = kernels.sum_visits(visits.offsets, x, z, y, n_continuous)
+    features, zz, zx = sum_visits(visits.offsets, x, z, y, n_continuous)
     return Statistics(features, zz, zx, _flags(visits.offsets, x, y[:, n_continuous:]))
 
 
