@@ -2,19 +2,18 @@
 
 import json
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
 from bnp_dask import runs
 from bnp_dask.engine.loop import WORK, Engine, Home
+from bnp_dask.engine.placement import pooled_runner
 from bnp_dask.engine.progress import Progress
-from bnp_dask.engine.runner import PROCESS_BYTES, InProcess, Runner, SamplesAtHome
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.job import Job, Outcome
 from bnp_dask.members import write_subjects
@@ -27,7 +26,6 @@ from bnp_storage.digests import digest_json
 from bnp_storage.errors import InputError, UserError
 from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
-from bnp_storage.threads import cores
 from bnp_storage.uses import note_use
 
 LIBRARIES = ("bnp-dask", "numpy", "scipy", "numba", "pandas", "xarray", "zarr", "distributed")
@@ -91,34 +89,6 @@ def identify(job: Job, cohort: Cohort) -> str:
         job.earlier_identity,
     ]
     return digest_json(what)
-
-
-@contextmanager
-def pooled_runner(compute: Compute, memory: int, out: str, progress: Progress) -> Iterator[Runner]:
-    """Threads in this process are quickest while the cohort fits there, since a round costs them nothing."""
-    with ExitStack() as stack:
-        client = None
-        wanted = compute.workers or (cores() if memory > PROCESS_BYTES else 1)
-        if compute.scheduler or wanted > 1 or "distributed" in sys.modules:
-            from bnp_dask.engine import cluster, connect
-
-            if compute.scheduler:
-                client = stack.enter_context(connect.remote_cluster(compute.scheduler))
-            elif compute.workers is None:
-                client = connect.active_client()
-            if client is None and wanted > 1:
-                client = stack.enter_context(connect.local_cluster(wanted))
-        if client is None:
-            yield InProcess(compute.workers or cores())
-            return
-        runner = SamplesAtHome(cluster.OnCluster(client), min(compute.workers or cores(), cores()))
-        if runner.dashboard:
-            progress.say(f"Dask dashboard: {runner.dashboard} (this fit: {runner.dashboard.rsplit('/', 1)[0]}/fit)")
-        if not runner.call(files.exists, out):
-            raise InputError(f"The Dask workers cannot see {out}. Put the run where they can, such as on S3.")
-        if compute.performance_report:
-            stack.enter_context(connect.reporting_performance(client, files.join(out, "performance.html")))
-        yield runner
 
 
 def fit_cohort(

@@ -8,6 +8,7 @@ from typing import Any
 
 from bnp_dask import api, fitting, runs
 from bnp_dask.engine.loop import Engine, Home
+from bnp_dask.engine.placement import pooled_runner
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.runner import Runner
 from bnp_dask.engine.shards import POOLED, Cohort, Site
@@ -81,7 +82,7 @@ class Refit:
         pooled_rows = sum(site.n_rows for site in self.cohort.sites.values() if site.home == POOLED)
         memory = self.job.memory(self.cohort) * pooled_rows // self.cohort.n_rows
         with (
-            fitting.pooled_runner(compute, memory, out, progress) as pooled,
+            pooled_runner(compute, memory, out, progress) as pooled,
             self._homes(pooled, compute.performance_report) as homes,
         ):
             fitting.fit_cohort(self.job, self.cohort, homes, self.model.layout, compute.checkpoint_seconds, progress)

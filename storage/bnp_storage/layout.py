@@ -48,5 +48,7 @@ class Layout:
     """Whether 03/04/2025 has the day or the month first, where the file leaves it open."""
     missing: tuple[str, ...] = ()
     """Further spellings of a missing value, such as 999."""
+    real: tuple[str, ...] = ()
+    """Values that look like a code for missing, such as 999, and are real."""
     distinct_labels: bool = False
     """Keep labels apart that differ only in case, spacing or a final full stop."""
