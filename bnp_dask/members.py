@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,21 +45,28 @@ def gather_subjects(
     cohort: Cohort, shards: list[Shard], run: str, model: str, ids: np.ndarray, label: Labeller
 ) -> None:
     writer = RaggedWriter(files.join(run, SUBJECTS))
-    stores = {address: Ragged(address) for address in {site.store for site in cohort.sites.values()}}
-    levels = {name: cohort.levels(name) for name in cohort.columns}
+    stores = {address: Ragged(address) for address in dict.fromkeys(site.store for site in cohort.sites.values())}
+    categories = {name: _categories([store.columns[name] for store in stores.values()]) for name in cohort.columns}
 
     def read(shard: Shard) -> Block:
         site = cohort.sites[shard.site]
         block = stores[site.store].read(shard.subjects(site), cohort.columns)
         for name, column in block.rows.items():
             if isinstance(column.dtype, pd.CategoricalDtype):
-                block.rows[name] = column.cat.set_categories(levels[str(name)])
+                block.rows[name] = column.cat.set_categories(*categories[str(name)])
         membership = records.load(_part(files.join(run, WORK), shard))
         return replace(block, per_subject={"membership": membership, "label": label(membership)})
 
     for block in in_order(read, shards, 1):  # The next is read while this one is written.
         writer.append(block)
     write_members(writer.close(kind=KINDS[model], model=model, components=ids.tolist()), run)
+
+
+def _categories(columns: list[dict[str, Any]]) -> tuple[list[str], bool]:
+    """Every store's levels, and whether their order means something. The centre does not know the rare ones."""
+    levels = dict.fromkeys(level for column in columns for level in column.get("levels", ()))
+    ordered = any(column.get("ordered") for column in columns)
+    return list(levels) if ordered else sorted(levels), ordered
 
 
 def write_members(store: Ragged, run: str) -> None:

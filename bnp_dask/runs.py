@@ -26,6 +26,8 @@ KINDS = {"patterns": "counts", "trajectories": "visits"}
 """The cohort that each model needs."""
 LABELS = {"patterns": "subgroup", "trajectories": "component"}
 """The column of `members.csv` that puts each subject in one group."""
+NO_GROUP = 0
+"""The label of a subject who is in none, which is an empty cell in that column."""
 
 
 def is_run(address: files.Address) -> bool:
@@ -123,4 +125,6 @@ def key_columns(block: Block, positions: np.ndarray | slice = slice(None)) -> di
 
 def members_table(block: Block, ids: np.ndarray, model: str) -> pd.DataFrame:
     chances = {f"p_{name}": values for name, values in zip(ids, block.per_subject["membership"].T, strict=True)}
-    return pd.DataFrame({**key_columns(block), **chances, LABELS[model]: block.per_subject["label"]})
+    labels = block.per_subject["label"].astype(np.int64)
+    groups = pd.arrays.IntegerArray(labels, mask=labels == NO_GROUP)
+    return pd.DataFrame({**key_columns(block), **chances, LABELS[model]: groups})

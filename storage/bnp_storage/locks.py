@@ -1,0 +1,40 @@
+"""One writer at a time in a folder."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from filelock import FileLock, Timeout
+
+from bnp_storage import files
+from bnp_storage.digests import digest
+from bnp_storage.errors import StoreError
+
+LOCK = ".bnp-dask.lock"
+
+
+@contextmanager
+def locked(folder: files.Address) -> Iterator[None]:
+    """Refuses at once if another holds the folder. The system frees the lock when its holder dies.
+
+    A folder on S3 is locked on this machine alone.
+    """
+    address = files.absolute(folder)
+    if files.is_local(address):
+        os.makedirs(address, mode=0o700, exist_ok=True)
+        path = files.join(address, LOCK)
+    else:
+        path = files.join(tempfile.gettempdir(), f"bnp-dask-{digest(address.encode())}.lock")
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise StoreError(f"Another process is working on {address}. Try again when it has ended.") from None
+    try:
+        yield
+    finally:
+        # While it is still held, so that it is never the next holder's. On Windows, releasing deletes it.
+        with suppress(OSError):
+            os.unlink(path)
+        lock.release()
