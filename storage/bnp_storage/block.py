@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
+from bnp_storage.labels import merge_orders
+
 NO_SITE = ""
 """The site of every subject in a cohort without sites."""
 
@@ -51,11 +53,16 @@ class Block:
 
 
 def join_rows(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """With the first one's columns. Categories may differ."""
+    """With the first one's columns. Categories may differ, and are ordered if any are."""
 
     def joined(parts: list[pd.Series]) -> Any:
-        is_category = isinstance(parts[0].dtype, pd.CategoricalDtype)
-        return union_categoricals(parts) if is_category else pd.concat(parts).to_numpy()
+        if not isinstance(parts[0].dtype, pd.CategoricalDtype):
+            return pd.concat(parts).to_numpy()
+        union = union_categoricals(parts, ignore_order=True)
+        if orders := {tuple(part.cat.categories) for part in parts if part.cat.ordered}:
+            declared = merge_orders(orders)
+            return union.reorder_categories([*declared, *union.categories.difference(declared)], ordered=True)
+        return union
 
     return pd.DataFrame({name: joined([frame[name] for frame in frames]) for name in frames[0]})
 

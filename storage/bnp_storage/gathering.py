@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bnp_storage.block import Block
-from bnp_storage.labels import look_alike_problem, look_alikes, match_column
+from bnp_storage.labels import look_alike_problem, look_alikes, match_column, merge_orders
 from bnp_storage.limits import MAX_LEVELS
 from bnp_storage.shapes.shape import Shape
 from bnp_storage.sorting import BLOCK_CELLS, ROW_BITS, STORED, Codebook, Column, Sorter
@@ -27,6 +27,9 @@ def gather(shape: Shape, sorter: Sorter) -> None:
     if not like:
         others = f", nor in the {len(shape.tables) - 1:,} other files" if len(shape.tables) > 1 else ""
         raise shape.tables[0].name.error(f"there are no rows with data{others}. Check the export.")
+    for name, column in like.items():
+        if isinstance(column, Labels):
+            sorter.codebook(name).order = _declared_order(shape, name)
     for block in shape.stored.blocks(BLOCK_CELLS // len(shape.columns)) if shape.stored else ():
         sites, owners = Labels.of(pa.array(block.sites, pa.string())), block.owners
         sorter.add(
@@ -35,6 +38,14 @@ def gather(shape: Shape, sorter: Sorter) -> None:
             np.full(len(owners), STORED),
             {name: _stored_column(block, name, values) for name, values in like.items()},
         )
+
+
+def _declared_order(shape: Shape, name: str) -> list[str]:
+    """The cohort's order stands, so that a later file cannot turn an outcome over. Tasks and sites have none."""
+    orders = {tuple(one.table.declared_order(one.values[name])) for one in shape.selections if name in one.values}
+    columns = shape.stored.columns if shape.stored else {}
+    held = columns.get(match_column(name, columns) or name, {})
+    return merge_orders(orders, first=held["levels"] if held.get("ordered") else ())
 
 
 def _check_sites(shape: Shape) -> None:

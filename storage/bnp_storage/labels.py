@@ -57,6 +57,21 @@ def refuse_look_alikes(levels: Iterable[str], column: str) -> None:
         raise InputError(*(f"The {text}" for text in look_alike_problem(pair, column)))
 
 
+def merge_orders(orders: Iterable[Sequence[str]], first: Sequence[str] = ()) -> list[str]:
+    """One order of all the levels, however the orders arrive. Where they disagree, `first` wins, then the longest."""
+    merged = list(first)
+    for order in sorted(map(tuple, orders), key=lambda order: (-len(order), order)):
+        before: dict[str, list[str]] = {level: [] for level in merged}
+        new: list[str] = []
+        for level in dict.fromkeys(order):
+            if level in before:
+                before[level], new = new, []
+            else:
+                new.append(level)
+        merged = [level for known in merged for level in (*before[known], known)] + new
+    return merged
+
+
 def listed(names: Iterable[str], most: int = 30) -> str:
     shown = [name[:60] for name in names if name]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

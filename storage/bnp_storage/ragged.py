@@ -64,7 +64,7 @@ class RaggedWriter:
     """Writes blocks, which must arrive sorted by site and id, to a fresh store.
 
     Columns are stored as `column_<i>` unless their name is a plain word, since Zarr names are paths.
-    A categorical column has the same categories in every block.
+    A categorical column has the same categories in every block. If it is ordered, its entry says so.
     """
 
     def __init__(self, address: files.Address) -> None:
@@ -97,6 +97,8 @@ class RaggedWriter:
         attrs = {"long_name": name}
         if isinstance(column.dtype, pd.CategoricalDtype):
             entry.update(kind="category", levels=column.cat.categories.tolist())
+            if column.cat.ordered:
+                entry.update(ordered=True)
             values = column.cat.codes.to_numpy().astype(np.int32)
         elif column.dtype.kind == "M":
             entry.update(kind="date")
@@ -190,7 +192,8 @@ class Ragged:
         entry = self.columns[name]
         values = self._arrays[entry["array"]].oindex[rows]
         if entry["kind"] == "category":
-            return pd.Categorical.from_codes(values, categories=pd.Index(entry["levels"], dtype=str))
+            levels = pd.Index(entry["levels"], dtype=str)
+            return pd.Categorical.from_codes(values, categories=levels, ordered=entry.get("ordered", False))
         return values.view(SECONDS) if entry["kind"] == "date" else values
 
     def blocks(self, rows: int = 2**20, columns: Sequence[str] | None = None) -> Iterator[Block]:

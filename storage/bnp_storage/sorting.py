@@ -33,6 +33,8 @@ class Codebook:
         self.codes: dict[str, int] = {}
         self.grew = False
         """Whether the last call to `encode` met a new label."""
+        self.order: list[str] = []
+        """The order that the sources declare, if any. Other labels follow, by alphabet."""
 
     def encode(self, labels: Labels) -> np.ndarray:
         used = np.bincount(labels.codes, minlength=len(labels.distinct)) > 0
@@ -47,7 +49,12 @@ class Codebook:
 
     @property
     def levels(self) -> list[str]:
-        return sorted(self.codes)
+        declared = [label for label in self.order if label in self.codes]
+        return declared + sorted(self.codes.keys() - set(declared))
+
+    @property
+    def dtype(self) -> pd.CategoricalDtype:
+        return pd.CategoricalDtype(pd.Index(self.levels, dtype=str), ordered=bool(self.order))
 
     def ranks(self) -> np.ndarray:
         """Each code's position among the sorted levels; the last entry keeps -1 as it is."""
@@ -82,7 +89,7 @@ class Sorter(ExitStack):
 
     def blocks(self) -> Iterator[tuple[Block, np.ndarray]]:
         """Whole subjects, and each row's place."""
-        types = {field: pd.CategoricalDtype(pd.Index(book.levels, dtype=str)) for field, book in self.codebooks.items()}
+        types = {field: book.dtype for field, book in self.codebooks.items()}
         unfinished: list[pa.RecordBatch] = []
         for batch in self._sorted():
             rows = pa.concat_batches([*unfinished, batch])

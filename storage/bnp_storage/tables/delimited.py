@@ -2,13 +2,11 @@
 
 import csv
 import io
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 from typing import IO
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -17,14 +15,16 @@ from bnp_storage import files
 from bnp_storage.formula_guard import unguard
 from bnp_storage.labels import PADDING, clean_label
 from bnp_storage.layout import Layout
+from bnp_storage.limits import MAX_LINE_BYTES
+from bnp_storage.tables import encoding
 from bnp_storage.tables.table import BATCH_CELLS, HEAD_ROWS, Name, Table, find_header
 
 SEPARATORS = ",;\t|"
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""The first that fits is taken: a few accented names are too little text to rank code pages by."""
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
-BLOCK_BYTES = 2**22
-NAME_ENCODING = "Save it as CSV UTF-8, or name its encoding with --encoding."
+BLOCK_BYTES = MAX_LINE_BYTES
+MARGIN_BYTES = 2**12
+LONG_LINE = f"a line is longer than {MAX_LINE_BYTES >> 20} MB, which is the limit. Check that this is a table."
+NAME_ENCODING = "Save it as CSV UTF-8, or name its encoding with --encoding, such as cp1251 or cp1253."
 NOT_TEXT = f"this is not a table in a known format and encoding. {NAME_ENCODING}"
 
 Record = tuple[int, list[str]]
@@ -35,10 +35,8 @@ class DelimitedTable(Table):
     def __init__(self, address: str, name: Name, layout: Layout, expected: Sequence[str]) -> None:
         self.address, self.name = address, name
         with self._open() as stream:
-            sample = stream.read(BLOCK_BYTES)
-        while len(sample) > BLOCK_BYTES // 2 and sample[-1] > 127:
-            sample = sample[:-2]  # End on a whole character.
-        self.encoding = layout.encoding or self._encoding(sample)
+            sample = self._block(stream)
+            self.encoding = layout.encoding or self._encoding(sample, stream)
         text = sample.decode(self.encoding, errors="replace").removeprefix("\ufeff")
         lines = list(islice(io.StringIO(text, newline=""), 4 * HEAD_ROWS))
         heads = {mark: self._head(lines, mark) for mark in SEPARATORS}
@@ -62,13 +60,34 @@ class DelimitedTable(Table):
         source = path if files.is_local(self.address) else system.open(path)
         return pa.input_stream(source, compression=COMPRESSIONS.get(path.rpartition(".")[2].lower()))
 
-    def _encoding(self, sample: bytes) -> str:
-        fits = charset_normalizer.from_bytes(
-            sample, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-        )
-        if not fits:
+    def _block(self, stream: IO[bytes]) -> bytes:
+        block = stream.read(BLOCK_BYTES)
+        if len(block) == BLOCK_BYTES and b"\n" not in block and b"\r" not in block:
+            raise self.name.error(LONG_LINE)
+        return block
+
+    def _encoding(self, sample: bytes, rest: IO[bytes]) -> str:
+        """Only text beyond ASCII tells, and the first may come late."""
+        while sample.isascii():
+            if not (sample := self._block(rest)):
+                return "utf_8"
+        sample += (more := rest.read(MARGIN_BYTES))
+        while len(more) == MARGIN_BYTES and len(sample) > BLOCK_BYTES and sample[-1] > 127:
+            sample = sample[:-2]  # End on a whole character.
+        found = encoding.detect(sample)
+        if found is None:
             raise self.name.error(NOT_TEXT)
-        return min((fit.encoding for fit in fits), key=ENCODINGS.index)
+        if found == encoding.WESTERN:
+            encoding.show_guess(self.name.shown, sample)
+        return found
+
+    def _lines(self, stream: IO[bytes]) -> Iterator[str]:
+        # Bytes that do not decode become lone surrogates, so that their line can be named.
+        text = io.TextIOWrapper(stream, self.encoding, errors="surrogateescape", newline="")
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES), ""), 1):
+            if len(line) == MAX_LINE_BYTES:
+                raise self.name.error(LONG_LINE, at=f"line {number}")
+            yield line
 
     def _parse(self, lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[Record]:
         reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 1
@@ -98,9 +117,7 @@ class DelimitedTable(Table):
     def _records(self, *, strict: bool = False) -> Iterator[Record]:
         """The data rows that Arrow yields, refusing any that it would."""
         with self._open() as stream:
-            # Bytes that do not decode become lone surrogates, so that their line can be named.
-            lines = io.TextIOWrapper(stream, self.encoding, errors="surrogateescape", newline="")
-            for line, cells in self._parse(lines, self.separator, strict=strict):
+            for line, cells in self._parse(self._lines(stream), self.separator, strict=strict):
                 if line < (self.first_line or 0):
                     continue
                 if strict and any("\udc80" <= letter <= "\udcff" for letter in _non_ascii(cells)):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bnp_storage.tables import dates, numerals
 from bnp_storage.tables.selection import Selection
-from bnp_storage.tables.text import Labels, among, is_date, is_number, is_text, matches, plain
+from bnp_storage.tables.text import Labels, among, as_meant, is_date, is_labelled, is_number, is_text, matches, plain
 
 Kind = Literal["number", "percent", "boolean", "date", "category", "sign", "empty"]
 """A "sign" column is a category that holds "+", so that its "-" is a level and not a missing value."""
@@ -44,6 +44,7 @@ def count_cells(
 
 
 def _tally(cells: pa.Array, name: str, missing: Sequence[str]) -> dict[str, int]:
+    coded, cells = is_labelled(cells), as_meant(cells)
     declared = pa.types.is_dictionary(cells.type)
     cells = plain(cells)
     if is_date(cells):
@@ -71,6 +72,8 @@ def _tally(cells: pa.Array, name: str, missing: Sequence[str]) -> dict[str, int]
     }
     weights = np.bincount(labels.codes, minlength=len(text)) * filled
     counts = {label: int(weights[chosen].sum()) for label, chosen in classes.items()}
+    if coded and declared:  # Read as a date, it would give its codes.
+        return counts | {"date": 0}
     return counts | _day_numbers(labels.spread(numerals.parse(text, ".")), name)
 
 

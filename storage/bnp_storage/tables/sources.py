@@ -14,7 +14,7 @@ from bnp_storage import files
 from bnp_storage.digests import digest_file
 from bnp_storage.errors import InputError, UserError
 from bnp_storage.layout import Layout
-from bnp_storage.tables import typed
+from bnp_storage.tables import statistics, typed
 from bnp_storage.tables.delimited import COMPRESSIONS, DelimitedTable
 from bnp_storage.tables.table import Name, Table
 
@@ -120,8 +120,8 @@ def _open_file(address: str, name: Name, layout: Layout, expected: Sequence[str]
             return WorkbookTable(address, name, layout, expected)
         if extension in ("parquet", "pq"):
             return typed.ParquetTable(address, name)
-        if extension in typed.STATISTICS_READERS:
-            return typed.FrameTable(typed.read_statistics_file(address, extension, layout), name, layout)
+        if extension in statistics.READERS:
+            return statistics.StatisticsTable(address, extension, name, layout)
         return DelimitedTable(address, name, layout, expected)
     except (UserError, MemoryError, ImportError):
         raise

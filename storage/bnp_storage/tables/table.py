@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from bnp_storage.errors import InputError
 from bnp_storage.labels import column_matches, folded, listed
+from bnp_storage.tables.text import as_meant
 
 BATCH_CELLS = 2**20
 HEAD_ROWS = 60
@@ -42,6 +43,10 @@ class Table(ABC):
     @abstractmethod
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         """The columns at these positions, a batch of rows at a time."""
+
+    def declared_order(self, column: int) -> list[str]:
+        """A column's levels in the order that the source gives them, if it does."""
+        return []
 
     def line(self, row: int) -> str:
         """Where a data row is, as its author would count. This may read the file again."""
@@ -106,7 +111,7 @@ class Batch:
         """Raise at the first bad cell, if any. `problem` completes "This value ..."."""
         if bad.any():
             first = int(bad.argmax())
-            value = self.cells[column][first].as_py()
+            value = as_meant(self.cells[column])[first].as_py()
             text = "" if value is None else str(value).strip()
             shown = repr(text[:80]) if text else "the empty cell"
             at = f"{self.table.line(int(self.rows[first]))}, column '{self.table.header[column]}'"

@@ -24,7 +24,9 @@ class Labels:
 
     @classmethod
     def of(cls, cells: pa.Array) -> "Labels":
-        encoded = pc.dictionary_encode(plain(cells), null_encoding="encode")
+        encoded = pc.dictionary_encode(
+            plain(cells.field("label") if is_labelled(cells) else cells), null_encoding="encode"
+        )
         text = pc.utf8_trim(as_text(encoded.dictionary), PADDING)
         unusual = pc.or_(pc.invert(pc.string_is_ascii(text)), pc.match_substring(text, "\r"))
         return cls(mend(text, unusual, clean_label), encoded.indices.to_numpy())
@@ -43,8 +45,23 @@ def is_text(cells: pa.Array) -> bool:
     return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
 
 
+def labelled(codes: pa.Array, labels: pa.Array, is_amount: bool) -> pa.Array:
+    """Cells with value labels. Whoever wants a number gets the code, and whoever wants a category the label."""
+    return pa.StructArray.from_arrays([codes, labels], ["amount" if is_amount else "code", "label"])
+
+
+def is_labelled(cells: pa.Array) -> bool:
+    return pa.types.is_struct(cells.type) and cells.type.names in (["amount", "label"], ["code", "label"])
+
+
+def as_meant(cells: pa.Array) -> pa.Array:
+    """Of labelled cells, the side to read if nobody asks for the other."""
+    return cells.field("amount" if "amount" in cells.type.names else "label") if is_labelled(cells) else cells
+
+
 def plain(cells: pa.Array) -> pa.Array:
     """The cells as numbers, booleans, dates or text, whatever else they were stored as."""
+    cells = cells.field(0) if is_labelled(cells) else cells
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if pa.types.is_decimal(cells.type) or pa.types.is_float16(cells.type):
         return cells.cast(pa.float64())
@@ -63,7 +80,7 @@ def is_date(cells: pa.Array) -> bool:
 
 def as_text(cells: pa.Array) -> pa.Array:
     """Missing cells are "". An id that a package stored as 7.0 is "7"."""
-    cells = plain(cells)
+    cells = plain(as_meant(cells))
     text = cells.cast(pa.string())
     if pa.types.is_floating(cells.type):
         whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))

@@ -1,6 +1,5 @@
-"""Sources whose columns have types already: DataFrames, xarray, Parquet, and SPSS, Stata and SAS files."""
+"""Sources whose columns have types already: DataFrames, xarray and Parquet."""
 
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,18 +7,11 @@ import pandas as pd
 import pyarrow as pa
 
 from bnp_storage import files
-from bnp_storage.labels import clean_label, match_column
+from bnp_storage.labels import clean_label, match_column, merge_orders
 from bnp_storage.layout import Layout
+from bnp_storage.limits import MAX_LINE_BYTES
 from bnp_storage.tables.table import BATCH_CELLS, Name, Table
-
-STATISTICS_READERS = {
-    "sav": "read_sav",
-    "zsav": "read_sav",
-    "por": "read_por",
-    "dta": "read_dta",
-    "sas7bdat": "read_sas7bdat",
-    "xpt": "read_xport",
-}
+from bnp_storage.tables.text import Labels
 
 
 class FrameTable(Table):
@@ -33,10 +25,21 @@ class FrameTable(Table):
         self.frame = frame
         self.header = [clean_label(str(column)) for column in frame.columns]
 
+    def declared_order(self, column: int) -> list[str]:
+        dtype = self.frame.dtypes.iloc[column]
+        # Unless it is told their order, pandas sorts the categories.
+        if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not dtype.categories.is_monotonic_increasing):
+            return _levels(to_arrow(dtype.categories.to_series()))
+        return []
+
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         step = BATCH_CELLS // len(columns)
         for start in range(0, len(self.frame), step):
             yield [to_arrow(self.frame.iloc[start : start + step, column]) for column in columns]
+
+
+def _levels(categories: pa.Array) -> list[str]:
+    return Labels.of(categories).to_arrow().to_pylist()
 
 
 def to_arrow(column: pd.Series) -> pa.Array:
@@ -57,8 +60,18 @@ class ParquetTable(Table):
         self.address, self.name = address, name
         system, path = files.locate(address)
         with system.open(path) as file:
-            self.fields = pyarrow.parquet.read_schema(file).names
+            parquet = pyarrow.parquet.ParquetFile(file)
+        self.schema, self.fields = parquet.schema_arrow, parquet.schema_arrow.names
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        if any(group.total_byte_size > MAX_LINE_BYTES * max(group.num_rows, 1) for group in groups):
+            raise name.error(f"its rows unpack to over {MAX_LINE_BYTES >> 20} MB each, which is the limit. Check them.")
         self.header = ["" if name.startswith("__index_level_") else clean_label(name) for name in self.fields]
+
+    def declared_order(self, column: int) -> list[str]:
+        # A dictionary that is not marked as ordered is often just in order of arrival.
+        if not getattr(self.schema.types[column], "ordered", False):
+            return []
+        return merge_orders({tuple(_levels(batch.cells[column].dictionary)) for batch in self.batches([column])})
 
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         import pyarrow.parquet
@@ -69,19 +82,6 @@ class ParquetTable(Table):
             parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
             for batch in parquet.iter_batches(BATCH_CELLS // len(columns), columns=names):
                 yield [batch[name] for name in names]
-
-
-def read_statistics_file(address: str, extension: str, layout: Layout) -> pd.DataFrame:
-    import pyreadstat
-
-    options = {"encoding": layout.encoding} if layout.encoding and extension != "por" else {}
-    reader = getattr(pyreadstat, STATISTICS_READERS[extension])
-    frame, about = reader(io.BytesIO(files.read_bytes(address)), **options)
-    for column, labels in about.variable_value_labels.items():
-        # A scale with labels at its ends only is still a number.
-        if frame[column].dropna().isin(list(labels)).all():
-            frame[column] = frame[column].map(labels)
-    return frame
 
 
 def from_xarray(source: Any, layout: Layout) -> pd.DataFrame:

@@ -10,16 +10,21 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from bnp_storage import files
 from bnp_storage.labels import clean_label, listed, match_column
 from bnp_storage.layout import Layout
+from bnp_storage.tables.extents import check_sheets, check_workbook
 from bnp_storage.tables.table import BATCH_CELLS, HEAD_ROWS, Name, Table, find_header
 
 
 class WorkbookTable(Table):
     def __init__(self, address: str, name: Name, layout: Layout, expected: Sequence[str]) -> None:
         self.name, self.decimal = name, layout.decimal or "."
-        book = CalamineWorkbook.from_filelike(io.BytesIO(files.read_bytes(address)))
+        content = files.read_bytes(address)
+        check_workbook(content, name)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        titles = self._candidates(book, layout.sheet)
+        check_sheets(content, titles, name)
         sheets = {
             title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
-            for title in self._candidates(book, layout.sheet)
+            for title in titles
         }
         found = {
             title: find_header([list(map(self._text, row)) for row in rows[:HEAD_ROWS]], expected)

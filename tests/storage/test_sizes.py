@@ -1,0 +1,78 @@
+"""A small file that would fill the memory is refused first."""
+
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyreadstat
+import pytest
+
+from bnp_storage.limits import MAX_LINE_BYTES, SMALL_UNPACKED_BYTES
+from bnp_storage.tables import statistics
+
+
+def workbook():
+    book = openpyxl.Workbook()
+    book.active.append(["subject", "y"])
+    book.active.append(["a", 1])
+    return book
+
+
+def test_a_stray_cell_is_named(tmp_path, load, refusal):
+    book, path = workbook(), tmp_path / "a.xlsx"
+    book.active["XFD1048576"].number_format = "0.00"  # A format alone takes no room.
+    book.active["H300"] = "checked"
+    book.create_sheet("Ann")["GR100000"] = "x"
+    book.save(path)
+    error = refusal("visits", path)
+    assert "'Ann' reaches row 100,000 and column 200" in str(error)
+    assert "Ann" not in error.public
+    assert load("visits", path, sheet="Sheet").n_rows == 1
+
+
+def test_a_stray_cell_in_an_open_document(tmp_path, load, refusal):
+    def saved(last):
+        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+        blank = '<table:table-cell table:number-columns-repeated="199"/>'
+        spaces = (f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+        with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
+            archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            archive.writestr("META-INF/manifest.xml", "<manifest/>")
+            archive.writestr(
+                "content.xml",
+                f'<office:document-content {" ".join(spaces)}><table:table table:name="S">'
+                f"<table:table-row>{cell('subject')}{cell('y')}</table:table-row>"
+                f"<table:table-row>{cell('a')}{cell(1)}</table:table-row>"
+                f'<table:table-row table:number-rows-repeated="99997">{blank}</table:table-row>'
+                f"<table:table-row>{blank}{last and cell(last)}</table:table-row>"
+                "</table:table></office:document-content>",
+            )
+        return tmp_path / "a.ods"
+
+    assert load("visits", saved("")).n_rows == 1
+    assert "row 100,000 and column 200" in str(refusal("visits", saved("x")))
+
+
+def test_a_workbook_that_unpacks_too_far(tmp_path, refusal):
+    workbook().save(tmp_path / "a.xlsx")
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/padding.xml", bytes(SMALL_UNPACKED_BYTES))
+    assert "100 times its size" in str(refusal("visits", tmp_path / "a.xlsx"))
+
+
+@pytest.mark.parametrize("start", ["", "subject,y\na,1\n", "subject,y\né,1\n", 'subject,y\né, "1"\n'])
+@pytest.mark.parametrize("extension", ["gz", "zst"])
+def test_an_endless_line(start, extension, tmp_path, refusal):
+    path = tmp_path / f"a.csv.{extension}"
+    with pa.output_stream(path) as stream:
+        stream.write(start.encode() + b"a" * 3 * MAX_LINE_BYTES)
+    assert "longer than 4 MB" in str(refusal("visits", path))
+
+
+def test_typed_files_that_unpack_too_far(tmp_path, refusal, monkeypatch):
+    pd.DataFrame({"subject": ["a"], "y": "a" * 2 * MAX_LINE_BYTES}).to_parquet(tmp_path / "a.parquet")
+    assert "over 4 MB" in str(refusal("visits", tmp_path / "a.parquet"))
+    monkeypatch.setattr(statistics, "MAX_CELLS", 5)
+    pyreadstat.write_sav(pd.DataFrame({"subject": [1, 2, 3], "y": 1}), str(tmp_path / "a.zsav"), compress=True)
+    assert "over 5 cells" in str(refusal("visits", tmp_path / "a.zsav"))
