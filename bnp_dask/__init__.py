@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bnp_dask.machine import replace_read_only_home
 from bnp_storage.errors import InputError, StoreError, UserError
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ __all__ = [
     "simulate_patterns",
     "simulate_trajectories",
 ]
+
+replace_read_only_home()  # Before Matplotlib or Prefect is imported.
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from bnp_dask.machine import spare_home
 from bnp_storage.digests import digest
 
 # Reassociation lets sums vectorise. Full fastmath would also assume away infinities.
@@ -25,7 +26,12 @@ LOG_2 = 0.6931471805599453
 def kernel(function: Callable[..., Any]) -> Any:
     """Cached, and free of the GIL. Numba checks only the kernel's own file, so its name vouches for the others."""
     function.__qualname__ += f"_{_sources_beside(Path(function.__code__.co_filename).parent)}"
-    return _jit(nogil=True, cache=True, **_OPTIONS, _nrt=True)(function)
+    cached = _jit(nogil=True, cache=True, **_OPTIONS, _nrt=True)
+    try:
+        return cached(function)
+    except RuntimeError:  # Numba can write neither beside the package nor under HOME.
+        vars(numba.config)["CACHE_DIR"] = str(Path(spare_home(), "numba"))
+        return cached(function)
 
 
 @cache
