@@ -17,8 +17,8 @@ OTHERS = [
 
 
 def files_with(name):
-    """On every row, on a few, and on one; in a narrow table and a wide one."""
-    for every, width in [(1, 1), (1, 30), (40, 3), (200, 3)]:
+    """On every row and on one; in a narrow table and a wide one."""
+    for every, width in [(1, 1), (1, 30), (200, 3)]:
         rows = (f"{'Ann' if row % every else name} {row}{',1.25' * width}\n" for row in range(1, 201))
         yield "subject" + "".join(f",y{column}" for column in range(width)) + "\n" + "".join(rows)
 

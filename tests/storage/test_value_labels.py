@@ -168,3 +168,9 @@ def test_dates_moments_and_times_of_day(name, saved, load, contents):
     moment = dt.datetime(2014, 9, 22, 12, 11, 10)
     found = contents(load("visits", saved({"date": [moment.date()], "at": moment, "time": moment.time()}, name=name)))
     assert found[["date", "at", "time"]].iloc[0].tolist() == [pd.Timestamp("2014-09-22"), moment, 43_870]
+
+
+def test_an_impossible_date_is_missing(saved, load, contents):
+    """Haven's `datetime.sav` has one in the year 201416."""
+    path = saved({"at": [6.3e12, 1e300, 13_639_449_600], "y": 1}, variable_format={"at": "DATETIME20"})
+    assert contents(load("visits", path))["at"].tolist() == [pd.NaT, pd.NaT, pd.Timestamp("2015-01-01")]

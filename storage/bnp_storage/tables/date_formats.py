@@ -34,7 +34,7 @@ def from_stata(numbers: np.ndarray, display: str) -> np.ndarray:
     found = re.match(r"%-?t?([cCdwmqhy])(.*)", display)
     if not found:
         return numbers
-    unit, details, periods = found[1].lower(), found[2], np.floor(numbers)
+    unit, details, periods = found[1].lower(), found[2], np.floor(np.where(np.isinf(numbers), np.nan, numbers))
     if unit == "c":
         clock_only = details and not re.search("[YyDdJjNn]|[Mm]on", details)
         return numbers / 1000 if clock_only and not (numbers > 366_000 * DAY).any() else _after("1960", numbers / 1000)
@@ -46,4 +46,8 @@ def from_stata(numbers: np.ndarray, display: str) -> np.ndarray:
 
 
 def _after(origin: str, counts: np.ndarray, unit: str = "s") -> np.ndarray:
-    return (np.datetime64(origin) + np.floor(counts).astype(f"timedelta64[{unit}]")).astype(SECONDS)
+    """A date outside the years 1 to 9999 is missing, as a workbook's error cell is: the packages cannot show it."""
+    start = np.datetime64(origin, unit)  # type: ignore[call-overload]
+    first, end = ((np.datetime64(year).astype(start.dtype) - start).astype(float) for year in ("0001", "10000"))
+    possible = np.where((counts >= first) & (counts < end), np.floor(counts), np.nan)
+    return (start + possible.astype(f"timedelta64[{unit}]")).astype(SECONDS)
