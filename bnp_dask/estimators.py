@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 
-from bnp_dask import api, fitting, runs
+from bnp_dask import api, fitting, runs, saving
 from bnp_dask.engine.progress import Progress
 from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
 from bnp_dask.runs import Run
@@ -181,7 +181,7 @@ class Estimator:
 
     def save(self, address: files.Address, overwrite: bool = False) -> Self:
         """Write the run folder, which `bnp_dask.load` and every command read."""
-        fitting.copy_run(self.run_, files.absolute(address), overwrite)
+        saving.copy_run(self.run_, files.absolute(address), overwrite)
         return self
 
 

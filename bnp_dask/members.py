@@ -9,7 +9,7 @@ import pandas as pd
 
 from bnp_dask.engine.loop import WORK, Engine
 from bnp_dask.engine.resident import Resident
-from bnp_dask.engine.shards import Cohort, Shard
+from bnp_dask.engine.shards import POOLED, Cohort, Shard
 from bnp_dask.runs import KINDS, MEMBERS, SUBJECTS, members_table
 from bnp_storage import files, records
 from bnp_storage.block import Block
@@ -32,19 +32,25 @@ def kept_membership(resident: Resident) -> np.ndarray:
     return records.load(_part(resident.workspace, resident.shard))
 
 
-def write_subjects(engine: Engine, shards: list[Shard], model: str, ids: np.ndarray, label: Labeller) -> None:
-    """Gather what the shards kept into `subjects.zarr` and `members.csv`, in each home's run folder."""
+def write_subjects(
+    engine: Engine, shards: list[Shard], model: str, ids: np.ndarray, label: Labeller, stage: str | None = None
+) -> None:
+    """Gather what the shards kept into `subjects.zarr` and `members.csv`, in each home's run folder.
+
+    Those of the pooled sites go to `stage`, if there is one.
+    """
     for name, home in engine.homes.items():
         if sites := [site for site in engine.cohort.sites.values() if site.home == name]:
             cohort = Cohort(sites)
             mine = [shard for shard in shards if shard.site in cohort.sites]
-            engine.call(name, gather_subjects, cohort, mine, home.run, model, ids, label)
+            target = stage if stage and name == POOLED else home.run
+            engine.call(name, gather_subjects, cohort, mine, home.run, target, model, ids, label)
 
 
 def gather_subjects(
-    cohort: Cohort, shards: list[Shard], run: str, model: str, ids: np.ndarray, label: Labeller
+    cohort: Cohort, shards: list[Shard], run: str, target: str, model: str, ids: np.ndarray, label: Labeller
 ) -> None:
-    writer = RaggedWriter(files.join(run, SUBJECTS))
+    writer = RaggedWriter(files.join(target, SUBJECTS))
     stores = {address: Ragged(address) for address in dict.fromkeys(site.store for site in cohort.sites.values())}
     categories = {name: _categories([store.columns[name] for store in stores.values()]) for name in cohort.columns}
 
@@ -59,7 +65,7 @@ def gather_subjects(
 
     for block in in_order(read, shards, 1):  # The next is read while this one is written.
         writer.append(block)
-    write_members(writer.close(kind=KINDS[model], model=model, components=ids.tolist()), run)
+    write_members(writer.close(kind=KINDS[model], model=model, components=ids.tolist()), target)
 
 
 def _categories(columns: list[dict[str, Any]]) -> tuple[list[str], bool]:

@@ -1,21 +1,24 @@
 """A finished run folder, read lazily."""
 
+import json
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bnp_dask import swap
 from bnp_storage import checked, files
 from bnp_storage.block import NO_SITE, Block
 from bnp_storage.errors import InputError, StoreError
 from bnp_storage.layout import Layout
+from bnp_storage.locks import locked
 from bnp_storage.ragged import Ragged
 
 if TYPE_CHECKING:
     import xarray as xr
 
-SUMMARY, MODEL, SUBJECTS = "summary.json", "model.zarr", "subjects.zarr"
+SUMMARY, MODEL, SUBJECTS = swap.SUMMARY, "model.zarr", "subjects.zarr"
 MEMBERS, REPORT = "members.csv", "report.html"
 TABLES = ("components", "patterns", "subgroups", "classes", "variances", "evidence", "sites", "validation")
 FEW = 5
@@ -31,7 +34,23 @@ NO_GROUP = 0
 
 
 def is_run(address: files.Address) -> bool:
-    return files.exists(files.join(address, SUMMARY)) or is_model(address)
+    return is_finished(address) or is_model(address)
+
+
+def has_summary(address: files.Address) -> bool:
+    """Other programs write a `summary.json` too."""
+    system, path = files.locate(files.join(address, SUMMARY))
+    try:
+        summary = json.loads(system.cat_file(path)) if system.isfile(path) else None
+    except ValueError:  # Damaged, if it lies beside a run's stores.
+        return is_model(files.join(address, MODEL)) and files.exists(files.join(address, SUBJECTS))
+    return isinstance(summary, dict) and {"format", "model", "identity"} <= summary.keys()
+
+
+def is_finished(address: files.Address) -> bool:
+    """A whole run, though a killed process may have left it to be moved into place."""
+    stores = (files.join(address, name) for name in (MODEL, SUBJECTS))
+    return (has_summary(address) and any(map(files.exists, stores))) or swap.is_pending(address)
 
 
 def is_model(address: files.Address) -> bool:
@@ -44,10 +63,16 @@ class Run:
     def __init__(self, address: files.Address) -> None:
         self.address = files.absolute(address)
         self.model_address = self.address if is_model(address) else self.path(MODEL)
-        alone = files.names(address) == [MODEL]
+        if swap.is_pending(address):
+            with locked(address):
+                swap.finish(self.address)
+        alone = [name for name in files.names(address) if not name.startswith(".")] == [MODEL]
         if not (is_run(address) or alone):
-            state = "is unfinished: repeat its `fit` to resume it" if files.exists(address) else "does not exist"
-            raise StoreError(f"The run {address} {state}.")
+            if files.exists(self.path(swap.WORK)):
+                raise StoreError(f"The run {address} is unfinished: repeat its `fit` to resume it.")
+            if files.exists(address):
+                raise StoreError(f"{address} is not a run, or is unfinished. Name the --out of a fit that has ended.")
+            raise StoreError(f"The run {address} does not exist.")
 
     def path(self, name: str) -> str:
         return files.join(self.address, name)

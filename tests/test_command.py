@@ -47,6 +47,7 @@ def test_a_fit_writes_the_run_folder_and_nothing_else(fitted):
         "report.html",
         "model.zarr",
         "subjects.zarr",
+        ".uses",
     }
 
 

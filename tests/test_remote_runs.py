@@ -3,6 +3,7 @@
 import pandas as pd
 
 import bnp_dask as bnp
+from bnp_dask.erasure import erase_subject
 from bnp_storage import files
 from bnp_storage.ingest import ingest
 
@@ -17,3 +18,8 @@ def test_a_fit_reads_and_writes_s3(bucket):
     pd.testing.assert_frame_equal(stored.members_, local)
     assert stored.predict(visits.head(2))["y1_mean"].notna().all()
     assert not {".work", "checkpoints"} & set(files.names(f"{bucket}/run"))
+
+    stored.save(f"{bucket}/saved")
+    model.set_params(seed=1).fit(f"{bucket}/cohort", out=f"{bucket}/run", overwrite=True)
+    assert erase_subject(f"{bucket}/cohort", visits["subject"][0], None)["runs"] == 2
+    assert [len(bnp.load(f"{bucket}/{name}").members_) for name in ("run", "saved")] == [79, 79]

@@ -11,6 +11,20 @@ Kind = Literal["counts", "events", "visits"]
 simulate = App(name="simulate", help="Write a simulated cohort whose structure is known.")
 
 
+def _check_new(out: str, truth: str | None, overwrite: bool) -> None:
+    """A simulated table is named like a real one, so it replaces nothing unasked."""
+    from bnp_dask.outputs import check_output
+    from bnp_storage import files, uses
+    from bnp_storage.errors import InputError
+
+    if truth and uses.real(truth) == uses.real(out):
+        raise InputError(f"--out and --truth both name {out}. Give each its own file.")
+    for address in filter(None, (out, truth)):
+        check_output(address)
+        if files.exists(address) and not overwrite:
+            raise InputError(f"{address} exists already. Choose another name, or pass --overwrite.")
+
+
 @simulate.command(name="patterns")
 def simulate_patterns(
     *,
@@ -24,6 +38,7 @@ def simulate_patterns(
     sites: int = 1,
     seed: int = 0,
     truth: str | None = None,
+    overwrite: Switch = False,
 ) -> None:
     """Counts of children by tasks, with planted patterns.
 
@@ -33,10 +48,12 @@ def simulate_patterns(
         dispersion: Of the negative binomial noise; 0 gives Poisson counts.
         scale: Multiplies every rate.
         truth: A CSV file for who has which pattern.
+        overwrite: Replace these files if they exist.
     """
     from bnp_dask import simulate
     from bnp_storage.csv_out import write_csv
 
+    _check_new(out, truth, overwrite)
     made = simulate.simulate_patterns(
         subjects, tasks, components, missing=missing, dispersion=dispersion, scale=scale, sites=sites, seed=seed
     )
@@ -61,6 +78,7 @@ def simulate_trajectories(
     sites: int = 1,
     seed: int = 0,
     truth: str | None = None,
+    overwrite: Switch = False,
 ) -> None:
     """Visits on quadratic curves, with planted classes.
 
@@ -72,10 +90,12 @@ def simulate_trajectories(
         random_sd: The spread of each subject's own level.
         missing: The share of target cells that are missing.
         truth: A CSV file for each subject's class.
+        overwrite: Replace these files if they exist.
     """
     from bnp_dask import simulate
     from bnp_storage.csv_out import write_csv
 
+    _check_new(out, truth, overwrite)
     made = simulate.simulate_trajectories(
         subjects,
         visits,
@@ -118,9 +138,11 @@ def ingest(
         replace: Make the new version exactly these files, and keep nothing from the last.
         floor: Refuse a finished count below this.
     """
+    from bnp_dask.outputs import check_output
     from bnp_storage import cohort
     from bnp_storage.ingest import ingest as ingest_files
 
+    check_output(out)
     _show_cohort(cohort.describe(ingest_files(kind, sources, out, layout, replace=replace, floor=floor)), as_json)
 
 
@@ -133,14 +155,14 @@ def inspect(
         source: A table file, a cohort or a run folder.
         kind: What a file holds. By default its columns decide; a wide sheet needs `counts`.
     """
-    from bnp_dask import fitting, runs
-    from bnp_storage import cohort, files
+    from bnp_dask import fitting, folders, runs
+    from bnp_storage import cohort
     from bnp_storage.ingest import guess_kind
     from bnp_storage.ingest import ingest as ingest_files
 
     if cohort.is_cohort(source):
         return _show_cohort(cohort.describe(source), as_json)
-    if runs.is_run(source) or files.exists(files.join(source, fitting.WORK)):
+    if runs.is_run(source) or folders.is_marked(source):
         return show_run(runs.Run(source), as_json)
     with fitting.scratch() as scratch:
         about = cohort.describe(ingest_files(kind or guess_kind(source, layout), source, scratch, layout))
@@ -184,6 +206,7 @@ def erase(
     /,
     *,
     site: str | None = None,
+    forget: tuple[str, ...] = (),
     as_json: JsonFlag = False,
 ) -> None:
     """Erase a subject from every stored version and run, and keep them out of later ingests.
@@ -192,16 +215,15 @@ def erase(
         store: A cohort, a run folder or a study file.
         subject: The subject's id.
         site: The subject's site, if the id is used at several.
+        forget: A run that was made from this store, and has since been deleted or moved away.
     """
-    from bnp_dask.erasure import erase_subject
+    from bnp_dask.erasure import describe, erase_subject
+    from bnp_storage.errors import InputError
 
-    eraser = (
-        entry_points(group="bnp_dask.erasers")["study"].load() if store.lower().endswith(".toml") else erase_subject
-    )
-    counts = eraser(store, subject, site)
-    if as_json:
-        return show_json(counts)
-    return show(
-        f"Erased from {counts['versions']} cohort versions and {counts['runs']} runs. "
-        "Aggregates remain until the next fit."
-    )
+    if not store.lower().endswith(".toml"):
+        result = erase_subject(store, subject, site, forget)
+    elif forget:
+        raise InputError("--forget is for a cohort or a run. A study keeps its own list of runs.")
+    else:
+        result = entry_points(group="bnp_dask.erasers")["study"].load()(store, subject, site)
+    return show_json(result) if as_json else show(describe(result))

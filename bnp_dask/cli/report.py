@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bnp_dask.cli.shared import DEFAULT_LAYOUT, LayoutFlags, say, spare_inputs
+from bnp_dask.cli.shared import DEFAULT_LAYOUT, LayoutFlags, say
 from bnp_dask.settings import TrajectorySettings
 from bnp_storage.errors import InputError
 
@@ -39,8 +39,6 @@ def report(
     from bnp_dask.report.subject import write_subject_page
     from bnp_dask.runs import Run
 
-    if out:
-        spare_inputs(out, syllabus)
     if subject is None:
         if site or other:
             raise InputError("--site and --with are for one child's page. Add --subject.")
@@ -50,7 +48,7 @@ def report(
     if at:
         raise InputError("--at does not apply to one child's page, which uses the child's own values.")
     write_subject_page([Run(address) for address in filter(None, (run, other))], subject, out, site, syllabus, time)
-    return say(f"Page: {out}. It names a child, and `bnp-dask erase` will not remove it.")
+    return say(f"Page: {out}. It names a child, and `bnp-dask erase` will list it but not remove it.")
 
 
 def prior(
@@ -69,9 +67,10 @@ def prior(
         out: The file to write: a page (.html), or the figure alone (.png, .pdf or .svg).
         at: NAME=VALUE for each predictor to hold at other than its mean or commonest level.
     """
+    from bnp_dask.outputs import check_output
     from bnp_dask.report.prior import write_prior
 
-    spare_inputs(out, *data, settings.prior)
+    check_output(out, *data, settings.prior)
     write_prior(settings, data[0] if len(data) == 1 else data, layout, _held(at), out)
     say(f"Prior: {out}")
 

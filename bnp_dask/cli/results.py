@@ -1,6 +1,6 @@
 """Commands that read a finished run."""
 
-from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show_table, spare_inputs
+from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show_table
 
 
 def assign(
@@ -21,14 +21,15 @@ def assign(
         out: The CSV file to write, laid out as members.csv.
         refit_shares: Estimate the classes' shares anew for this cohort, and print them.
     """
-    from bnp_dask import api
+    from bnp_dask import api, outputs
     from bnp_dask.runs import Run
     from bnp_storage.csv_out import write_csv
 
-    spare_inputs(out, data)
+    fitted = Run(run)
+    outputs.prepare(out, fitted, data)
     if not refit_shares:
-        return write_csv(out, api.assign(Run(run), data, layout, say))
-    members, shares = api.assign_with_new_shares(Run(run), data, layout, say)
+        return write_csv(out, api.assign(fitted, data, layout, say))
+    members, shares = api.assign_with_new_shares(fitted, data, layout, say)
     write_csv(out, members)
     return show_table(shares, as_json)
 
@@ -44,12 +45,13 @@ def predict(
         out: The CSV file to write.
         given: Subjects' data to condition on, in place of their data in the fit.
     """
-    from bnp_dask import api
+    from bnp_dask import api, outputs
     from bnp_dask.runs import Run
     from bnp_storage.csv_out import write_csv
 
-    spare_inputs(out, given)
-    write_csv(out, api.predict(Run(run), rows, given, layout, say))
+    fitted = Run(run)
+    outputs.prepare(out, fitted, rows, given)
+    write_csv(out, api.predict(fitted, rows, given, layout, say))
 
 
 def plan(
@@ -71,12 +73,13 @@ def plan(
         given: Plan for the children in this table, not for those of the fit.
         limit: The most new tasks to list for a child, in the syllabus's order.
     """
-    from bnp_dask import api
+    from bnp_dask import api, outputs
     from bnp_dask.runs import Run
     from bnp_storage.csv_out import write_csv
 
-    spare_inputs(out, syllabus, given)
-    write_csv(out, api.plan(Run(run), syllabus, given, limit, layout, say))
+    fitted = Run(run)
+    outputs.prepare(out, fitted, syllabus, given)
+    write_csv(out, api.plan(fitted, syllabus, given, limit, layout, say))
 
 
 def relate(
@@ -97,12 +100,13 @@ def relate(
         variables: Columns that have one value for each subject.
         out: A CSV file to write the table to.
     """
-    from bnp_dask import api
+    from bnp_dask import api, outputs
     from bnp_dask.runs import Run
     from bnp_storage.csv_out import write_csv
 
+    if out:
+        outputs.check_output(out, data)
     table = api.relate(Run(run), data, variables, layout)
     if out:
-        spare_inputs(out, data)
         write_csv(out, table)
     show_table(table, as_json)

@@ -5,11 +5,12 @@ from typing import Any
 
 import xarray as xr
 
+from bnp_dask import folders, outputs
 from bnp_dask.report.document import Page
 from bnp_dask.report.sites import site_sections
 from bnp_dask.runs import REPORT, Run
 from bnp_dask.syllabus import Syllabus, read_syllabus
-from bnp_storage import files
+from bnp_storage import files, uses
 from bnp_storage.errors import InputError
 
 
@@ -65,6 +66,12 @@ def write_report(
     if out is None and run.address == run.model_address:
         raise InputError(f"{run.address} is only the model, and has no place for a report. Give --out.")
     address = run.path(REPORT) if out is None else page_address(out)
+    if uses.real(address) != uses.real(run.path(REPORT)):
+        outputs.check_output(address, syllabus)
+    elif folders.study_of(run.address):
+        raise InputError(f"{run.address} is a study's published run, which never changes. Give --out, outside it.")
+    else:
+        outputs.spare_inputs(address, syllabus)
     files.write_bytes(address, render_run(run.tree, syllabus_for([run], syllabus), at, time).encode())
     return address
 

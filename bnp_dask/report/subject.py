@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from bnp_dask import outputs
 from bnp_dask.report.document import Opening, Page, Section
 from bnp_dask.report.page import page_address, syllabus_for
 from bnp_dask.runs import Run, is_run
 from bnp_dask.syllabus import Syllabus
-from bnp_storage import files
+from bnp_storage import files, uses
 from bnp_storage.block import Block
 from bnp_storage.erase import sites_of
 from bnp_storage.errors import InputError
@@ -75,8 +76,12 @@ def write_subject_page(
     time: str | None = None,
 ) -> None:
     address = page_address(out)
-    if any(address.startswith(f"{run.address}/") for run in runs) or is_run(posixpath.dirname(address)):
+    place = uses.real(address)
+    if any(place.startswith(f"{uses.real(run.address)}/") for run in runs) or is_run(posixpath.dirname(place)):
         raise InputError(
             f"--out {out} is inside a run folder, where erasure would miss this child's page. Put it elsewhere."
         )
-    files.write_bytes(address, render_subject(runs, subject, site, syllabus, time).encode())
+    outputs.check_output(address, syllabus)
+    page = render_subject(runs, subject, site, syllabus, time)
+    outputs.note_output(address, list(runs), subject=clean_label(subject))
+    files.write_bytes(address, page.encode())

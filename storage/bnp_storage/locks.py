@@ -21,8 +21,9 @@ def locked(folder: files.Address) -> Iterator[None]:
     A folder on S3 is locked on this machine alone.
     """
     address = files.absolute(folder)
+    files.check_writable(address)
     if files.is_local(address):
-        os.makedirs(address, mode=0o700, exist_ok=True)
+        files.make_folder(address)
         path = files.join(address, LOCK)
     else:
         path = files.join(tempfile.gettempdir(), f"bnp-dask-{digest(address.encode())}.lock")
