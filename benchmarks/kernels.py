@@ -11,8 +11,8 @@ import numpy as np
 from measure import Rows
 
 import bnp_dask as bnp
-from bnp_dask.engine import connect
 from bnp_dask.engine.cluster import OnCluster
+from bnp_dask.engine.local import local_cluster
 from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.runner import InProcess, Runner
@@ -99,7 +99,7 @@ def _trajectory_costs(work: Path, size: int) -> Rows:
             waic = _best(partial(engine.total, measure_waic, *job[1:3], draws))
             yield _row(f"WAIC, {name}", waic / size / len(draws) * 1e9, "ns a subject and draw")
     yield _row("Its summary", len(pickle.dumps(summary)) / 1e3, "kB a candidate")
-    with connect.local_cluster(2) as client, _engine(model, work, OnCluster(client)) as engine:
+    with local_cluster(2) as client, _engine(model, work, OnCluster(client)) as engine:
         shards = engine.cohort.shards((size // 2, size // 2))
         empty = _best(lambda: [engine.total(Resident.forget, shards) for _ in range(50)], 3)
         yield _row("An empty round on two Dask workers", empty / 50 * 1e3, "ms")

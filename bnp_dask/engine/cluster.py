@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-import math
+import sys
 import time
 import uuid
 from collections import defaultdict
@@ -14,16 +14,14 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from bnp_dask.engine import dashboard, worker
+from bnp_dask.engine import adaptive, dashboard, sizing, worker
 from bnp_dask.engine.resident import Answer, Order, combine
-from bnp_dask.engine.runner import BASE_BYTES, WorkerLostError
+from bnp_dask.engine.runner import WorkerLostError
 from bnp_dask.engine.shards import Shard, Site
 from bnp_storage.errors import InputError, UserError
 
 PATIENCE = 60
-"""Seconds to wait for a first worker, or for one that has paused for lack of memory."""
-USABLE_MEMORY = 0.75
-"""Dask pauses a worker at 80% of its limit."""
+"""Seconds to wait for the next worker, or for one that has paused for lack of memory."""
 
 Task = tuple[str, Callable[..., Any], tuple]
 """The name that the dashboard shows, a function and its arguments."""
@@ -34,9 +32,12 @@ class ClusterError(UserError, ConnectionError):
 
 
 class OnCluster:
-    """`private` is for a site that keeps its rows: only whole-site sums and clean errors come back."""
+    """`private` is for a site that keeps its rows: only whole-site sums and clean errors come back.
 
-    def __init__(self, client: Client, private: bool = False) -> None:
+    `may_grow` says that missing workers are worth waiting for, as when nannies restart them.
+    """
+
+    def __init__(self, client: Client, private: bool = False, may_grow: bool = False) -> None:
         self._client = client
         self._private = private
         self._name = uuid.uuid4().hex[:8]
@@ -45,6 +46,10 @@ class OnCluster:
         self._rounds_done: dict[str, int] = {}
         self._holders: dict[Shard, str] = {}
         self._pending: Pending = Pending()
+        self._memory = 0
+        self._held: set[str] = set()
+        # A scheduler does not say whether it adapts. One that starts with no worker is taken to.
+        self._may_grow = may_grow or getattr(client.cluster, "_adaptive", None) is not None
         self.dashboard = dashboard.add_fit_page(client)
 
     def _workers(self) -> dict[str, dict[str, Any]]:
@@ -53,34 +58,56 @@ class OnCluster:
                 return self._client.sync(self._client.scheduler.identity, n_workers=-1, callback_timeout=30)["workers"]
         raise ClusterError("The Dask scheduler has gone. Once it is back, the same command resumes.")
 
-    def _await_workers(self) -> dict[str, dict[str, Any]]:
-        deadline = time.monotonic() + PATIENCE
-        while not (workers := self._workers()):
-            if time.monotonic() > deadline:
-                raise ClusterError(f"The Dask cluster has had no worker for {PATIENCE} s. Start one.")
-            time.sleep(0.2)
+    def _await_workers(self, count: int = 1) -> dict[str, dict[str, Any]]:
+        """Fewer than `count` if no more arrive. They are kept from retiring until we close."""
+        if len(workers := self._workers()) < count:
+            self._may_grow = True
+            threads = max((info["nthreads"] for info in workers.values()), default=1)
+            with adaptive.asking_for(self._client, count * threads):
+                most, deadline = len(workers), time.monotonic() + PATIENCE
+                while len(workers := self._workers()) < count and time.monotonic() < deadline:
+                    if len(workers) > most:
+                        most, deadline = len(workers), time.monotonic() + PATIENCE
+                    time.sleep(0.2)
+                self._hold(set(workers))
+        if not workers:
+            raise ClusterError(f"The Dask cluster has had no worker for {PATIENCE} s. Start one.")
+        self._hold(set(workers))
         return dict(sorted(workers.items()))
 
+    def _hold(self, addresses: set[str]) -> None:
+        if addresses == self._held:
+            return
+        self._held, name = addresses, f"bnp-dask-{self._name}"
+        # A scheduler that has gone, or that has other code, is reported by the next task.
+        with contextlib.suppress(Exception):
+            adaptive.hold(self._client, name, addresses)
+
     def reserve(self, memory: int) -> None:
-        workers = self._await_workers()
-        needed = math.ceil((BASE_BYTES + memory / len(workers)) / USABLE_MEMORY / 1e7) * 1e7
-        limit = min(info["memory_limit"] or float("inf") for info in workers.values())
-        if needed > limit:
-            raise InputError(
-                f"This fit needs a memory limit of about {needed / 1e9:.2f} GB on each of the {len(workers)} "
-                f"Dask workers, and one has {limit / 1e9:.2f} GB. Raise the limit, or add workers."
-            )
+        self._memory, workers = memory, self._await_workers()
+        if sizing.worker_limit(memory, len(workers)) <= (limit := min(map(_limit, workers.values()))):
+            return
+        enough = sizing.workers_needed(memory, limit)
+        if enough and self._may_grow and len(workers := self._await_workers(enough)) >= enough:
+            return
+        advice = f"or use {enough} workers of that size" if enough else "since more workers of that size would not help"
+        raise InputError(
+            f"This fit needs a memory limit of about {sizing.worker_limit(memory, len(workers)) / 1e9:.2f} GB on each "
+            f"of the {len(workers)} Dask workers, and one has {limit / 1e9:.2f} GB. Raise the limit, {advice}. "
+            "Where workers divide one machine's memory, fewer of them need less in all."
+        )
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
-        self.close()
+        self._vacate()
         workers = self._await_workers()
         self._tokens = {address: f"{self._name}-{next(self._serial)}" for address in workers}
         self._rounds_done = dict.fromkeys(workers, 0)
         self._holders = {}
-        tasks = {
-            at: ("open", worker.settle, (self._tokens[at], sites, workspace, code, info["nthreads"]))
-            for at, info in workers.items()
-        }
+        tasks: dict[str, Task] = {}
+        for at, info in workers.items():
+            room = _limit(info) * sizing.USABLE_MEMORY
+            threads = sizing.threads_within(room, self._memory / len(workers), info["nthreads"])
+            tasks[at] = ("open", worker.settle, (self._tokens[at], sites, workspace, code, threads))
         self._results(self._launch(tasks), list(tasks))
 
     def _assign(self, shards: Sequence[Shard]) -> dict[str, list[Shard]]:
@@ -144,7 +171,7 @@ class OnCluster:
                 paused = any(workers[address].get("status") == "paused" for address in addresses)
                 paused_for = paused_for + 1 if paused else 0
                 if paused_for > PATIENCE:
-                    raise ClusterError("A Dask worker is out of memory. Give it more, or add workers.")
+                    raise ClusterError("A Dask worker is out of memory. Raise its limit: on one machine, use fewer.")
         finally:
             pending.cancel()
         # Tasks never raise, so this is Dask reporting a loss, or that it could not load one.
@@ -165,8 +192,17 @@ class OnCluster:
                 self._client.log_event(dashboard.TOPIC, figures)
 
     def close(self) -> None:
+        self._vacate()
+        if self._client.status == "running":
+            self._hold(set())
+
+    def _vacate(self) -> None:
         self._pending.cancel()  # Another site may have failed first, so that nobody waited for this round.
         if self._tokens and self._client.status == "running":
             with contextlib.suppress(OSError, TimeoutError):
                 self._client.run(worker.vacate, self._name, on_error="ignore", callback_timeout=10)
         self._tokens = {}
+
+
+def _limit(worker_info: dict[str, Any]) -> int:
+    return worker_info["memory_limit"] or sys.maxsize

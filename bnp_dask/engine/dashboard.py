@@ -1,14 +1,48 @@
 """A live page of the fit, served by the scheduler beside Dask's own. It shows aggregates only."""
 
 import contextlib
+import secrets
 from typing import Any
 
 from distributed import Client, Scheduler
 from jinja2 import Environment, PackageLoader
-from tornado.web import Application, RequestHandler
+from tornado.httputil import HTTPHeaders, HTTPMessageDelegate, HTTPServerRequest
+from tornado.routing import Router
+from tornado.web import Application, OutputTransform, RedirectHandler, RequestHandler
 
 TOPIC = "bnp-dask"
 PAGE = "fit"
+
+
+class TokenGate(Router):
+    """Passes only requests whose path starts with the token. A cookie would be sent to every port of this host."""
+
+    def __init__(self, pages: Application, token: str) -> None:
+        self._pages, self._token = pages, token.encode()
+        self._refusal = Application(default_handler_class=Refusal)
+        pages.add_handlers(".*", [(f"/{token}/?", RedirectHandler, {"url": f"/{token}/status", "permanent": False})])
+        pages.add_transform(OwnFilesOnly)
+
+    def find_handler(self, request: HTTPServerRequest, **options: Any) -> HTTPMessageDelegate:
+        given = request.path.removeprefix("/").partition("/")[0].encode()
+        pages = self._pages if secrets.compare_digest(given, self._token) else self._refusal
+        return pages.find_handler(request, **options)
+
+
+class OwnFilesOnly(OutputTransform):
+    """Dask's info pages would fetch a style sheet from the internet."""
+
+    def transform_first_chunk(
+        self, status_code: int, headers: HTTPHeaders, chunk: bytes, finishing: bool
+    ) -> tuple[int, HTTPHeaders, bytes]:
+        headers["Content-Security-Policy"] = "default-src 'self' 'unsafe-inline'"
+        return status_code, headers, chunk
+
+
+class Refusal(RequestHandler):
+    def prepare(self) -> None:
+        self.set_status(403)
+        self.finish("Open the whole address that bnp-dask printed. It holds this run's token.")
 
 
 class FitPage(RequestHandler):
@@ -45,7 +79,7 @@ def _install(dask_scheduler: Scheduler) -> None:
     applications = dask_scheduler.http_application.applications
     if any(application.settings.get(TOPIC) for application in applications):
         return
-    page = Application([(f"/{PAGE}", FitPage, {"scheduler": dask_scheduler})])
+    page = Application([(f"(?:/.*)?/{PAGE}", FitPage, {"scheduler": dask_scheduler})])
     page.settings[TOPIC] = True
     applications.insert(0, page)
 

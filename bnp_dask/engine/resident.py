@@ -95,9 +95,15 @@ class Residence:
         self._workspace = workspace
         self._stores = cache(Ragged)
         self._residents: dict[Shard, Resident] = {}
-        self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
+        self._pool: ThreadPoolExecutor | None = None
+        self.use_threads(threads)
         # A threaded matrix product adds in an order that depends on the machine's load.
         self._limits = threadpool_limits(1, user_api="blas")
+
+    def use_threads(self, threads: int) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
 
     def _resident(self, shard: Shard) -> Resident:
         if shard not in self._residents:
@@ -120,7 +126,6 @@ class Residence:
         return combine([answer], order.shards)
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+        self.use_threads(1)
         self._residents.clear()
         self._limits.restore_original_limits()

@@ -6,12 +6,8 @@ from typing import Any, Protocol
 
 from bnp_dask.engine.resident import Answer, Order, Residence, combine
 from bnp_dask.engine.shards import PACKED, Site
-from bnp_storage.errors import InputError
+from bnp_dask.engine.sizing import threads_here
 
-BASE_BYTES = 550e6
-"""A process's libraries, and the arrays of the step in hand."""
-PROCESS_BYTES = 0.9e9
-"""A fit that needs more memory than this is spread over worker processes, unless the user says otherwise."""
 SMALL_SAMPLE = 30_000
 """A sample of this many subjects has too few shards to repay what Dask spends on each round."""
 
@@ -50,14 +46,10 @@ class InProcess:
         self._residence: Residence | None = None
 
     def reserve(self, memory: int) -> None:
-        if memory > PROCESS_BYTES:
-            from distributed.system import MEMORY_LIMIT
-
-            if BASE_BYTES + memory > MEMORY_LIMIT:
-                raise InputError(
-                    f"This fit needs about {(BASE_BYTES + memory) / 1e9:.1f} GB of memory, and this machine has "
-                    f"{MEMORY_LIMIT / 1e9:.1f} GB. Use a larger one, or a Dask cluster with --scheduler."
-                )
+        threads = threads_here(memory, self._threads)
+        if self._residence and threads < self._threads:
+            self._residence.use_threads(threads)
+        self._threads = threads
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         self.close()

@@ -1,0 +1,102 @@
+"""The cluster that we start on loopback. Loopback is open to every local user, so each port asks for a secret."""
+
+import contextlib
+import logging
+import secrets
+import signal
+import socket
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import dask
+from distributed import Client, Nanny, Scheduler, SpecCluster, Worker, WorkerPlugin
+from distributed.system import MEMORY_LIMIT
+
+from bnp_dask.engine.connect import BATCH_SECONDS
+from bnp_dask.engine.dashboard import TokenGate
+from bnp_dask.engine.keys import fresh_keys
+from bnp_dask.machine import LOOPBACK
+
+DASHBOARD_PORT = 8787
+SETTINGS: dict[str, Any] = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.work-stealing": False,  # every task is pinned
+    "distributed.worker.memory.target": False,  # shards are resident, so there is nothing to spill
+    "distributed.worker.memory.spill": False,
+    # Dask has glibc hand back every large array's pages at once, and faulting them in again halves a step's speed.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    # What the pages need, and no proxy, API or metrics.
+    "distributed.scheduler.http.routes": ["distributed.http.scheduler.info", "distributed.http.statics"],
+    "distributed.worker.http.routes": [],
+}
+
+
+@contextlib.contextmanager
+def local_cluster(workers: int, threads: int = 1) -> Iterator[Client]:
+    with (
+        # Workers import from their scratch folder, whose usual parent is shared between users.
+        tempfile.TemporaryDirectory(prefix="bnp-dask-", ignore_cleanup_errors=True) as scratch,
+        dask.config.set(SETTINGS | {"temporary-directory": scratch}),
+        _OwnCluster(workers, threads) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(workers)
+        scheduler = cluster.scheduler
+        for comm in (client.scheduler_comm, *scheduler.client_comms.values(), *scheduler.stream_comms.values()):
+            comm.interval = BATCH_SECONDS
+        client.register_plugin(_WorkerSetup())
+        yield client
+
+
+class _OwnCluster(SpecCluster):
+    """`LocalCluster`, which takes no class for its scheduler or for its nannies' workers."""
+
+    def __init__(self, workers: int, threads: int) -> None:
+        self._token, keys = secrets.token_hex(16), fresh_keys()
+        link = {"host": LOOPBACK, "protocol": "tls://", "security": keys}
+        scheduler = link | {"port": 0, "dashboard_address": _dashboard_address(), "token": self._token}
+        nanny = link | {
+            "worker_class": _WorkerWithoutPages,
+            "nthreads": threads,
+            "memory_limit": MEMORY_LIMIT // workers,
+            "silence_logs": logging.CRITICAL,
+        }
+        super().__init__(
+            scheduler={"cls": _GatedScheduler, "options": scheduler},
+            workers={index: {"cls": Nanny, "options": nanny} for index in range(workers)},
+            security=keys,
+            silence_logs=logging.CRITICAL,
+        )
+
+    @property
+    def dashboard_link(self) -> str:
+        return f"{super().dashboard_link.removesuffix('/status')}/{self._token}/status"
+
+
+class _GatedScheduler(Scheduler):
+    def __init__(self, token: str, **options: Any) -> None:
+        super().__init__(http_prefix=f"/{token}", **options)
+        # This runs on the server's own loop, so no request is served before the gate is in place.
+        self.http_server.request_callback = TokenGate(self.http_application, token)
+
+
+class _WorkerWithoutPages(Worker):
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """Dask has no setting that leaves a worker's HTTP port shut. Nannies open none."""
+
+
+class _WorkerSetup(WorkerPlugin):
+    def setup(self, worker: Worker) -> None:
+        worker.batched_stream.interval = BATCH_SECONDS
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the driver, which then stops the cluster.
+
+
+def _dashboard_address() -> str:
+    with socket.socket() as probe:
+        try:
+            probe.bind((LOOPBACK, DASHBOARD_PORT))
+        except OSError:
+            probe.bind((LOOPBACK, 0))
+        return f"{LOOPBACK}:{probe.getsockname()[1]}"
