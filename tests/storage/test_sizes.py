@@ -74,5 +74,5 @@ def test_typed_files_that_unpack_too_far(tmp_path, refusal, monkeypatch):
     pd.DataFrame({"subject": ["a"], "y": "a" * 2 * MAX_LINE_BYTES}).to_parquet(tmp_path / "a.parquet")
     assert "over 4 MB" in str(refusal("visits", tmp_path / "a.parquet"))
     monkeypatch.setattr(statistics, "MAX_CELLS", 5)
-    pyreadstat.write_sav(pd.DataFrame({"subject": [1, 2, 3], "y": 1}), str(tmp_path / "a.zsav"), compress=True)
+    pyreadstat.write_sav(pd.DataFrame({"subject": [1] * 5_000, "y": 1}), str(tmp_path / "a.zsav"), compress=True)
     assert "over 5 cells" in str(refusal("visits", tmp_path / "a.zsav"))

@@ -35,8 +35,10 @@ class StatisticsTable(Table):
         reader, content = getattr(pyreadstat, function), files.read_bytes(address)
         options = {"encoding": layout.encoding} if layout.encoding and extension != "por" else {}
         _, about = reader(io.BytesIO(content), metadataonly=True, **options)
-        if (about.number_rows or 0) * about.number_columns > MAX_CELLS:
-            raise name.error(f"this has over {MAX_CELLS:,} cells, which is the limit. Save it as CSV or Parquet.")
+        if (about.number_rows or 0) * about.number_columns > max(MAX_CELLS, len(content)):
+            raise name.error(
+                f"this unpacks to over {MAX_CELLS:,} cells, which is the limit. Save it as CSV or Parquet."
+            )
         frame, about = reader(io.BytesIO(content), disable_datetime_conversion=True, **options)
         self.header = [clean_label(str(column)) for column in frame.columns]
         self.columns: list[pa.Array] = []
