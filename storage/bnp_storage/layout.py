@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+ALL = "all"
+"""In `real`, every value."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -47,8 +50,8 @@ class Layout:
     date_order: Literal["dmy", "mdy"] | None = None
     """Whether 03/04/2025 has the day or the month first, where the file leaves it open."""
     missing: tuple[str, ...] = ()
-    """Further spellings of a missing value, such as 999."""
+    """Further spellings of a missing value, such as 999. COLUMN=VALUE holds for one column."""
     real: tuple[str, ...] = ()
-    """Values that look like a code for missing, such as 999, and are real."""
+    """Values that look like a code for missing, such as 999, and are real. Also COLUMN=VALUE, or `all`."""
     distinct_labels: bool = False
     """Keep labels apart that differ only in case, spacing or a final full stop."""

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from bnp_storage.labels import match_column
 from bnp_storage.layout import Layout
+from bnp_storage.tables.codes import CodeWatch
+from bnp_storage.tables.ids import refuse_rounded_ids
 from bnp_storage.tables.kinds import Kind
 from bnp_storage.tables.parser import Parser
 from bnp_storage.tables.selection import Selection
@@ -61,15 +63,20 @@ def read_rows(
         # Every column is selected, so that a row counts as empty only if all of it is.
         echoed = {f"\0{position}": position for position in range(len(table.header))}
         measured = _positions(table, [*values, *counts], optional)
-        selections.append(Selection(table, measured, labels | echoed, labels.get(layout.subject), ids_required=False))
+        subject, roles = labels.get(layout.subject), (labels[layout.task],) if layout.task in labels else ()
+        selections.append(Selection(table, measured, labels | echoed, subject, ids_required=False, roles=roles))
     kinds: dict[str, Kind] = dict.fromkeys(categories, "category")
     kinds.update(dict.fromkeys(counts, "number"))
     parser = Parser(selections, layout, kinds)
-    raw, parsed, places = [], [], []
+    watch, raw, parsed, places = CodeWatch(parser), [], [], []
     for selection in selections:
         batches = (batch for batch, _ in selection.batches())
         for batch in selection.table.batches(selection.positions) if isinstance(source, pd.DataFrame) else batches:
             columns = {name: _parse(parser, selection, batch, name, counts) for name in selection.values}
+            for name, column in columns.items():
+                watch.see(name, column)
+            if selection.subject is not None:
+                refuse_rounded_ids(batch, selection.subject, Labels.of(batch.cells[selection.subject]))
             for name in filter(selection.labels.__contains__, text):
                 columns[name] = Labels.of(batch.cells[selection.labels[name]]).to_arrow().to_pandas()
             parsed.append(pd.DataFrame(columns, index=pd.RangeIndex(len(batch))))
@@ -77,6 +84,7 @@ def read_rows(
             places.append((batch.table, batch.rows))
     if not places:
         raise tables[0].name.error("there are no rows with data. Check the export.")
+    watch.check()
     frame = pd.concat(parsed, ignore_index=True)
     for name in frame:
         if name in text:

@@ -61,8 +61,8 @@ def test_a_bad_file(name, content, words, save, refusal):
 
 def test_a_late_byte_of_another_encoding_is_located(monkeypatch, refusal):
     monkeypatch.setattr("bnp_storage.tables.delimited.BLOCK_BYTES", 2**12)
-    text = "subject,y\n" + "ann,1\n" * 2000 + "Zoë,1\n"
-    assert "line 2002: this is not utf" in str(refusal("visits", text.encode("cp1252")))
+    start = "subject,y\nRenée,1\n" + "ann,1\n" * 2000
+    assert "line 2003: this is not utf" in str(refusal("visits", start.encode() + "Zoë,1\n".encode("cp1252")))
 
 
 def test_sources_that_are_not_files(tmp_path, refusal):

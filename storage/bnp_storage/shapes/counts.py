@@ -1,24 +1,24 @@
 """Counts per subject and task, from a long table or a wide sheet."""
 
-import re
+from collections import Counter
 from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 
 from bnp_storage.block import Block
-from bnp_storage.labels import folded
+from bnp_storage.labels import listed
 from bnp_storage.limits import MAX_LEVELS
 from bnp_storage.merging import Overlap
 from bnp_storage.ragged import Ragged
 from bnp_storage.shapes.shape import Parsed, Request, Shape, is_named, pick
+from bnp_storage.shapes.wide import may_not_be_a_task, row_totals
 from bnp_storage.tables.kinds import count_cells
-from bnp_storage.tables.parser import Parser
-from bnp_storage.tables.selection import SUMMARIES, TOTALS, Selection
+from bnp_storage.tables.parser import Parser, by_missing_words
+from bnp_storage.tables.selection import Selection
+from bnp_storage.tables.summaries import SUMMARIES, TOTALS
 from bnp_storage.tables.table import Batch, Table
-from bnp_storage.tables.text import MISSING, Labels
-
-NOT_A_TASK = r"age\W*(in)?(days|weeks|months|years)?\W*|sex|gender|id|dob|(birth|visit)?date|year|site|group"
+from bnp_storage.tables.text import Labels
 
 
 class Counts(Shape):
@@ -37,7 +37,7 @@ class Counts(Shape):
         count = table.require(layout.count, "Name the column of counts with --count.")
         if layout.in_progress:
             labels["in_progress"] = table.require(layout.in_progress, "Check --in-progress.")
-        return Selection(table, {"count": count}, labels, subject, site)
+        return Selection(table, {"count": count}, labels, subject, site, roles=(labels["task"],))
 
     def _is_wide(self, table: Table, subject: int | None, site: int | None) -> bool:
         layout = self.layout
@@ -68,10 +68,15 @@ class Counts(Shape):
         for name in totals | {name for name in tasks if name.lower() in TOTALS}:
             del tasks[name]
             self.dropped["totals columns"] += 1
-        doubtful = [name for name in tasks if re.fullmatch(NOT_A_TASK, folded(name))]
+        for name in row_totals(Selection(table, tasks, {}, subject)):
+            del tasks[name]
+            self.dropped["totals columns"] += 1
+        doubtful = list(filter(may_not_be_a_task, tasks))
         if doubtful and not self.layout.wide:
+            others = f", nor may {listed(doubtful[1:])}" if doubtful[1:] else ""
+            remedy = "Drop what is not with --ignore, and keep the rest with --wide."
             raise table.name.error(
-                f"column '{doubtful[0]}' may not be a task. Drop it with --ignore, or keep it with --wide."
+                f"column '{doubtful[0]}' may not be a task{others}. {remedy}", f"a column may not be a task. {remedy}"
             )
         if not tasks:
             table.require(self.layout.task, "Add a column of tasks and one of counts, or a column per task.")
@@ -82,7 +87,10 @@ class Counts(Shape):
         # The first column may be the row numbers that R and pandas save.
         unnamed = {f"\0{i}": i for i, name in enumerate(table.header) if i and not is_named(name)}
         selection = Selection(table, tasks | unnamed, {}, subject)
-        cells = count_cells([selection], selection.values, (*MISSING, *self.layout.missing))
+        cells: dict[str, Counter[str]] = {}
+        for missing, names in by_missing_words({name: name for name in selection.values}, self.layout).items():
+            tallies = count_cells([selection], names, missing)
+            cells |= {name: tallies[name] for name in names}
         for name, position in unnamed.items():
             if cells[name]["number"]:
                 raise table.name.error(f"column {position + 1} has no name. Put every task's name in one row.")
@@ -102,12 +110,14 @@ class Counts(Shape):
             unfinished = self.parser.answers(batch, selection.labels["in_progress"], **words) == 1
         self._check_floor(batch, column, np.where(kept & ~unfinished, counts, np.nan))
         picks = np.flatnonzero(kept)
+        self.watch.see("count", counts[picks])
         return _cells(picks, pick(tasks, picks), counts[picks], unfinished[picks])
 
     def _wide(self, selection: Selection, batch: Batch) -> Parsed:
         remedy = "Correct it, or leave the column out with --ignore if it is not a task."
         grid = np.array([self.parser.counts(batch, column, remedy) for column in selection.values.values()])
-        for column, counts in zip(selection.values.values(), grid, strict=True):
+        for (name, column), counts in zip(selection.values.items(), grid, strict=True):
+            self.watch.see(name, counts, pooled=True)
             self._check_floor(batch, column, counts)
         self.dropped["rows without a count"] += int(np.isnan(grid).all(axis=0).sum())
         picks, tasks = np.nonzero(~np.isnan(grid.T))

@@ -54,7 +54,7 @@ class Events(Shape):
         if wanted or self.mastery.percent is not None:
             remedy = "Name the column of sessions with --session."
             values["session"] = _column(table, layout.session, SESSION_NAMES, remedy)
-        return Selection(table, values, labels, subject, site)
+        return Selection(table, values, labels, subject, site, roles=(labels["task"],))
 
     def parse(self, selection: Selection, batch: Batch) -> Parsed:
         correct = self.parser.answers(batch, selection.labels["correct"], CORRECT, INCORRECT)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,18 @@ from bnp_storage.layout import Layout
 from bnp_storage.merging import Overlap
 from bnp_storage.ragged import Ragged
 from bnp_storage.sorting import Column
+from bnp_storage.tables.codes import CodeWatch
+from bnp_storage.tables.ids import refuse_rounded_ids
 from bnp_storage.tables.kinds import Kind
-from bnp_storage.tables.selection import TOTALS, Selection
+from bnp_storage.tables.parser import Parser
+from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.sources import Source, file_stem, open_tables
+from bnp_storage.tables.summaries import TOTALS
 from bnp_storage.tables.table import Batch, Table
 from bnp_storage.tables.text import Labels
+
+CONTEXT_CELLS = 2**18
+"""About this much of a cohort shows what is usual in a column, which a small new file cannot."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,7 @@ def repeated(label: str, size: int) -> Labels:
 class Shape(ABC):
     """`stored` holds the rows that the new ones extend, if any."""
 
+    parser: Parser
     columns: list[str]
     sort_keys: list[str]
     checked_labels: tuple[str, ...] = ("site", "task")
@@ -106,8 +115,10 @@ class Shape(ABC):
         }
 
     def read(self, selection: Selection) -> Iterator[tuple[Labels, Labels, np.ndarray, dict[str, Column]]]:
-        """Sites, subjects, row numbers and columns, a batch at a time."""
+        """Sites, subjects, row numbers and columns, a batch at a time. The last table ends with the check for codes."""
         for batch, subjects in selection.batches(self.dropped):
+            if selection.subject is not None and subjects is not None:
+                refuse_rounded_ids(batch, selection.subject, subjects)
             parsed = self.parse(selection, batch)
             if len(parsed.picks):
                 subjects = subjects or repeated(clean_label(file_stem(batch.table)), len(batch))
@@ -120,6 +131,23 @@ class Shape(ABC):
                     batch.refuse(used & sites.among([""]), selection.site, "needs a site. Fill it in.")
                 picks = parsed.picks
                 yield pick(sites, picks), pick(subjects, picks), batch.rows[picks], parsed.columns
+        if selection is self.selections[-1]:
+            self._check_codes()
+
+    @cached_property
+    def watch(self) -> CodeWatch:
+        """`parse` shows it the columns that are to be modelled."""
+        return CodeWatch(self.parser)
+
+    def _check_codes(self) -> None:
+        if self.stored and self.stored.n_rows:
+            held = {name: match_column(name, self.stored.columns) for name in self.watch.columns if name}
+            if shared := {name: column for name, column in held.items() if column}:
+                rows = next(self.stored.blocks(CONTEXT_CELLS // len(shared), list(shared.values()))).rows
+                for name, column in shared.items():
+                    if rows[column].dtype.kind in "ifM":
+                        self.watch.see(name, rows[column].to_numpy())
+        self.watch.check()
 
     def sites(self, selection: Selection, batch: Batch) -> Labels:
         if selection.site is None:

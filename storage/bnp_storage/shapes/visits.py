@@ -98,7 +98,8 @@ class Visits(Shape):
     def parse(self, selection: Selection, batch: Batch) -> Parsed:
         measured = {name: self.parser.values(batch, name) for name in self.columns if name not in self.site_variables}
         filled = np.full(len(batch), not measured)
-        for values in measured.values():
+        for name, values in measured.items():
+            self.watch.see(name, values)
             filled |= ~is_missing(values)
         self.dropped["rows without values"] += int((~filled).sum())
         if self.visit in selection.values:

@@ -1,7 +1,8 @@
 """Cells as values, under the conventions that their table shows. A cell that does not fit is refused."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,23 @@ from bnp_storage.labels import match_column
 from bnp_storage.layout import Layout
 from bnp_storage.limits import MAX_COUNT
 from bnp_storage.tables import dates, numerals
+from bnp_storage.tables.declared import Declared
 from bnp_storage.tables.kinds import NO, YES, Kind, survey
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.table import Batch, Table
 from bnp_storage.tables.text import MISSING, Labels, among, is_date, is_number, is_text, plain
 
 MEND_NUMBER = "Correct it, list it under --missing, or read the column as categories with --text."
+IF_A_CODE = "If it is a code for missing, list it under --missing."
+NO_CENTURY = "has a two-digit year whose century is in doubt, as {}. Export the dates with four-digit years."
+
+
+def by_missing_words(headers: dict[str, str], layout: Layout) -> dict[tuple[str, ...], list[str]]:
+    """The names of columns, grouped by how a missing value is written in them."""
+    groups = defaultdict(list)
+    for name, header in headers.items():
+        groups[(*MISSING, *Declared.of(layout.missing, header).words)].append(name)
+    return groups
 
 
 class Parser:
@@ -25,18 +37,20 @@ class Parser:
     def __init__(self, selections: Sequence[Selection], layout: Layout, kinds: dict[str, Kind]) -> None:
         self.selections = {selection.table: selection for selection in selections}
         self.layout = layout
-        self.missing = (*MISSING, *layout.missing)
-        self.missing_numbers = []
-        for word in layout.missing:
-            with suppress(ValueError):
-                self.missing_numbers.append(float(word))
+        self._declared = cache(partial(Declared.of, (*MISSING, *layout.missing)))
         names = list(dict.fromkeys(name for selection in selections for name in selection.values))
         self.kinds: dict[str, Kind] = dict(kinds)
         if layout.text:
             self.kinds |= {n: "category" for n in names if n not in kinds and match_column(n, layout.text)}
-        if unknown := [name for name in names if name not in self.kinds]:
-            self.kinds |= survey(selections, unknown, self.missing)
+        headers = {name: one.table.header[column] for one in selections for name, column in one.values.items()}
+        unknown = {name: header for name, header in headers.items() if name not in self.kinds}
+        for missing, alike in by_missing_words(unknown, layout).items():
+            self.kinds |= survey(selections, alike, missing)
+        self._short_years: dict[str, set[int]] = defaultdict(set)
         self._shown: dict[tuple[Table, Callable], str | None] = {}
+
+    def _missing(self, batch: Batch, column: int) -> Declared:
+        return self._declared(batch.table.header[column])
 
     def _shown_by(self, table: Table, kinds: Sequence[Kind], evidence: Callable) -> str | None:
         """The convention that a table's first telling cell shows."""
@@ -76,7 +90,9 @@ class Parser:
             batch, column = Batch(batch.table, batch.rows, {0: pa.nulls(len(batch), pa.string())}), 0
         if kind in ("category", "sign"):
             labels = Labels.of(batch.cells[column])
-            absent = among(labels.distinct, set(self.missing) - ({"-"} if kind == "sign" else set()))
+            absent = among(
+                labels.distinct, set(self._missing(batch, column).words) - ({"-"} if kind == "sign" else set())
+            )
             return Labels(pc.if_else(absent, "", labels.distinct), labels.codes)
         if kind == "date":
             return self._dates(batch, column)
@@ -96,12 +112,13 @@ class Parser:
         if numbers is None:
             numbers = self._written_numbers(batch, column, remedy, percent)
         batch.refuse(np.isinf(numbers), column, "is infinite. Correct it, or leave the cell empty.")
-        numbers[np.isin(numbers, self.missing_numbers)] = np.nan
+        for code in self._missing(batch, column).numbers:
+            numbers[numbers == code] = np.nan
         return numbers + 0.0  # Negative zero would be stored differently from zero.
 
     def _written_numbers(self, batch: Batch, column: int, remedy: str, percent: bool) -> np.ndarray:
         labels = Labels.of(batch.cells[column])
-        filled = ~among(labels.distinct, self.missing)
+        filled = ~among(labels.distinct, self._missing(batch, column).words)
         text = numerals.standard_form(numerals.without_percent(labels.distinct) if percent else labels.distinct)
         marked = numerals.depends_on_mark(text) & filled
         decimal = self._decimal(batch.table) if marked.any() else "."
@@ -120,7 +137,7 @@ class Parser:
     def counts(self, batch: Batch, column: int, remedy: str = "Correct it, or leave it empty.") -> np.ndarray:
         """Whole numbers as floats, NaN where missing."""
         counts = self._numbers(batch, column, remedy)
-        batch.refuse(counts < 0, column, f"is negative, and a count cannot be. {remedy}")
+        batch.refuse(counts < 0, column, f"is negative, and a count cannot be. {remedy} {IF_A_CODE}")
         batch.refuse(counts > np.floor(counts), column, f"is not a whole number, as a count is. {remedy}")
         batch.refuse(counts > MAX_COUNT, column, f"is above the largest count, {MAX_COUNT:,}. {remedy}")
         return counts
@@ -130,28 +147,55 @@ class Parser:
         labels = Labels.of(batch.cells[column])
         true = among(labels.distinct, [*YES, *yes, "y", "t", "1", "1.0", "1,0"])
         false = among(labels.distinct, [*NO, *no, "n", "f", "0", "0.0", "0,0"])
-        bad = ~(true | false | among(labels.distinct, self.missing))
-        batch.refuse(labels.spread(bad), column, "is neither yes nor no. Write 1 or 0.")
+        bad = ~(true | false | among(labels.distinct, self._missing(batch, column).words))
+        batch.refuse(labels.spread(bad), column, f"is neither yes nor no. Write 1 or 0. {IF_A_CODE}")
         return labels.spread(np.select([true, false], [1.0, 0.0], np.nan))
 
     def _dates(self, batch: Batch, column: int) -> np.ndarray:
-        if is_date(cells := plain(batch.cells[column])):
-            return dates.from_arrow(cells)
-        labels = Labels.of(cells)
-        text, filled = numerals.standard_form(labels.distinct), ~among(labels.distinct, self.missing)
+        cells = plain(batch.cells[column])
+        moments = dates.from_arrow(cells) if is_date(cells) else self._written_dates(batch, column)
+        return np.where(np.isin(moments, self._missing(batch, column).moments), dates.NO_DATE, moments)
+
+    def _written_dates(self, batch: Batch, column: int) -> np.ndarray:
+        labels, header = Labels.of(batch.cells[column]), batch.table.header[column]
+        text, filled = (
+            numerals.standard_form(labels.distinct),
+            ~among(labels.distinct, self._missing(batch, column).words),
+        )
         depends = dates.depends_on_order(text) & filled
         order = self._date_order(batch.table) if depends.any() else "dmy"
         if order is None:
             problem = "could have the day or the month first. Pass --date-order dmy or --date-order mdy."
             batch.refuse(labels.spread(depends), column, problem)
+        text, years = dates.with_centuries(text, dates.last_year(header))
         moments = dates.parse(text, order or "dmy")
-        if dates.names_a_date(batch.table.header[column]):
+        if dates.names_a_date(header):
             numbers = numerals.parse(pc.replace_substring(text, ",", "."), ".")
             moments = np.where(np.isnat(moments), dates.from_numbers(numbers), moments)
         written = {"dmy": " with the day first", "mdy": " with the month first"}[order or "dmy"]
         problem = f"is not a date{written if depends.any() else ''}. Write it like 2025-04-30."
         batch.refuse(labels.spread(np.isnat(moments) & filled), column, problem)
+        if (years * filled).any():
+            self._check_centuries(batch, column, labels.spread(years * filled))
         return labels.spread(np.where(filled, moments, dates.NO_DATE))
+
+    def _check_centuries(self, batch: Batch, column: int, years: np.ndarray) -> None:
+        """`years` holds those that were written with two digits, and 0 in other rows."""
+        header = batch.table.header[column]
+        seen = self._short_years[header]
+        seen.update(np.unique(years[years > 0]).tolist())
+        # 26 and 29 are more likely three years apart than 97.
+        if max(seen) - min(seen) > 94:
+            problem = NO_CENTURY.format("the column's years would span a whole century")
+            batch.refuse(np.isin(years, [min(seen), max(seen)]), column, problem)
+        if dates.names_a_birth(header):
+            for name, other in self.selections[batch.table].values.items():
+                if self.kinds[name] == "date" and not dates.names_a_birth(batch.table.header[other]):
+                    visits = self._dates(batch, other)
+                    # A visit may come some months before a birth.
+                    unborn = (years - 1970).astype("datetime64[Y]") > visits + np.timedelta64(366, "D")
+                    problem = NO_CENTURY.format(f"the birth would come after the row's '{name}'")
+                    batch.refuse(unborn & (years > 0) & (visits > np.datetime64("1905")), column, problem)
 
 
 def _decimal_evidence(text: pa.Array) -> str | None:

@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from bnp_storage.tables.numerals import NUMBER_LIKE
+from bnp_storage.tables.summaries import NAMES, SUMMARIES, TOTALS, is_labelled, subjects_named_like_summaries
 from bnp_storage.tables.table import Batch, Table
 from bnp_storage.tables.text import Labels, matches
-
-TOTALS = ("total", "totals", "total:", "grand total", "subtotal", "gesamt")
-SUMMARIES = (*TOTALS, "sum", "summe", "mean", "average")
-"""These cannot be told from a task by name alone, but no subject is called so."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +23,8 @@ class Selection:
     site: int | None = None
     ids_required: bool = True
     """If so, a first row with no id and no number is a row of units."""
+    roles: tuple[int, ...] = ()
+    """Positions of the labels, such as the task, that every subject's row has."""
 
     @property
     def positions(self) -> list[int]:
@@ -47,6 +47,23 @@ class Selection:
             if len(batch):
                 yield batch, subjects
 
+    @property
+    def _required(self) -> list[int]:
+        return [*self.roles, *(() if self.site is None else (self.site,))]
+
+    @cached_property
+    def _named_like_summaries(self) -> set[str]:
+        if self.subject is None or not (self.values or self.roles):
+            return set()
+        return subjects_named_like_summaries(self.table, self.subject, self._required, list(self.values.values()))
+
+    def _are_subjects(self, batch: Batch, keys: Labels) -> np.ndarray:
+        """The rows of a child with the initials SUM."""
+        possible = keys.among(NAMES) & is_labelled(batch, self._required)
+        if possible.any():
+            possible &= keys.spread(np.isin(keys.distinct.to_pylist(), list(self._named_like_summaries)))
+        return possible
+
     def _are_data(self, batch: Batch, dropped: Counter[str]) -> np.ndarray:
         cells = {column: Labels.of(values) for column, values in batch.cells.items()}
         read = {column: cells[column] for column in self.positions}
@@ -55,7 +72,8 @@ class Selection:
         numeric = np.any([one.spread(matches(one.distinct, NUMBER_LIKE)) for one in read.values()], axis=0)
         reasons = {
             "empty rows": np.all([one.among([""]) for one in read.values()], axis=0),
-            "totals rows": keys.among(SUMMARIES) | (no_key & cells[0].among(SUMMARIES)),
+            "totals rows": (keys.among(SUMMARIES) & ~self._are_subjects(batch, keys))
+            | (no_key & cells[0].among(SUMMARIES)),
             "repeated headers": np.all([one.among([header[column]]) for column, one in read.items()], axis=0),
             "rows of units": no_key & (batch.rows == 0) & ~numeric & (self.ids_required and subject_known),
         }
