@@ -185,7 +185,7 @@ def outside_files(run: str, subject: str | None = None) -> list[str]:
     For a published run, that is all that was written or saved from any run in its study's store.
     """
     keeper = outputs.keeper(run)
-    copies = [place for link in uses.links(keeper, uses.RUN) for place in link.places if folders.is_ours(place)]
+    copies = [place for link in uses.links(keeper, uses.RUN) for place in link.places if outputs.may_exist(place)]
     return sorted({*outputs.written_from(keeper, subject), *copies})
 
 
@@ -203,7 +203,7 @@ def erase_subject(address: str, subject: str, site: str | None, forget: Collecti
     nowhere = not from_cohort and not any(_may_hold(run, subject, site) for run in targets)
     erased, problems = (0, []) if nowhere else _erase_from_runs(targets, subject, site)
     problems += [
-        f"The run {run} cannot be found. If it was moved, erase from it there. "
+        f"The run {run} cannot be reached. If it was moved, or is closed to you, erase from it there. "
         f"Then, or if it was deleted, repeat this with --forget {run}"
         for run in found.missing
     ] + [

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from fsspec.core import has_magic
@@ -99,12 +100,19 @@ def prepare(out: files.Address, run: Run, *inputs: Any) -> None:
     note_output(out, [run], *inputs)
 
 
+def may_exist(address: str) -> bool:
+    """A file that cannot be looked at may be there."""
+    with suppress(OSError):
+        return files.exists(address)
+    return True
+
+
 def written_from(store: str, subject: str | None) -> list[str]:
     """The noted files that are still there. With no `subject`, `*` stands for the id in a page's name."""
     found = set()
     for place in (place for link in uses.links(store, uses.FILE) for place in link.places):
         if uses.SUBJECT in place and subject is None:
             found.add(place.replace(uses.SUBJECT, "*"))
-        elif files.exists(address := place.replace(uses.SUBJECT, subject or "")):
+        elif may_exist(address := place.replace(uses.SUBJECT, subject or "")):
             found.add(address)
     return sorted(found)

@@ -2,12 +2,14 @@
 
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from bnp_dask import folders, runs
 from bnp_dask.engine.shards import Cohort, sites_of
 from bnp_storage import cohort as cohorts
 from bnp_storage import commits, files, uses
+from bnp_storage.errors import StoreError
 from bnp_storage.uses import Link
 
 _TEMPORARY = re.compile(r"bnp-dask-[a-z0-9_]{8}")
@@ -37,7 +39,7 @@ def reach(store: str, forget: set[str]) -> Reach:
                     waiting.append(run)
             elif forget & set(link.places) or forget & set(map(uses.real, link.places)):
                 files.remove(link.record)
-            elif others := [place for place in link.places if folders.is_ours(place)]:
+            elif others := [place for place in link.places if _opens(place)]:
                 found.doubtful += others
             elif _TEMPORARY.fullmatch(posixpath.basename(link.address)):  # It went with its estimator.
                 files.remove(link.record)
@@ -50,7 +52,7 @@ def reach(store: str, forget: set[str]) -> Reach:
 
 def _follow(store: str, link: Link, known: set[str | None]) -> str | None:
     for place in link.places:
-        if not folders.is_ours(place) or (place == link.address and uses.is_copy(store, link)):
+        if not _opens(place) or (place == link.address and uses.is_copy(store, link)):
             continue
         as_noted = place == link.address and link.fingerprint is None
         if as_noted or folders.is_marked(place) or _fingerprint(place) in known:
@@ -60,9 +62,9 @@ def _follow(store: str, link: Link, known: set[str | None]) -> str | None:
 
 def _guess(store: str, link: Link, known: set[str | None]) -> Link:
     """The first release noted only a run's full address. A move shows in what lies at the old and new places."""
-    in_place = folders.is_ours(link.address)
+    in_place = _opens(link.address)
     guesses = list(uses.guesses(store, link))
-    beside = (guess for guess in guesses if guess.beside != link.address and folders.is_ours(str(guess.beside)))
+    beside = (guess for guess in guesses if guess.beside != link.address and _opens(str(guess.beside)))
     for guess in beside:
         if in_place:
             # Of two copies, the one that has the run close beside it is the original.
@@ -77,8 +79,17 @@ def _shared(first: str, second: str) -> int:
     return len(posixpath.commonprefix([first.split("/"), second.split("/")]))
 
 
+def _opens(run: str) -> bool:
+    """One that may not be read, or whose server is down, is as good as missing."""
+    with suppress(OSError):
+        return folders.is_ours(run)
+    return False
+
+
 def _fingerprint(run: str) -> str | None:
-    return runs.Run(run).summary["fingerprint"] if runs.has_summary(run) else None
+    with suppress(StoreError):
+        return runs.Run(run).summary["fingerprint"] if runs.has_summary(run) else None
+    return None
 
 
 def _fingerprints(store: str, links: list[Link]) -> set[str | None]:
