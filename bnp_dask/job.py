@@ -23,6 +23,11 @@ MOST_GROWTH = 0.25
 """A cohort that has changed by more than this since its last full search gets a cold fit."""
 
 
+def fitted_share(new: Run, old: Run) -> float:
+    """About how much of the `new` run's data the `old` one was fitted to."""
+    return min(old.summary["n_observations"] / new.summary["n_observations"], 1)
+
+
 @dataclass(frozen=True)
 class Outcome:
     """`shards` have each kept their subjects' membership, with columns in the order of `ids`."""
@@ -74,5 +79,6 @@ class Job(ABC):
         """Two runs on a sample of the engine's cohort, or None if they predict different things.
 
         Returns the subjects, their observations, and the sum and the sum of squares of each subject's log
-        density under `new` less that under `old`.
+        density under `new` less that under `old`. A model flatters the data that it was fitted to, so each density
+        is WAIC's estimate of what it would be had they been left out.
         """

@@ -51,9 +51,12 @@ def show_run(run: "Run", as_json: bool) -> None:
     count, patterns = summary["n_components"], run.model == "patterns"
     noun = ("pattern", "patterns")[count != 1] if patterns else ("class", "classes")[count != 1]
     state = "converged" if summary["converged"] else "not converged"
+    state += ", as judged in the earlier fit" * summary["diagnostics"].get("inherited", False)
     show(
         f"{count} {noun} in {summary['n_subjects']:,} subjects and {summary['n_observations']:,} observations ({state})"
     )
+    for target, level in summary.get("counts_as_one", {}).items():
+        show(f"{target} is binary: its coefficients are log odds of {level}.")
     views = {
         "patterns": ["component", "prevalence", "stability", "hardest_tasks"],
         "classes": ["component", "size", "share", "lower", "upper", "average_probability"],

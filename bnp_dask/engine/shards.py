@@ -110,6 +110,7 @@ class Cohort:
         self.fingerprint = digest(marks.encode())
 
     def levels(self, column: str) -> list[str]:
+        """But for the rare ones of sites that keep their rows."""
         return sorted({level for s in self.sites.values() for level in s.columns[column].get("levels", ())})
 
     def shards(

@@ -10,7 +10,9 @@ from bnp_dask.engine.shards import stream
 from bnp_dask.engine.summary import Summary
 from bnp_dask.members import keep_membership, kept_membership
 from bnp_dask.patterns.coding import select_cells
-from bnp_dask.patterns.posterior import Forecast, Posterior
+from bnp_dask.patterns.kernels import Cells
+from bnp_dask.patterns.local import held_cells
+from bnp_dask.patterns.posterior import Posterior
 from bnp_dask.patterns.subgroups import Subgroups, count_combinations
 from bnp_storage.block import Block
 
@@ -27,15 +29,14 @@ class Members(Summary):
     combinations: Counter[bytes]
 
 
-def assign_children(resident: Resident, posterior: Posterior) -> Members:
-    cells = resident.derive("cells", lambda: posterior.coding.cells(resident.read()))
-    membership = posterior.membership(cells)
+def assign_children(resident: Resident, posterior: Posterior, seed: int) -> Members:
+    membership = posterior.membership(held_cells(resident, posterior.coding, seed))
     keep_membership(resident, membership)
-    return Members(membership.sum(axis=0), count_combinations(membership))
+    return Members(np.nansum(membership, axis=0), count_combinations(membership))
 
 
 def size_subgroups(resident: Resident, subgroups: Subgroups) -> np.ndarray:
-    return np.bincount(subgroups(kept_membership(resident)) - 1, minlength=len(subgroups.combinations))
+    return np.bincount(subgroups(kept_membership(resident)), minlength=len(subgroups.combinations) + 1)[1:]
 
 
 @dataclass(frozen=True)
@@ -49,22 +50,23 @@ class Checks(Summary):
     """By band of predicted count: cells, and the sums of predicted, observed and squared observed counts."""
 
 
-def _hold_out(block: Block, posterior: Posterior, held: np.ndarray, levels: list[float]) -> Forecast:
+def _hold_out(block: Block, posterior: Posterior, held: np.ndarray) -> tuple[Cells, np.ndarray, np.ndarray, np.ndarray]:
+    """The cells that remain, and the children, tasks and counts of those held out."""
     cells = posterior.coding.cells(block)
     given = select_cells(cells, ~held & (cells.tasks >= 0))
-    counts = block.rows["count"].to_numpy(float)[held]
-    return posterior.forecast(given, block.owners[held], cells.tasks[held], counts, levels)
+    return given, block.owners[held], cells.tasks[held], block.rows["count"].to_numpy(float)[held]
 
 
-def _held(resident: Resident, block: Block) -> np.ndarray:
+def _held(resident: Resident, block: Block, posterior: Posterior) -> np.ndarray:
     chosen = stream("checks", resident.shard.key).random(len(block.rows)) < HELD_OUT
-    return chosen & ~block.rows["in_progress"].to_numpy()
+    known = block.rows["task"].isin(posterior.coding.tasks) & (block.rows["count"] >= posterior.coding.floor)
+    return chosen & (known & ~block.rows["in_progress"]).to_numpy()
 
 
 def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
     block = resident.read()
-    held = _held(resident, block)
-    forecast, counts = _hold_out(block, posterior, held, LEVELS), block.rows["count"].to_numpy(float)[held]
+    given, children, tasks, counts = _hold_out(block, posterior, _held(resident, block, posterior))
+    forecast = posterior.forecast(given, children, tasks, counts, LEVELS)
     lower, upper = forecast.quantiles[:, len(COVERAGES) - 1 :: -1], forecast.quantiles[:, len(COVERAGES) :]
     covered = ((lower <= counts[:, None]) & (counts[:, None] <= upper)).sum(axis=0)
     bands = np.searchsorted(BIN_EDGES, forecast.mean - posterior.coding.floor)
@@ -72,11 +74,11 @@ def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
     return Checks(len(counts), float(forecast.log_density.sum()), covered, np.array(bins))
 
 
-def compare_models(resident: Resident, new: Posterior, old: Posterior) -> np.ndarray:
-    """Children, cells, and the sum and sum of squares of each child's log density under `new` over `old`."""
+def compare_models(resident: Resident, new: Posterior, old: Posterior, old_share: float) -> np.ndarray:
+    """`Job.compare`'s sums. `old` was fitted to about this share of today's cells."""
     block = resident.read()
-    held = _held(resident, block) & block.rows["task"].isin(old.coding.tasks).to_numpy()
-    held &= block.rows["count"].to_numpy() >= old.coding.floor
-    ours, theirs = (_hold_out(block, model, held, []).log_density for model in (new, old))
+    held = _held(resident, block, new) & _held(resident, block, old)
+    (ours, our_optimism), (theirs, their_optimism) = (m.waic(*_hold_out(block, m, held)) for m in (new, old))
+    ours, theirs = ours - our_optimism, theirs - old_share * their_optimism
     gains = np.bincount(block.owners[held], ours - theirs, len(block))
     return np.array([len(block), held.sum(), gains.sum(), gains @ gains])

@@ -28,9 +28,9 @@ class Coding:
     """By task, a power of two above its ordinary counts."""
 
     def cells(self, block: Block) -> Cells:
-        """A task that the fit does not know is -1."""
-        counts = np.maximum(block.rows["count"].to_numpy(np.int32) - np.int32(self.floor), 0)
+        """A task that the fit does not know is -1. One in progress has the least count at which it could end."""
         censored = block.rows["in_progress"].to_numpy(bool, copy=True)
+        counts = self.above_floor(block.rows["count"].to_numpy(np.int32), censored)
         codes = task_codes(block.rows["task"], self.tasks)
         if self.tops is not None:
             high = np.flatnonzero(counts >> GAP >= self.tops.min())
@@ -38,9 +38,13 @@ class Coding:
             counts[absurd] = self.tops[codes[absurd]]
         return Cells(block.offsets, codes, counts, censored, np.zeros(len(counts), np.int8))
 
+    def above_floor(self, counts: np.ndarray, in_progress: np.ndarray) -> np.ndarray:
+        """A task that is unmastered after n trials needs at least n + 1."""
+        return np.maximum(counts + in_progress - np.int32(self.floor), 0)
+
     def known_cells(self, block: Block) -> Cells:
         cells = self.cells(block)
-        return select_cells(cells, cells.tasks >= 0)
+        return cells if cells.tasks.min(initial=0) >= 0 else select_cells(cells, cells.tasks >= 0)
 
     def with_tops(self, octaves: np.ndarray) -> Self:
         """No task's top is below the cohort's usual counts, so that a seldom-seen task loses none."""

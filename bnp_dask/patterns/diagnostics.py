@@ -68,6 +68,8 @@ class Verdict(Record):
     trace: np.ndarray
     n_subjects: int
     sweeps: int
+    inherited: bool = False
+    """It is an earlier fit's, which a warm fit of a large cohort does not repeat."""
 
     @property
     def worst(self) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import xarray as xr
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import add_all
-from bnp_dask.job import MOST_GROWTH, Job, Outcome
+from bnp_dask.job import MOST_GROWTH, Job, Outcome, fitted_share
 from bnp_dask.matching import name_components
 from bnp_dask.patterns import alignment, assessment, centre, local, results
 from bnp_dask.patterns.coding import Coding
@@ -18,7 +18,8 @@ from bnp_dask.patterns.posterior import Posterior
 from bnp_dask.patterns.priors import Priors, default_hyperpriors, read_hyperpriors
 from bnp_dask.patterns.schedule import SHARD_SIZES, Course, Schedule
 from bnp_dask.patterns.state import Parameters, Tasks
-from bnp_dask.runs import Run, table_node
+from bnp_dask.privacy import common_labels
+from bnp_dask.runs import FEW, Run, table_node
 from bnp_dask.settings import PatternSettings
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
@@ -40,7 +41,10 @@ class PatternJob(Job):
 
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> Outcome:
         cohort, settings = engine.cohort, self.settings
-        names, shards = cohort.levels("task"), cohort.shards(SHARD_SIZES)
+        shards = cohort.shards(SHARD_SIZES)
+        common, rare = common_labels(engine, shards, local.count_task_holders)
+        if not (names := list(common)):
+            raise InputError(f"No task has counts of {FEW} or more children, and a fit of fewer would describe them.")
         coding, by_site, absurd = self._read(engine, shards, names)
         tasks = add_all(list(by_site.values()))
         priors = self._priors(tasks)
@@ -53,7 +57,7 @@ class PatternJob(Job):
         columns = alignment.locate(findings.loadings, [draw for chain in chains for draw in chain], tasks)
         posterior = Posterior(coding, priors.poisson, chains, columns)
         engine.report("assigning children", patterns=len(ids))
-        subgroups, nodes = assess(engine, shards, posterior)
+        subgroups, nodes = assess(engine, shards, posterior, settings.seed)
         assert course.verdict is not None
         nodes |= {
             "posterior": results.posterior_node(posterior, ids),
@@ -63,8 +67,9 @@ class PatternJob(Job):
             "tasks": tasks_node(by_site),
         }
         tree = xr.DataTree.from_dict(nodes)
-        summary = summarise(course, tree, priors, tasks, names, absurd) | {
+        summary = summarise(course, tree, priors, tasks, names, absurd, len(rare)) | {
             "n_tasks": len(names),
+            "n_observations": int(tasks.observed.sum()),
             "floor": coding.floor,
             "chains_ran_at": chains_ran_at,
         }
@@ -93,8 +98,8 @@ class PatternJob(Job):
         return coding, by_site, absurd
 
     def compare(self, engine: Engine, new: Run, old: Run) -> np.ndarray | None:
-        models = (Posterior.from_tree(run.tree) for run in (new, old))
-        return engine.total(assessment.compare_models, checking_sample(engine.cohort), *models)
+        models = [Posterior.from_tree(run.tree) for run in (new, old)]
+        return engine.total(assessment.compare_models, checking_sample(engine.cohort), *models, fitted_share(new, old))
 
     def _priors(self, tasks: Tasks) -> Priors:
         hyper = default_hyperpriors(float(tasks.typical.mean()))

@@ -1,5 +1,6 @@
 """The steps that run on a shard."""
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import Enum
 
@@ -23,11 +24,16 @@ SURPRISE = 2.5
 
 def held_cells(resident: Resident, coding: Coding, seed: int, block: Block | None = None) -> Cells:
     def code() -> Cells:
-        cells = coding.cells(resident.read() if block is None else block)
+        cells = coding.known_cells(resident.read() if block is None else block)
         cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(FOLDS, size=len(cells.folds), dtype=np.int8)
         return cells
 
     return resident.derive("cells", code)
+
+
+def count_task_holders(resident: Resident) -> Counter[str]:
+    """A child has one cell for a task at most."""
+    return resident.derive("holders", lambda: +Counter(resident.read(["task"]).rows["task"].value_counts().to_dict()))
 
 
 def load_counts(resident: Resident, coding: Coding, seed: int) -> Tasks:
@@ -37,7 +43,7 @@ def load_counts(resident: Resident, coding: Coding, seed: int) -> Tasks:
     cells = held_cells(resident, coding, seed, block)
     weights = (None, cells.censored, cells.counts, np.log1p(cells.counts))
     observed, in_progress, total, total_log = (np.bincount(cells.tasks, w, n_tasks) for w in weights)
-    below_floor = int(((block.rows["count"].to_numpy() < coding.floor) & ~cells.censored).sum())
+    below_floor = int(((block.rows["count"].to_numpy() < coding.floor) & ~block.rows["in_progress"]).sum())
     return Tasks(observed, in_progress, total, total_log, count_octaves(cells, n_tasks), below_floor, len(block))
 
 

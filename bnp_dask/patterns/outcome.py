@@ -27,15 +27,17 @@ def checking_sample(cohort: Cohort) -> list[Shard]:
     )
 
 
-def assess(engine: Engine, shards: list[Shard], posterior: Posterior) -> tuple[Subgroups, dict[str, xr.Dataset]]:
-    (by_site,) = engine.by_site(assessment.assign_children, shards, [(posterior,)])
+def assess(
+    engine: Engine, shards: list[Shard], posterior: Posterior, seed: int
+) -> tuple[Subgroups, dict[str, xr.Dataset]]:
+    (by_site,) = engine.by_site(assessment.assign_children, shards, [(posterior, seed)])
     counts = add_all(list(by_site.values())).combinations
     subgroups = Subgroups.common(counts)
     sizes = engine.total(assessment.size_subgroups, shards, subgroups)
     checks = engine.total(assessment.check_forecasts, checking_sample(engine.cohort), posterior)
     exact = [counts[bytes(combination.astype(np.uint8))] for combination in subgroups.combinations]
     cells = max(checks.cells, 1)
-    shown = {name: site.n_subjects for name, site in engine.cohort.sites.items() if site.n_subjects >= FEW}
+    shown = {name: size for name, site in by_site.items() if (size := site.combinations.total()) >= FEW}
     shares = np.reshape(
         [by_site[name].chances / size for name, size in shown.items()], (len(shown), posterior.columns.shape[1])
     )
@@ -75,13 +77,15 @@ def tasks_node(by_site: dict[str, Tasks]) -> xr.Dataset:
 
 
 def summarise(
-    course: Course, tree: xr.DataTree, priors: Priors, tasks: Tasks, names: list[str], absurd: np.ndarray
+    course: Course, tree: xr.DataTree, priors: Priors, tasks: Tasks, names: list[str], absurd: np.ndarray, n_rare: int
 ) -> dict[str, Any]:
     verdict = course.verdict
     assert verdict is not None
     (r_hat, ess), chains = verdict.worst, len(verdict.trace)
     covers = f"{chains} chain{'s' * (chains > 1)} of {verdict.sweeps} sweeps on "
     covers += f"a sample of {verdict.n_subjects:,} children" if course.whole else "every child"
+    if verdict.inherited:
+        covers = f"an earlier fit that this one started from, with {covers}"
     if course.whole:
         covers += f"; the {course.sweeps} later sweeps of the whole cohort are too few to diagnose"
     cautions = []
@@ -90,6 +94,10 @@ def summarise(
             f"The chains do not fully agree (worst R-hat {r_hat:.2f}, least effective sample size {ess:.0f}; "
             f"convergence needs at most {MOST_R_HAT} and at least {LEAST_ESS}). Forecasts average over them all, "
             "but read the patterns' sizes and intervals as approximate."
+        )
+    if n_rare:
+        cautions.append(
+            f"Tasks that fewer than {FEW} children have are left out of the fit, and have no forecast: {n_rare:,}."
         )
     if absurd.any():
         cautions.append(
@@ -109,12 +117,14 @@ def summarise(
             "r_hat": r_hat,
             "ess": ess,
             "covers": covers,
+            "inherited": verdict.inherited,
             "sweeps": verdict.sweeps,
             "patterns_in_a_draw": float(np.median(verdict.trace[..., 1])),
             "stability": tree["components"]["stability"].to_numpy().tolist(),
             "log_density": tree["checks"].attrs["log_density"],
             "coverage_90": float(tree["checks"]["covered"].sel(coverage=0.9)),
         },
+        "rare_tasks": n_rare,
         "counts_capped": int(absurd.sum()),
         "priors": {name: {"median": median, "spread": spread} for name, (median, spread) in priors.hyper.items()},
         "cautions": cautions,

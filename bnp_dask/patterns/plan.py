@@ -1,6 +1,7 @@
 """Each child's plan: the tasks that they can start, and those in progress, with what each should take."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from scipy.sparse import csr_array
 from bnp_dask import queries
 from bnp_dask.patterns.coding import select_cells, task_codes
 from bnp_dask.patterns.posterior import Posterior
-from bnp_dask.runs import Run, key_columns
+from bnp_dask.runs import FEW, Run, key_columns
 from bnp_dask.syllabus import Syllabus
 from bnp_storage.block import Block
 
@@ -23,7 +24,8 @@ class Planner:
         run.require("patterns", "A plan")
         self._posterior, self._limit = Posterior.from_tree(run.tree), limit
         fitted = self._posterior.coding.tasks
-        syllabus = syllabus or Syllabus(dict.fromkeys(fitted, ""), {})
+        shared = run.tree["tasks"]["observed"].sum("site").to_numpy() >= FEW  # Format 1 fitted one child's goals too.
+        syllabus = syllabus or Syllabus(dict.fromkeys(compress(fitted, shared), ""), {})
         self._tasks = pd.Index(list(dict.fromkeys([*syllabus.areas, *fitted])))
         self._areas = pd.Categorical([syllabus.areas.get(task, "") for task in self._tasks])
         self._taught = self._tasks.isin(list(syllabus.areas))
@@ -63,16 +65,28 @@ class Planner:
             rows = np.flatnonzero(chosen & (self._codes[listed] >= 0))
             found = self._posterior.forecast(given, children[rows], self._codes[listed[rows]])
             figures[rows] = np.column_stack([found.mean, found.quantiles])
+        names, areas, typical = (
+            pd.Categorical.from_codes(listed, self._tasks),
+            self._areas[listed],
+            self._typical[listed],
+        )
+        if len(own := np.flatnonzero(going & (tasks < 0))):  # A child's own goals, which have no forecast.
+            places = np.searchsorted(children, block.owners[own])
+            names = np.insert(names.to_numpy(object), places, block.rows["task"].to_numpy(object)[own])
+            areas = np.insert(areas.to_numpy(object), places, "")
+            children = np.insert(children, places, block.owners[own])
+            spent = np.insert(spent, places, block.rows["count"].to_numpy()[own])
+            figures, typical = np.insert(figures, places, np.nan, axis=0), np.insert(typical, places, np.nan)
         columns = {
-            "task": pd.Categorical.from_codes(listed, self._tasks),
-            "area": self._areas[listed],
+            "task": names,
+            "area": areas,
             "status": pd.Categorical.from_codes((spent >= 0).astype(int), ["next", "in progress"]),
             "so_far": pd.arrays.IntegerArray(spent, spent < 0),
             "expected": figures[:, 0].round(2),
             "lower": pd.array(figures[:, 1], "Int64"),
             "upper": pd.array(figures[:, 2], "Int64"),
-            "typical": self._typical[listed].round(2),
-            "ratio": (figures[:, 0] / self._typical[listed]).round(2),
+            "typical": typical.round(2),
+            "ratio": (figures[:, 0] / typical).round(2),
             "overdue": spent > figures[:, 2],
         }
         return pd.DataFrame(key_columns(block, children) | columns)

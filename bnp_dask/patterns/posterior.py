@@ -4,11 +4,11 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp
+from scipy.special import betainc, gammainc, logsumexp
 
 from bnp_dask.engine.shards import stream
 from bnp_dask.patterns import count_kernels, forecast_kernels, kernels
@@ -32,6 +32,15 @@ class Forecast:
     mean: np.ndarray
     quantiles: np.ndarray
     log_density: np.ndarray
+
+
+class Rows(NamedTuple):
+    """What to forecast. A count is above the floor, and negative or NaN if there is none to score."""
+
+    children: np.ndarray
+    tasks: np.ndarray
+    counts: np.ndarray
+    censored: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -120,24 +129,27 @@ class Posterior:
         return self._walks[repeats]
 
     def _strengths(
-        self, cells: Cells, children: np.ndarray, walk: forecast_kernels.Draws
+        self, cells: Cells, children: np.ndarray, walk: forecast_kernels.Draws, salt: int = 0
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Batches of children, their seeds, and their strengths by (child, sample, column)."""
         size = max(1, BATCH // walk.sources.size)
         for start in range(0, len(children), size):
             batch = children[start : start + size]
             chosen = take_children(cells, batch)
-            seeds = _seeds(chosen)
+            seeds = _seeds(chosen) + np.uint64(salt << 32)
             yield batch, seeds, forecast_kernels.infer_strengths(chosen, walk, seeds, *reseedable())
 
     def membership(self, cells: Cells) -> np.ndarray:
-        """(child, reported pattern): the chance of having it, over the draws in which it is present."""
+        """(child, reported pattern): the chance of having it, over the draws in which it is present.
+
+        NaN for a child with no cell.
+        """
         walk = self._walk(MEMBERSHIP_SAMPLES)
         columns, chances = self.columns[walk.draw], np.zeros((len(cells.offsets) - 1, self.columns.shape[1]))
         for batch, _, strengths in self._strengths(cells, np.arange(len(chances)), walk):
             has = (strengths > 0)[:, np.arange(len(columns))[:, None], columns] & (columns >= 0)
             chances[batch] = has.sum(axis=1) / (columns >= 0).sum(axis=0)
-        return chances
+        return np.where(np.diff(cells.offsets)[:, None] > 0, chances, np.nan)
 
     def forecast(
         self,
@@ -146,61 +158,92 @@ class Posterior:
         tasks: np.ndarray,
         counts: np.ndarray | None = None,
         levels: Sequence[float] = INTERVAL,
+        in_progress: np.ndarray | None = None,
     ) -> Forecast:
-        """For each row, a child of `cells` on a task. `counts` are only scored, never conditioned on."""
+        """For each row, a child of `cells` on a task. `counts` are only scored, never conditioned on.
+
+        A count `in_progress` is scored by the chance that the task takes more.
+        """
         out = Forecast(np.zeros(len(tasks)), np.zeros((len(tasks), len(levels))), np.full(len(tasks), np.nan))
-        scored = np.full(len(tasks), np.nan) if counts is None else counts - self.coding.floor
+        censored = np.zeros(len(tasks), bool) if in_progress is None else in_progress
+        scored = np.full(len(tasks), np.nan) if counts is None else self.coding.above_floor(counts, censored)
         unknown = np.diff(cells.offsets)[children] == 0
         if unknown.any():
             # They all get one answer, so it can afford many samples.
             rows = np.flatnonzero(unknown)
             pairs, inverse = np.unique(
-                [tasks[rows], np.nan_to_num(scored[rows], nan=-np.inf)], axis=1, return_inverse=True
+                [tasks[rows], np.nan_to_num(scored[rows], nan=-np.inf), censored[rows]], axis=1, return_inverse=True
             )
             part = Forecast(*(np.zeros((pairs.shape[1], *values.shape[1:])) for values in vars(out).values()))
             nobody = np.full(pairs.shape[1], children[rows[0]])
-            self._fill(
-                part, np.arange(len(nobody)), cells, nobody, pairs[0].astype(int), pairs[1], levels, POPULATION_SAMPLES
-            )
+            distinct = Rows(nobody, pairs[0].astype(int), pairs[1], pairs[2] > 0)
+            self._fill(part, np.arange(len(nobody)), cells, distinct, levels, POPULATION_SAMPLES)
             for name, values in vars(part).items():
                 getattr(out, name)[rows] = values[inverse]
-        self._fill(out, np.flatnonzero(~unknown), cells, children, tasks, scored, levels, FORECAST_SAMPLES)
-        log_density = np.where(np.isnan(scored), np.nan, np.where(scored < 0, -np.inf, out.log_density))
+        self._fill(
+            out, np.flatnonzero(~unknown), cells, Rows(children, tasks, scored, censored), levels, FORECAST_SAMPLES
+        )
+        log_density = np.where(np.isnan(scored), np.nan, out.log_density)
         return Forecast(out.mean + self.coding.floor, out.quantiles + self.coding.floor, log_density)
 
-    def _fill(
-        self,
-        out: Forecast,
-        rows: np.ndarray,
-        cells: Cells,
-        children: np.ndarray,
-        tasks: np.ndarray,
-        counts: np.ndarray,
-        levels: Sequence[float],
-        samples: int,
-    ) -> None:
-        walk, rows = self._walk(samples), rows[np.argsort(children[rows], kind="stable")]
-        owners, step = children[rows], max(1, BATCH // len(walk.draw))
+    def waic(
+        self, cells: Cells, children: np.ndarray, tasks: np.ndarray, counts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each finished count's log density, and how much of it the fit owes to having seen that count.
+
+        That is the relative variance of the density over the draws. The covariance of two independent samplings of the
+        child's strengths gives it without their own noise.
+        """
+        rows = Rows(children, tasks, counts - self.coding.floor, np.zeros(len(tasks), bool))
+        walk = self._walk(FORECAST_SAMPLES)
+        by_draw = np.zeros((2, len(tasks), len(self.draws)))
+        for salt, out in enumerate(by_draw):
+            for part, _, rates, dispersion in self._rates(np.arange(len(tasks)), cells, rows, walk, salt):
+                each = self._log_densities(rows.counts[part], rows.censored[part], rates, dispersion)
+                out[part] = logsumexp(each.reshape(len(part), -1, walk.repeats), axis=2, b=1 / walk.repeats)
+        density = logsumexp(by_draw, axis=(0, 2), b=0.5 / len(self.draws))
+        one, other = np.expm1(by_draw - density[:, None])
+        return density, (one * other).mean(axis=1)
+
+    def _rates(
+        self, chosen: np.ndarray, cells: Cells, rows: Rows, walk: forecast_kernels.Draws, salt: int = 0
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+        """Batches of the chosen rows, with their seeds, and their rates and dispersions by (row, sample)."""
+        chosen = chosen[np.argsort(rows.children[chosen], kind="stable")]
+        owners, step = rows.children[chosen], max(1, BATCH // len(walk.draw))
         dispersions = np.ascontiguousarray(walk.dispersion[walk.draw].T)
-        for batch, seeds, strengths in self._strengths(cells, np.unique(owners), walk):
+        for batch, seeds, strengths in self._strengths(cells, np.unique(owners), walk, salt):
             first, last = np.searchsorted(owners, [batch[0], batch[-1] + 1])
             for start in range(first, last, step):
-                part = rows[start : min(start + step, last)]
-                who, dispersion = np.searchsorted(batch, children[part]), dispersions[tasks[part]]
-                rates = forecast_kernels.sample_rates(walk, strengths, who, tasks[part].astype(np.int64))
-                out.mean[part] = rates.mean(axis=1)
-                if levels:
-                    out.quantiles[part] = count_quantiles(
-                        rates, dispersion, self.poisson, np.array(levels), seeds[who], *reseedable()
-                    )
-                if (seen := counts[part] >= 0).any():
-                    repeated = np.repeat(counts[part][seen].astype(np.int32), len(walk.draw))
-                    each = count_kernels.log_densities(
-                        repeated, rates[seen].ravel(), dispersion[seen].ravel(), self.poisson
-                    )
-                    out.log_density[part[seen]] = logsumexp(
-                        each.reshape(-1, len(walk.draw)), axis=1, b=1 / len(walk.draw)
-                    )
+                part = chosen[start : min(start + step, last)]
+                who, tasks = np.searchsorted(batch, rows.children[part]), rows.tasks[part].astype(np.int64)
+                yield part, seeds[who], forecast_kernels.sample_rates(walk, strengths, who, tasks), dispersions[tasks]
+
+    def _log_densities(
+        self, counts: np.ndarray, censored: np.ndarray, rates: np.ndarray, dispersion: np.ndarray
+    ) -> np.ndarray:
+        """By (row, sample). Where `censored`, of this count or more."""
+        repeated = np.repeat(counts.astype(np.int32), rates.shape[1])
+        each = count_kernels.log_densities(repeated, rates.ravel(), dispersion.ravel(), self.poisson)
+        each = each.reshape(rates.shape)
+        least, rate, r = counts[censored, None], rates[censored], dispersion[censored]
+        tail = np.where(least > 0, gammainc(least, rate) if self.poisson else betainc(least, r, rate / (rate + r)), 1)
+        with np.errstate(divide="ignore"):  # Far out the tail underflows, and its first term stands for it.
+            each[censored] = np.maximum(each[censored], np.log(tail))
+        return each
+
+    def _fill(
+        self, out: Forecast, chosen: np.ndarray, cells: Cells, rows: Rows, levels: Sequence[float], samples: int
+    ) -> None:
+        for part, seeds, rates, dispersion in self._rates(chosen, cells, rows, self._walk(samples)):
+            out.mean[part] = rates.mean(axis=1)
+            out.quantiles[part] = count_quantiles(
+                rates, dispersion, self.poisson, np.array(levels), seeds, *reseedable()
+            )
+            if (seen := rows.counts[part] >= 0).any():
+                scored = part[seen]
+                each = self._log_densities(rows.counts[scored], rows.censored[scored], rates[seen], dispersion[seen])
+                out.log_density[scored] = logsumexp(each, axis=1, b=1 / each.shape[1])
 
 
 def _stack(arrays: list[np.ndarray], width: int) -> np.ndarray:

@@ -55,20 +55,33 @@ def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
 
 
 def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
+    """A task that the fit lacks, such as one child's own goal, has no forecast."""
     posterior, keys, name = Posterior.from_tree(run.tree), queries.key_names(layout), layout.count
-    rows = read_rows(source, layout, text=[*keys, layout.task], counts=[name], optional=[*keys, name])
+    progress = layout.in_progress or "in_progress"
+    rows = read_rows(
+        source, layout, text=[*keys, layout.task], counts=[name], progress=progress, optional=[*keys, name]
+    )
     tasks = task_codes(rows.parsed[layout.task], posterior.coding.tasks)
-    for row in np.flatnonzero(tasks < 0)[:1]:
+    fitted_children_have = rows.parsed[layout.task].isin(
+        [t for store in stores for t in store.columns["task"]["levels"]]
+    )
+    for row in np.flatnonzero((tasks < 0) & ~fitted_children_have)[:1]:
         remedy = "is not in the fit. Check its spelling, or fit again with data for it."
         raise InputError(f"{rows.where(row)}: the task '{rows.parsed[layout.task][row]}' {remedy}", f"A task {remedy}")
-    counts = rows.parsed[name].to_numpy(float) if name in rows.parsed else None
+    counts = rows.parsed[name].to_numpy(float) if name in rows.parsed else np.full(len(rows), np.nan)
+    going = rows.parsed[progress].to_numpy() == 1 if progress in rows.parsed else np.zeros(len(rows), bool)
+    for row in np.flatnonzero((counts < posterior.coding.floor) & ~going)[:1]:
+        problem = f"is below the floor of {posterior.coding.floor}. Mark unfinished tasks with --in-progress."
+        raise InputError(f"{rows.where(row)}: the count {counts[row]:.0f} {problem}", f"A count {problem}")
 
     def forecast(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         numbers, sizes, history = batch
-        children, scored = (np.repeat(np.arange(len(sizes)), sizes), None if counts is None else counts[numbers])
-        found = posterior.forecast(posterior.coding.known_cells(history), children, tasks[numbers], scored)
-        lower, upper = found.quantiles.T.astype(np.int64)
+        children, known = np.repeat(np.arange(len(sizes)), sizes), tasks[numbers] >= 0
+        numbers, given = numbers[known], posterior.coding.known_cells(history)
+        found = posterior.forecast(given, children[known], tasks[numbers], counts[numbers], in_progress=going[numbers])
+        lower, upper = found.quantiles.T
         columns = {f"{name}_mean": found.mean, f"{name}_lower": lower, f"{name}_upper": upper}
-        return numbers, columns if counts is None else columns | {f"{name}_log_density": found.log_density}
+        return numbers, columns | {f"{name}_log_density": found.log_density} if name in rows.parsed else columns
 
-    return queries.beside(rows, queries.in_parallel(forecast, queries.with_histories(rows, layout, stores, NO_CELLS)))
+    table = queries.beside(rows, queries.in_parallel(forecast, queries.with_histories(rows, layout, stores, NO_CELLS)))
+    return table.astype(dict.fromkeys((f"{name}_lower", f"{name}_upper"), "Int64" if (tasks < 0).any() else np.int64))

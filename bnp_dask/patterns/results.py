@@ -121,7 +121,7 @@ def read_verdict(tree: xr.DataTree, loadings: np.ndarray) -> Verdict:
     trace = np.stack([chains["log_density"].to_numpy(), chains["patterns"].to_numpy()], axis=-1)
     consensus, (r_hat, ess) = Consensus(loadings, found["stability"].to_numpy()), chains.attrs["overall"]
     figures = (found["r_hat"].to_numpy(), found["ess"].to_numpy(), (r_hat, ess))
-    return Verdict(consensus, *figures, trace, chains.attrs["n_subjects"], chains.attrs["sweeps"])
+    return Verdict(consensus, *figures, trace, chains.attrs["n_subjects"], chains.attrs["sweeps"], inherited=True)
 
 
 def hardest_tasks(extra: np.ndarray, names: list[str]) -> str:

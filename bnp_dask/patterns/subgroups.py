@@ -11,7 +11,7 @@ MOST_SUBGROUPS = 12
 
 
 def count_combinations(membership: np.ndarray) -> Counter[bytes]:
-    return Counter(map(bytes, (membership > 0.5).astype(np.uint8)))
+    return Counter(map(bytes, (membership[~np.isnan(membership).any(axis=1)] > 0.5).astype(np.uint8)))
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,10 @@ class Subgroups:
     def __call__(self, membership: np.ndarray) -> np.ndarray:
         """A rare combination joins the common one that it differs from in the fewest patterns.
 
-        Ties go to the one that the child's probabilities favour.
+        Ties go to the one that the child's probabilities favour. A child without any is in none, which is 0.
         """
         signs = 1 - 2 * self.combinations.T.astype(float)
         differences = (membership > 0.5) @ signs + self.combinations.sum(axis=1)
         doubt = membership @ signs + self.combinations.sum(axis=1)
-        return 1 + np.argmin(differences + doubt / (len(signs) + 1), axis=1)
+        nearest = 1 + np.argmin(differences + doubt / (len(signs) + 1), axis=1)
+        return np.where(np.isnan(membership).any(axis=1), 0, nearest)

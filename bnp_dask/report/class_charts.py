@@ -14,7 +14,7 @@ from bnp_dask.report.curves import Setting, binned
 from bnp_dask.report.marks import BLUE, name_axes
 from bnp_dask.runs import table_of
 from bnp_dask.trajectories.design import Recipe
-from bnp_dask.trajectories.state import LONE
+from bnp_dask.trajectories.state import EMPTY
 
 MOST_TARGETS = 12
 
@@ -25,7 +25,7 @@ def stored_setting(tree: xr.DataTree) -> Setting:
 
 def evidence_rows(tree: xr.DataTree) -> pd.DataFrame:
     table: Any = table_of(tree, "evidence")
-    return table.assign(empty=(table["smallest_class"] < LONE) & ~table["chosen"])
+    return table.assign(empty=(table["smallest_class"] < EMPTY) & ~table["chosen"])
 
 
 def evidence(tree: xr.DataTree) -> Chart:

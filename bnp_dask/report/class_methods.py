@@ -1,7 +1,5 @@
 """The methods paragraphs of a trajectories report: what the software can know of the GRoLTS checklist."""
 
-from typing import Any
-
 import xarray as xr
 
 from bnp_dask.report.class_charts import evidence_rows, stored_setting
@@ -17,9 +15,10 @@ LEFT_TO_AUTHORS = (
 def _data(tree: xr.DataTree) -> str:
     summary, setting = tree.attrs["summary"], stored_setting(tree)
     targets = [f"{name} ({kind}, {summary['observed'][name]:,} values)" for name, kind in summary["targets"].items()]
+    subjects = summary["n_subjects"] - summary.get("subjects_without_data", 0)
     text = (
         f"We analysed {counted(summary['n_observations'], 'visit')} of "
-        f"{counted(summary['n_subjects'], 'subject')}, with the outcome{'s' * (len(targets) > 1)} "
+        f"{counted(subjects, 'subject')}, with the outcome{'s' * (len(targets) > 1)} "
         f"{joined(targets, 50)}."
     )
     if setting.time:
@@ -36,7 +35,8 @@ def _data(tree: xr.DataTree) -> str:
     )
 
 
-def _model(summary: dict[str, Any]) -> str:
+def _model(tree: xr.DataTree) -> str:
+    summary = tree.attrs["summary"]
     settings, kinds = summary["settings"], set(summary["targets"].values())
     text = [f"We fitted a Bayesian mixture of regressions, {settings['formula']}, with coefficients for each class."]
     if settings["shared"]:
@@ -44,7 +44,10 @@ def _model(summary: dict[str, Any]) -> str:
     if "continuous" in kinds:
         text.append("Continuous outcomes were normal, with a residual variance for each class and outcome.")
     if "binary" in kinds:
-        text.append("Binary outcomes had a logistic link.")
+        events = joined(
+            [f"{name} = {levels[1]}" for name, levels in tree["inner"].attrs["recipe"]["binary"].items()], 50
+        )
+        text.append(f"Binary outcomes had a logistic link, for the chance of {events}.")
     text.append(
         f"Each subject had random effects ({settings['random']}) on each continuous outcome, with one "
         "covariance for all classes: a growth mixture model."
@@ -77,4 +80,4 @@ def _estimation(tree: xr.DataTree) -> str:
 
 
 def methods(tree: xr.DataTree) -> list[str]:
-    return [_data(tree), _model(tree.attrs["summary"]), _estimation(tree), LEFT_TO_AUTHORS]
+    return [_data(tree), _model(tree), _estimation(tree), LEFT_TO_AUTHORS]

@@ -47,7 +47,8 @@ def _count_verdict(tree: xr.DataTree) -> str:
 
 def opening(tree: xr.DataTree) -> Opening:
     summary, classes = tree.attrs["summary"], _table(tree, "classes")
-    count, subjects, targets = (len(classes), counted(summary["n_subjects"], "subject"), joined(summary["targets"]))
+    classified = summary["n_subjects"] - summary.get("subjects_without_data", 0)
+    count, subjects, targets = (len(classes), counted(classified, "subject"), joined(summary["targets"]))
     sure, cautions = [_count_verdict(tree)], list(summary["cautions"])
     if not summary["converged"]:
         sure.insert(0, "The fit did not converge, so treat these results as provisional.")
@@ -63,7 +64,7 @@ def opening(tree: xr.DataTree) -> Opening:
     sure.append(
         f"The classes {'are well separated' if entropy >= CLEAR_ENTROPY else 'overlap'} (entropy "
         f"{entropy:.2f}): if the model is right, the likeliest class is the true one for "
-        f"{percent(right / summary['n_subjects'])} of subjects."
+        f"{percent(right / classified)} of subjects."
     )
     ids = classes["component"]
     if len(vague := ids[classes["average_probability"].astype(float) < CLEAR_CLASS]):
@@ -95,7 +96,7 @@ def _classes(tree: xr.DataTree) -> Table:
 
 def _coefficients(tree: xr.DataTree) -> list[Item]:
     table, kinds = _table(tree, "components"), tree.attrs["summary"]["targets"]
-    shared = tree["components"]["shared"].to_series()
+    shared, binary = tree["components"]["shared"].to_series(), tree["inner"].attrs["recipe"]["binary"]
     table = table.assign(text=estimates(table, "mean"))
     items: list[Item] = ["Posterior means with 95% intervals, in the data's own units."]
     if len(kinds) > charts.MOST_TARGETS or len(shared) > MOST_TERMS:
@@ -106,7 +107,7 @@ def _coefficients(tree: xr.DataTree) -> list[Item]:
         cells = table[table["target"] == target].pivot(index="component", columns="term", values="text")
         cells = cells[shared.index[:MOST_TERMS]].rename_axis("Class")
         cells.columns = [term + " (shared)" * bool(shared[term]) for term in cells]
-        items += wide_tables(target + ", in log odds" * (kinds[target] == "binary"), cells)
+        items += wide_tables(f"{target}, in log odds of {binary[target][1]}" if target in binary else target, cells)
     return items
 
 

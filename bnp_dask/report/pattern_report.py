@@ -46,6 +46,8 @@ def opening(tree: xr.DataTree) -> Opening:
         if summary["converged"]
         else "The sampler did not converge, so treat these results as provisional."
     ]
+    if diagnostics.get("inherited"):
+        sure.append("That was judged in the earlier fit that this one started from, and not again.")
     if (held := diagnostics["patterns_in_a_draw"]) >= count + 1:
         sure.append(
             f"It uses about {counted(held, 'pattern')} at a time, and "

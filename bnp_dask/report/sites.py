@@ -15,8 +15,11 @@ MOST_ANNOTATED = 400
 
 
 def shown_sites(tree: xr.DataTree) -> list[str]:
-    sizes = tree.attrs["summary"]["sites"]
-    return sorted((site for site, size in sizes.items() if size >= FEW), key=natural_key)
+    """Those whose shares are stored, which have enough subjects with data."""
+    if not tree.attrs["summary"]["sites"]:
+        return []
+    table = table_of(tree, "sites")
+    return sorted(set(tree["sites"]["site"].to_numpy() if table is None else table["site"]), key=natural_key)
 
 
 def _by_site(tree: xr.DataTree, rows: pd.DataFrame, values: str) -> pd.DataFrame:

@@ -97,6 +97,9 @@ def _forecast(course: Course) -> list[Item]:
 
 def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, list[Section]]:
     chances, course = child.per_subject["membership"][0], course_of(run, child, time)
+    if np.isnan(chances).any():
+        found = "This person has no visit with a target and all the predictors, and so no class."
+        return Opening(found, "", [], "Course over time"), []
     classes: Any = table_of(run.tree, "classes")
     best, shown = chances.argmax(), [chance(p) for p in chances]
     items: list[Item] = [course_chart(course), *(_forecast(course) if course else [])]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bnp_dask.patterns.plan import Planner
@@ -56,6 +57,9 @@ def describe_patterns(run: Run, child: Block, syllabus: Syllabus | None) -> tupl
         if len(chances)
         else "No learning pattern was found in the cohort."
     )
+    if np.isnan(chances).any():
+        found = "This child has no task that the cohort shares, so their patterns are unknown."
+        return Opening(found, "", [], "Learning"), [Section("Plan", _plan(plan))]
     sure = f"This rests on {counted(len(child.rows), 'task')}."
     sure += f" The data leave {named('pattern', unclear)} in doubt." * bool(len(unclear))
     cautions = ["A pattern describes counts. It is not a diagnosis."] * bool(len(has))

@@ -12,11 +12,13 @@ from bnp_dask.members import keep_membership
 from bnp_dask.trajectories import local
 from bnp_dask.trajectories.design import Design
 from bnp_dask.trajectories.information import effect_posterior
+from bnp_dask.trajectories.kernels import Weights
 from bnp_dask.trajectories.posterior import Posterior
 from bnp_dask.trajectories.state import Expectations
-from bnp_dask.trajectories.statistics import reduce_visits
+from bnp_dask.trajectories.statistics import Statistics, reduce_visits
 from bnp_dask.trajectories.survey import read_block
 from bnp_dask.trajectories.transforms import Extent
+from bnp_storage.block import Block
 
 TIME_BINS = 60
 RESIDUAL_EDGES = np.linspace(-5, 5, 41)
@@ -24,7 +26,14 @@ CERTAINTY_BINS = 20
 
 
 def likeliest(ids: np.ndarray, membership: np.ndarray) -> np.ndarray:
-    return ids[membership.argmax(axis=1)]
+    """0 for a subject with no usable row, whose probabilities are NaN."""
+    return np.where(np.isnan(membership[:, 0]), 0, ids[membership.argmax(axis=1)])
+
+
+def membership_of(block: Block, design: Design, model: Expectations) -> np.ndarray:
+    visits = design.visits(block)[0]
+    chances = local.chances_of(reduce_visits(visits, design.recipe.n_continuous), model)[0]
+    return np.where(visits.observed[:, None], chances, np.nan)
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class Classification(Summary):
 
 
 def classify(chances: np.ndarray) -> Classification:
+    chances = chances[~np.isnan(chances[:, 0])]
     confusion = np.eye(chances.shape[1])[chances.argmax(axis=1)].T @ chances
     certainty = np.histogram(np.minimum(chances.max(axis=1), 1), CERTAINTY_BINS, (0, 1))[0]
     return Classification(confusion, float(-xlogy(chances, chances).sum()), certainty)
@@ -44,13 +54,17 @@ def classify(chances: np.ndarray) -> Classification:
 
 def assign_subjects(resident: Resident, design: Design, model: Expectations) -> Classification:
     """Those who were set aside too, so that `assign` agrees."""
-    if design.recipe.screens:
-        statistics = local.reduce_block(read_block(resident, design.unscreened.recipe), design)
+    statistics = local.statistics_of(resident, design)
+    if statistics.n_subjects == resident.shard.n_subjects:
+        chances = local.chances_of(statistics, model)[0]
     else:
-        statistics = local.statistics_of(resident, design)
-    chances = local.chances_of(statistics, model)[0]
+        chances = membership_of(read_block(resident, design.unscreened.recipe), design, model)
     keep_membership(resident, chances)
     return classify(chances)
+
+
+def count_subjects(resident: Resident, design: Design) -> int:
+    return local.statistics_of(resident, design).n_subjects
 
 
 def measure_likelihood(resident: Resident, design: Design, model: Expectations) -> np.ndarray:
@@ -59,30 +73,44 @@ def measure_likelihood(resident: Resident, design: Design, model: Expectations) 
     return np.array([evidence.sum(), -xlogy(chances, chances).sum()])
 
 
+def _waic(statistics: Statistics, draws: Weights) -> tuple[np.ndarray, np.ndarray]:
+    """Each subject's log predictive density, and how much of it the fit owes to having seen them."""
+    evidence = local.evidence_of(statistics, draws)
+    best = evidence.max(axis=0)
+    return best + np.log(np.exp(evidence - best).mean(axis=0)), evidence.var(axis=0, ddof=1)
+
+
 def measure_waic(resident: Resident, design: Design, draws: Expectations) -> np.ndarray:
     """Over subjects: the sums of the expected log predictive density, of its square, and of the penalty."""
     sums, weights = np.zeros(3), local.weights_of(draws)
     for _, tile in local.statistics_of(resident, design).tiles():
-        evidence = local.evidence_of(tile, weights)
-        penalty, best = evidence.var(axis=0, ddof=1), evidence.max(axis=0)
-        each = best + np.log(np.exp(evidence - best).mean(axis=0)) - penalty
+        density, penalty = _waic(tile, weights)
+        each = density - penalty
         sums += each.sum(), each @ each, penalty.sum()
     return sums
 
 
-def cross_classify(resident: Resident, new: Posterior, old: Posterior) -> tuple[np.ndarray, np.ndarray]:
-    """The joint class probabilities under two models, and `Job.compare`'s sums of the gain in log density."""
+def cross_classify(resident: Resident, new: Posterior, old: Posterior) -> np.ndarray:
+    """The joint class probabilities under two models."""
     block = read_block(resident, new.design.recipe)
-    each = [local.chances_of(local.reduce_block(block, p.design), p.model) for p in (new, old)]
-    seen = [np.isfinite(p.design.visits(block)[0].y) for p in (new, old)]
-    counted = [np.bincount(block.owners, rows.sum(axis=1), len(block)) for rows in seen]
-    jacobians = [
-        np.bincount(block.owners, rows @ np.log(p.design.scales), len(block))
-        for rows, p in zip(seen, (new, old), strict=True)
-    ]
+    ours, theirs = (np.nan_to_num(membership_of(block, p.design, p.model)) for p in (new, old))
+    return ours.T @ theirs
+
+
+def compare_models(resident: Resident, models: list[tuple[Design, Expectations]], old_share: float) -> np.ndarray:
+    """`Job.compare`'s sums, from draws of the new model and of the old, which was fitted to this share of the data."""
+    block, densities, counted = read_block(resident, models[0][0].recipe), [], []
+    for (design, draws), share in zip(models, (1, old_share), strict=True):
+        visits = design.visits(block)[0]
+        density, optimism = _waic(reduce_visits(visits, design.recipe.n_continuous), local.weights_of(draws))
+        seen = np.isfinite(visits.y)
+        densities.append(
+            density - share * optimism - np.bincount(block.owners, seen @ np.log(design.scales), len(block))
+        )
+        counted.append(np.bincount(block.owners, seen.sum(axis=1), len(block)))
     # A subject with a level that the old model never saw cannot be compared.
-    gains = (each[0][1] - jacobians[0] - each[1][1] + jacobians[1])[counted[0] == counted[1]]
-    return each[0][0].T @ each[1][0], np.array([len(gains), counted[0].sum(), gains.sum(), gains @ gains])
+    gains = (densities[0] - densities[1])[(counted[0] == counted[1]) & (counted[0] > 0)]
+    return np.array([len(gains), counted[0].sum(), gains.sum(), gains @ gains])
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,11 @@ class Visits:
     z: np.ndarray
     y: np.ndarray
 
+    @property
+    def observed(self) -> np.ndarray:
+        """Which subjects have any target."""
+        return np.diff(np.append(0, np.cumsum(~np.isnan(self.y).all(axis=1)))[self.offsets]) > 0
+
 
 @dataclass(frozen=True)
 class Recipe:

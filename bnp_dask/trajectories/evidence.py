@@ -18,6 +18,7 @@ WAIC_DRAWS = (32, 400)
 def uncertainty_of(ascent: Ascent, fits: Fits) -> Uncertainty:
     model = centre.at_means(fits.factors, ascent.prior)
     information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, True)
+    assert information is not None
     return correct(fits.factors, information, ascent.prior)
 
 
@@ -31,7 +32,7 @@ def count_parameters(ascent: Ascent, n_classes: int) -> int:
 
 def criteria(ascent: Ascent, fits: Fits, uncertainty: Uncertainty | None, seed: int) -> dict[str, float]:
     """One row of the table. BIC counts subjects; WAIC, on the deviance scale, leaves out whole subjects."""
-    engine, design, n = ascent.engine, ascent.design, ascent.n_subjects
+    engine, design, n = ascent.engine, ascent.design, round(fits.totals.counts.sum())
     model = centre.at_means(fits.factors, ascent.prior)
     log_likelihood, entropy = engine.total(assessment.measure_likelihood, ascent.shards, design, model)
     log_likelihood += design.log_jacobian

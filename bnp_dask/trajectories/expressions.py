@@ -14,6 +14,9 @@ import pandas as pd
 from bnp_dask.trajectories.transforms import TRANSFORMS, Learned
 from bnp_storage.errors import InputError
 
+UNQUOTED = "(?=[^`]*(?:`[^`]*`[^`]*)*$)"
+"""A regular expression that matches outside backticks."""
+
 
 def _as_is(value: Any) -> Any:
     return value
@@ -61,6 +64,11 @@ class Node:
         yield self
 
 
+def with_python_powers(text: str) -> str:
+    """`^` as `**`, but not inside a name or a string."""
+    return re.sub(r"""(`[^`]*`|"[^"]*"|'[^']*')|\^""", lambda found: found[1] or "**", text)
+
+
 def column(name: str) -> Node:
     return Node(name, column=name)
 
@@ -103,7 +111,7 @@ def parse(text: str) -> Node:
         raise InputError(f"A formula cannot hold `{source(node)}`. It may use arithmetic, comparisons and {allowed}.")
 
     try:
-        return build(ast.parse(re.sub("`([^`]*)`", placeholder, text).replace("^", "**"), mode="eval").body)
+        return build(ast.parse(re.sub("`([^`]*)`", placeholder, with_python_powers(text)), mode="eval").body)
     except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"The formula's `{text}` cannot be read: {error}.") from None
 

@@ -13,10 +13,6 @@ from bnp_dask.trajectories.statistics import Statistics
 from bnp_storage.block import Block
 
 
-def membership(posterior: Posterior, block: Block) -> np.ndarray:
-    return local.chances_of(local.reduce_block(block, posterior.design), posterior.model)[0]
-
-
 def forecast(posterior: Posterior, history: Block, future: Block) -> dict[str, np.ndarray]:
     """Columns for `future`'s rows, given `history`, which holds the same subjects in the same order."""
     design, recipe = posterior.design, posterior.design.recipe

@@ -1,5 +1,7 @@
 """A model's formulas: their terms, the columns they need, and their matrices in the user's units."""
 
+import ast
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +12,8 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor, Term
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import Factor, Term, Token
 
 from bnp_dask.trajectories import expressions
 from bnp_dask.trajectories.expressions import Node
@@ -18,20 +21,73 @@ from bnp_dask.trajectories.transforms import Learned
 from bnp_storage.errors import InputError
 
 ONE = "1"
+MOST_TERMS = 200
 Terms = list[list[Node]]
 """Each term is a product of factors; the intercept is the empty product."""
 
 
 def _terms(text: str, flag: str, intercept: bool = True) -> Terms:
-    if re.search(r"[|~]", re.sub("`[^`]*`", "", text)):
+    if re.search(f"[|~]{expressions.UNQUOTED}", text):
         hint = 'Give only the terms, and random effects as --random "1 + age", without `| id`.'
         raise InputError(f"{flag} cannot hold `~` or `|` in `{text.strip()}`. {hint}")
     try:
-        parsed: Any = Formula(text.replace("^", "**"), _ordering="none")
+        python = expressions.with_python_powers(text)
+        _check_operators(list(tokenize(python)), flag)
+        parsed: Any = Formula(python, _ordering="none")
     except (FormulaicError, SyntaxError, ValueError) as error:
         raise InputError(f"{flag} `{text}` cannot be read: {str(error).splitlines()[0]}") from None
+    if len(parsed) > MOST_TERMS:
+        raise _too_many_terms(flag)
     terms = [[_node(factor) for factor in term.factors if factor.expr != ONE] for term in parsed]
     return sorted((term for term in terms if term or intercept), key=bool)
+
+
+def _too_many_terms(flag: str) -> InputError:
+    return InputError(f"{flag} has more than {MOST_TERMS} terms, which is the most that is supported.")
+
+
+def _check_operators(tokens: list[Token], flag: str) -> None:
+    """Refuse a power that would silently do nothing, and a formula too large even to expand."""
+    words = [token.token if token.kind in (Token.Kind.OPERATOR, Token.Kind.CONTEXT) else "x" for token in tokens]
+    for place in (place for place, word in enumerate(words[1:-1], 1) if word == "**"):
+        base = (
+            place - 1 if words[place - 1] == "x" else place - 2 if words[place - 3 : place] == ["(", "x", ")"] else -1
+        )
+        if base >= 0:
+            power = f"{tokens[base].token}^{tokens[place + 1].token}"
+            raise InputError(f"In {flag}, `{power}` would mean just `{tokens[base].token}`, as in R. Write I({power}).")
+    try:
+        too_many = _most_terms(ast.parse(" ".join(_arithmetic(tokens, words)), mode="eval").body) > 10 * MOST_TERMS
+    except SyntaxError:
+        return  # Formulaic says what is wrong.
+    except (RecursionError, MemoryError):
+        too_many = True
+    if too_many or words.count("x") > 3 * MOST_TERMS:
+        raise _too_many_terms(flag)
+
+
+def _arithmetic(tokens: list[Token], words: list[str]) -> list[str]:
+    return [
+        t.token if t.token.isdigit() and w == "x" else w.replace(":", "@") for t, w in zip(tokens, words, strict=True)
+    ]
+
+
+def _most_terms(node: ast.expr) -> int:
+    """An upper bound on the terms that a formula expands to."""
+    match node:
+        case ast.BinOp(left, ast.Pow(), ast.Constant(value=int() as order)):
+            size = _most_terms(left)
+            return sum(math.comb(size, k) for k in range(1, min(order, size) + 1))
+        case ast.BinOp(left, operator, right):
+            a, b = _most_terms(left), _most_terms(right)
+            return (
+                a + b + a * b
+                if isinstance(operator, ast.Mult)
+                else a * b
+                if isinstance(operator, ast.MatMult)
+                else a + b
+            )
+    return 1
 
 
 def _node(factor: Factor) -> Node:
@@ -48,7 +104,7 @@ class Formulas:
 
     @cached_property
     def _sides(self) -> list[str]:
-        sides = self.formula.split("~")
+        sides = re.split(f"~{expressions.UNQUOTED}", self.formula)
         if len(sides) != 2 or not all(side.strip() for side in sides):
             raise InputError(f'--formula `{self.formula}` needs targets, `~` and predictors, as in "score ~ age".')
         return sides

@@ -130,10 +130,9 @@ def _of_tile(tile: Statistics, model: Expectations, across: bool) -> Information
     return Information(complete, weighted.mT @ scores, None if side_by_side is None else side_by_side.T @ side_by_side)
 
 
-def measure_information(resident: Resident, design: Design, model: Expectations, across: bool) -> Information:
+def measure_information(resident: Resident, design: Design, model: Expectations, across: bool) -> Information | None:
     """`model` is a single one, at a point."""
     total = None
     for _, tile in local.statistics_of(resident, design).tiles():
         total = add_all([total, _of_tile(tile, model, across)])
-    assert total is not None
     return total

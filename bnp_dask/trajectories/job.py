@@ -8,12 +8,12 @@ import numpy as np
 
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort
-from bnp_dask.job import MOST_GROWTH, Job, Outcome
+from bnp_dask.job import MOST_GROWTH, Job, Outcome, fitted_share
 from bnp_dask.matching import match, name_components
-from bnp_dask.runs import Run
+from bnp_dask.runs import FEW, Run
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.toml import read_toml
-from bnp_dask.trajectories import assessment, centre, evidence
+from bnp_dask.trajectories import assessment, centre, evidence, results
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.centre import Prior
 from bnp_dask.trajectories.design import Design, Recipe
@@ -34,7 +34,7 @@ SAME_CLASS = 0.5
 """The least cosine between two classes' probabilities over the subjects."""
 SUBJECT_WORDS = 16
 """Numbers held for each subject besides their sums."""
-COMPARED_SUBJECTS = 10_000
+COMPARED_SUBJECTS, COMPARED_DRAWS = 10_000, 200
 FORMULA_SETTINGS = ("formula", "random", "shared", "binary", "continuous", "time_unit", "time_origin")
 
 
@@ -109,14 +109,22 @@ class TrajectoryJob(Job):
         search = Search(replace(ascent, prior=replace(ascent.prior, finite=True, alpha=alpha)), wanted)
         ladder = ascent.engine.run(search.advance, search.cold, f"finite-{identity}", checkpoint_seconds)
         if not search.satisfied(ladder):
-            raise InputError(f"The data cannot fill {wanted} classes. Ask for fewer, or leave out --components.")
+            raise InputError(
+                f"The data cannot fill {wanted} classes of {FEW} subjects. Ask for fewer, or leave out --components."
+            )
         return search, ladder
 
     def compare(self, engine: Engine, new: Run, old: Run) -> np.ndarray | None:
         if set(new.summary["targets"].items()) != set(old.summary["targets"].items()):
             return None
-        sums = _cross_classify(engine, Posterior.from_tree(new.tree), old)
-        return None if sums is None else sums[1]
+        designs = [Posterior.from_tree(run.tree).design for run in (new, old)]
+        if not _can_read(*designs):
+            return None
+        models = [
+            (d, results.read_draws(run.tree, d, COMPARED_DRAWS)) for d, run in zip(designs, (new, old), strict=True)
+        ]
+        shards = engine.cohort.shards(SHARD_SIZES, COMPARED_SUBJECTS)
+        return engine.total(assessment.compare_models, shards, models, fitted_share(new, old))
 
     def _warm_start(self, recipe: Recipe, cohort: Cohort) -> Posterior | None:
         run = self.earlier
@@ -128,7 +136,7 @@ class TrajectoryJob(Job):
     def prior(self, design: Design, source: Posterior | None) -> Prior:
         alpha = self.settings.alpha
         prior = (
-            prior_from_run(design, source, alpha)
+            prior_from_run(design, source, alpha or self.prior_run.summary["alpha"])
             if self.prior_run and source
             else build_prior(design, self.prior_file, alpha)
         )
@@ -140,23 +148,30 @@ class TrajectoryJob(Job):
         counts, pinned = posterior.factors.counts[0], ascent.prior.n_pinned
         inherited = np.zeros(len(counts), np.int64)
         if self.earlier and (joint := _cross_classify(ascent.engine, posterior, self.earlier)) is not None:
-            cosines = joint[0] / np.sqrt(np.outer(joint[0].sum(axis=1), joint[0].sum(axis=0)) + 1e-12)
+            cosines = joint / np.sqrt(np.outer(joint.sum(axis=1), joint.sum(axis=0)) + 1e-12)
             inherited = np.append(self.earlier.ids, 0)[match(cosines, SAME_CLASS)]
         elif pinned and not self.earlier:
             inherited[:pinned] = self.prior_run.ids if self.prior_run else 1 + np.arange(pinned)
         return name_components(counts, inherited, max(self.last_id, inherited.max()))
 
 
-def _cross_classify(engine: Engine, new: Posterior, earlier: Run) -> tuple[np.ndarray, np.ndarray] | None:
-    """Both models on today's subjects, unless the earlier one needs columns that today's data lacks."""
+def _can_read(new: Design, old: Design) -> bool:
+    """Whether today's data has the columns that the old model needs."""
+    return old.recipe.kinds.items() <= new.recipe.kinds.items()
+
+
+def _cross_classify(engine: Engine, new: Posterior, earlier: Run) -> np.ndarray | None:
     old = Posterior.from_tree(earlier.tree)
-    if not old.design.recipe.kinds.items() <= new.design.recipe.kinds.items():
+    if not _can_read(new.design, old.design):
         return None
     return engine.total(assessment.cross_classify, engine.cohort.shards(SHARD_SIZES, COMPARED_SUBJECTS), new, old)
 
 
 def _same_levels(ours: Recipe, theirs: Recipe) -> bool:
-    levels = [{name: learned.get("levels") for name, learned in r.learned.items()} for r in (ours, theirs)]
+    levels = [
+        {name: (learned.get("levels"), learned.get("others")) for name, learned in r.learned.items()}
+        for r in (ours, theirs)
+    ]
     return levels[0] == levels[1] and (ours.binary, ours.kinds) == (theirs.binary, theirs.kinds)
 
 

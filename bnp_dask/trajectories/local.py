@@ -4,6 +4,8 @@ q(u) depends on the class and on the coefficients, so the effects never widen or
 Responsibilities live only during a pass.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
@@ -24,8 +26,12 @@ def reduce_block(block: Block, design: Design) -> Statistics:
 
 
 def statistics_of(resident: Resident, design: Design) -> Statistics:
+    """Of the subjects who have a usable row. The others would only pad the classes' sizes."""
+
     def reduce() -> Statistics:
-        return reduce_block(read_block(resident, design.recipe), design)
+        visits = design.visits(read_block(resident, design.recipe))[0]
+        offsets = np.append(visits.offsets[:-1][visits.observed], visits.offsets[-1])
+        return reduce_visits(replace(visits, offsets=offsets), design.recipe.n_continuous)
 
     return resident.derive("statistics", reduce, version=len(design.recipe.screens))
 

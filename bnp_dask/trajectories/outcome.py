@@ -10,7 +10,7 @@ import xarray as xr
 from bnp_dask.engine.shards import stream
 from bnp_dask.job import Outcome
 from bnp_dask.runs import FEW, table_node
-from bnp_dask.trajectories import assessment, centre, evidence, results, shares
+from bnp_dask.trajectories import assessment, centre, evidence, results, shares, support
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.moves import with_classes
 from bnp_dask.trajectories.posterior import Posterior
@@ -31,6 +31,11 @@ def finish(
     engine, design, fits = ascent.engine, ascent.design, ladder.rungs[best]
     engine.report("measuring uncertainty", classes=best, ELBO=fits.elbo[0] + design.log_jacobian)
     uncertainty = evidence.uncertainty_of(ascent, fits)
+    thin = np.zeros((best, len(design.terms)), bool)
+    if best > 1:
+        thin = support.thin_terms(engine.total(support.count_support, ascent.shards, design, uncertainty.model), design)
+    judged, uncertainty = (fits, uncertainty), support.withhold(uncertainty, thin, design, ascent.prior)
+    fits = fits.but(factors=uncertainty.factors)
     model = centre.expectations(fits.factors, ascent.prior)
     ids = name(Posterior(design, fits.factors, model, uncertainty.covariances))
     order, ids = np.argsort(ids).tolist(), np.sort(ids)
@@ -39,7 +44,7 @@ def finish(
     )
 
     single, one_class = _one_class(ascent, fits)
-    rows = [evidence.criteria(ascent, fits, uncertainty, seed)]
+    rows = [evidence.criteria(ascent, *judged, seed)]
     rows += [
         evidence.criteria(ascent, rung, None, seed)
         for count, rung in ladder.rungs.items()
@@ -58,16 +63,19 @@ def finish(
         "evidence": evidence.evidence_table(rows, best),
     }
     if any(engine.cohort.sites):
+        (subjects,) = engine.by_site(assessment.count_subjects, ascent.shards, [(design,)])
         by_site = _site_shares(ascent, model, centre.shares_of(fits.factors.counts[0]))
-        by_site = {site: figures for site, figures in by_site.items() if engine.cohort.sites[site].n_subjects >= FEW}
+        by_site = {site: figures for site, figures in by_site.items() if subjects[site] >= FEW}
         tables["sites"] = results.site_table({site: figures[:, order] for site, figures in by_site.items()}, ids)
         if len(by_site) > 1:
-            tables["validation"] = leave_one_site_out(ascent, fits, single, one_class, by_site)
+            tables["validation"] = leave_one_site_out(ascent, fits, single, one_class, list(by_site))
     checks = data_checks(ascent, posterior, survey)
     nodes = {"posterior": draws, "components": found, "inner": posterior.to_dataset(), "checks": checks}
     nodes["tables"] = table_node(tables)
     summary = summarise(ascent, fits, rows[0], survey) | {
-        "cautions": cautions_of(ascent, fits, uncertainty.identified, survey, tables, checks)
+        "cautions": cautions_of(
+            ascent, fits, uncertainty.identified, survey, tables, checks, ids[thin[order].any(axis=1)]
+        )
     }
     return Outcome(
         xr.DataTree.from_dict(nodes), summary, tables, ids, ascent.shards, partial(assessment.likeliest, ids)

@@ -1,18 +1,15 @@
-"""A subject who fits no class ends up with one of their own, whose curve would describe them. They are set aside."""
+"""Subjects who fit no class end up in one of their own, whose curve would describe them. They are set aside."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bnp_dask.runs import FEW
+from bnp_dask.privacy import is_few
 from bnp_dask.trajectories import centre, local
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.design import Design
-from bnp_dask.trajectories.state import LONE, Expectations, Fits
+from bnp_dask.trajectories.state import Expectations, Fits
 from bnp_storage.block import Block
-
-WILD = 30
-"""A few subjects whose residuals spread this many times as far as the largest class's share only an error."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +26,7 @@ class Loners:
 
 
 def find_loners(ascent: Ascent, fits: Fits) -> Loners | None:
-    """A class with a prior of its own stays, however small."""
-    counts, variances = fits.totals.counts[0], (fits.factors.rates / fits.factors.shapes)[0]
-    wild = (variances > WILD**2 * variances[counts.argmax()]).any(axis=1)
-    alone = (counts < LONE) | (wild & (counts < FEW))
-    if alone.all() or not alone[ascent.prior.n_pinned :].any():
-        return None
-    classes = ascent.prior.n_pinned + np.flatnonzero(alone[ascent.prior.n_pinned :])
-    return Loners(ascent.design, centre.expectations(fits.factors, ascent.prior), classes)
+    """A class with a prior of its own stays, and without its few subjects it keeps that prior."""
+    counts = fits.totals.counts[0]
+    classes = np.flatnonzero(is_few(counts) & (counts >= 0.5))
+    return Loners(ascent.design, centre.expectations(fits.factors, ascent.prior), classes) if len(classes) else None

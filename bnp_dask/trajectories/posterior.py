@@ -24,6 +24,12 @@ class Posterior:
     model: Expectations
     covariances: np.ndarray
 
+    @property
+    def effect_fixed(self) -> np.ndarray:
+        """By continuous target. Only without doubt about a covariance is E log det the log det of its mean."""
+        doubt = self.model.effect_log_det[0] - np.linalg.slogdet(self.model.effect_precision[0])[1]
+        return (np.abs(doubt) < 1e-11) & bool(self.design.random_terms)
+
     def to_dataset(self) -> xr.Dataset:
         arrays = {name: getattr(self.design, name) for name in _DESIGN_ARRAYS} | {"corrected": self.covariances}
         for prefix, record in (("factor", self.factors), ("expected", self.model)):

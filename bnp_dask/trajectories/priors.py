@@ -169,7 +169,7 @@ def prior_from_run(design: Design, run: Posterior, alpha: float | None) -> Prior
         rates=np.vstack([factors.rates * (earlier.scales / design.scales)[:split] ** 2, weak.rates]),
         effect_scale=design.inner_effects(earlier.user_effects(factors.effect_scale)),
         effect_dof=factors.effect_dof,
-        effect_fixed=weak.effect_fixed,
+        effect_fixed=run.effect_fixed,
         alpha=weak.alpha,
         n_own=own,
     )

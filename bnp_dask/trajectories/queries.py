@@ -9,7 +9,7 @@ import pandas as pd
 
 from bnp_dask import queries
 from bnp_dask.runs import Run, members_table
-from bnp_dask.trajectories import assessment, centre, expressions, forecasts, local, results, shares
+from bnp_dask.trajectories import assessment, centre, expressions, forecasts, results, shares
 from bnp_dask.trajectories.design import Recipe
 from bnp_dask.trajectories.forecasts import empty_rows
 from bnp_dask.trajectories.posterior import Posterior
@@ -56,7 +56,7 @@ def _checked(block: Block, recipe: Recipe) -> Block:
     block = queries.read_as(block, empty_rows(recipe))
     frame = recipe.frame(block)
     for text, learned in recipe.learned.items():
-        if "levels" in learned:
+        if "levels" in learned and "others" not in learned:
             node = expressions.column(text[2:-1]) if learned.get("implied") else expressions.parse(text).arguments[0]
             found = level_names(expressions.evaluate(node, frame, recipe.learned)).dropna()
             for level in sorted(set(found.unique()) - set(learned["levels"]))[:1]:
@@ -80,7 +80,9 @@ def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
     posterior = Posterior.from_tree(run.tree)
     recipe = posterior.design.recipe
     return queries.in_parallel(
-        lambda block: _members(run, block, forecasts.membership(posterior, _checked(block, recipe))),
+        lambda block: _members(
+            run, block, assessment.membership_of(_checked(block, recipe), posterior.design, posterior.model)
+        ),
         queries.blocks_of(store),
     )
 
@@ -90,9 +92,8 @@ def assign_with_new_shares(run: Run, store: Ragged) -> tuple[pd.DataFrame, pd.Da
     posterior = Posterior.from_tree(run.tree)
 
     def weigh(block: Block) -> np.ndarray:
-        return shares.likelihoods_of(
-            local.reduce_block(_checked(block, posterior.design.recipe), posterior.design), posterior.model
-        )
+        even = posterior.model.but(log_shares=np.zeros_like(posterior.model.log_shares))
+        return assessment.membership_of(_checked(block, posterior.design.recipe), posterior.design, even)
 
     likelihoods = np.vstack(list(queries.in_parallel(weigh, queries.blocks_of(store))))
     by_site = {site.name: likelihoods[site.start : site.stop] for site in store.sites}

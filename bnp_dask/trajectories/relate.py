@@ -24,6 +24,8 @@ def class_sums(chances: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.
 
     Returns the confusion matrix, and by likeliest class the sums of products of [1, values].
     """
+    classified = ~np.isnan(chances[:, 0])
+    chances, values = chances[classified], values[classified]
     padded, assigned = np.column_stack([np.ones(len(values)), values]), chances.argmax(axis=1)
     return classify(chances).confusion, np.array(
         [padded[assigned == k].T @ padded[assigned == k] for k in range(chances.shape[1])]

@@ -11,7 +11,7 @@ from bnp_dask.trajectories.design import Design
 from bnp_dask.trajectories.posterior import Z95, Posterior
 from bnp_dask.trajectories.state import Expectations
 
-CHAINS, DRAWS = 4, 250
+CHAINS, DRAWS = 1, 1000
 
 
 def labels(names: list[str]) -> np.ndarray:
@@ -19,7 +19,7 @@ def labels(names: list[str]) -> np.ndarray:
 
 
 def posterior_node(design: Design, draws: Expectations, ids: np.ndarray) -> xr.Dataset:
-    """Independent draws from the corrected posterior, laid out as chains for ArviZ."""
+    """Independent draws from the corrected posterior, laid out as one chain for ArviZ."""
     targets, split = design.recipe.targets, design.recipe.n_continuous
     variables = {
         "coefficients": (("component", "target", "term"), design.user_coefficients(draws.means)),
@@ -38,6 +38,18 @@ def posterior_node(design: Design, draws: Expectations, ids: np.ndarray) -> xr.D
         for name, (dims, a) in variables.items()
     }
     return xr.Dataset(by_chain, coords | {"chain": np.arange(CHAINS), "draw": np.arange(DRAWS)})
+
+
+def read_draws(tree: xr.DataTree, design: Design, count: int) -> Expectations:
+    """Some of the stored draws, in inner units."""
+    split, size = design.recipe.n_continuous, len(design.random_terms)
+    draws = {name: values.to_numpy()[0, :count] for name, values in tree["posterior"].data_vars.items()}
+    return Expectations.at_point(
+        draws["shares"],
+        design.inner_coefficients(draws["coefficients"]),
+        (design.scales[:split] / draws.get("residual_sd", np.zeros((*draws["shares"].shape, 0)))) ** 2,
+        design.inner_effects(draws.get("effect_covariance", np.zeros((count, split, size, size)))),
+    )
 
 
 def components_node(posterior: Posterior, draws: xr.Dataset, classification: Classification) -> xr.Dataset:

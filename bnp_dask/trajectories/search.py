@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bnp_dask.privacy import is_few
 from bnp_dask.trajectories import centre, moves
 from bnp_dask.trajectories.ascent import Ascent
 from bnp_dask.trajectories.information import measure_information
-from bnp_dask.trajectories.state import EMPTY, LONE, Expectations, Fits
+from bnp_dask.trajectories.state import EMPTY, Expectations, Fits
 from bnp_storage.records import Record
 
 SHARD_SIZES = (1000, 32768)
 FIRST_SAMPLE = 3000
 GROWTH = 8
-LONE_PRICE = 15.0
-"""One subject's own class sets them aside, so it must gain this much more. Only a gross outlier's does."""
+OUTLIER_PRICE = 15.0
+"""A class of a few subjects sets them aside, so it must gain this much more for each. Only gross outliers' does."""
 NEWS = 0.3
 """A rise in the ELBO that makes a fit worth moving from again."""
 FINAL_TOLERANCE = 1e-4
@@ -82,11 +83,11 @@ class Search:
 
     def full(self, fits: Fits) -> np.ndarray:
         free = fits.totals.counts[:, max(self.whole.prior.n_pinned, fits.n_classes == 1) :]
-        return np.asarray((free >= (LONE if self.wanted else EMPTY)).all(axis=1))
+        return np.asarray((~is_few(free) if self.wanted else free >= EMPTY).all(axis=1))
 
-    @staticmethod
-    def _worth(fits: Fits) -> np.ndarray:
-        return fits.elbo - LONE_PRICE * (fits.totals.counts < LONE).sum(axis=1)
+    def _worth(self, fits: Fits) -> np.ndarray:
+        free = fits.totals.counts[:, self.whole.prior.n_pinned :]
+        return fits.elbo - OUTLIER_PRICE * np.maximum(free, 1).sum(axis=1, where=is_few(free))
 
     def best(self, ladder: Ladder) -> int:
         if self.wanted:
@@ -134,6 +135,7 @@ class Search:
         ladder, fits = ladder.but(tried=(*ladder.tried, (count, direction))), ladder.rungs[count]
         model = centre.at_means(fits.factors, ascent.prior)
         information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, False)
+        assert information is not None
         propose, most = (
             (moves.splits, max(effort.splits, 2 * count)) if direction == UP else (moves.removals, effort.removals)
         )

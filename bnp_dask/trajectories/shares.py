@@ -35,7 +35,7 @@ def reweigh(likelihoods: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def moments_of(likelihoods: np.ndarray, shares: np.ndarray) -> Moments:
-    chances = reweigh(likelihoods, shares)
+    chances = reweigh(likelihoods[~np.isnan(likelihoods[:, 0])], shares)
     return Moments(chances.sum(axis=0), chances.T @ chances)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from bnp_dask.engine.summary import Summary
 from bnp_storage.records import Record
 
-EMPTY, LONE = 0.9, 1.5
-"""Expected subjects below which a class counts as empty, or as one subject's own."""
+EMPTY = 0.9
+"""Expected subjects below which a class counts as empty."""
 
 
 class Batched(Record):

@@ -27,24 +27,30 @@ def summarise(ascent: Ascent, fits: Fits, criteria: dict[str, float], survey: Su
         "log_likelihood": criteria["log_likelihood"],
         "alpha": ascent.prior.alpha,
         "targets": {name: "binary" if name in recipe.binary else "continuous" for name in recipe.targets},
+        "counts_as_one": {name: values[1] for name, values in recipe.binary.items()},
         "observed": dict(zip(recipe.targets, ascent.design.observed.astype(int).tolist(), strict=True)),
         "dropped_rows": {"missing_predictor": rows["incomplete"], "no_target": rows["empty"], "by_predictor": missing},
+        "subjects_without_data": rows["idle"],
         "subjects_set_aside": survey.set_aside,
         "diagnostics": {name: criteria[name] for name in ("bic", "icl", "waic", "waic_se", "entropy", "parameters")},
     }
 
 
 def cautions_of(
-    ascent: Ascent, fits: Fits, identified: bool, survey: Survey, tables: dict[str, pd.DataFrame], checks: xr.Dataset
+    ascent: Ascent,
+    fits: Fits,
+    identified: bool,
+    survey: Survey,
+    tables: dict[str, pd.DataFrame],
+    checks: xr.Dataset,
+    withheld: np.ndarray,
 ) -> list[str]:
     recipe, rows, cautions = ascent.design.recipe, survey.rows, []
     if rows["incomplete"]:
         names = ", ".join(name for name in recipe.formulas.predictors if rows[f"missing {name}"])
         cautions.append(f"{rows['incomplete']:,} rows were dropped for a missing predictor ({names}).")
     if rows["idle"]:
-        cautions.append(
-            f"{rows['idle']:,} subjects have no usable row, and get the cohort's shares as their probabilities."
-        )
+        cautions.append(f"{rows['idle']:,} subjects have no usable row, so they have no class and count in no figure.")
     if survey.set_aside:
         cautions.append(
             f"Subjects who fit no class were left out of the estimates: {survey.set_aside:,}. Look for typing errors "
@@ -75,13 +81,17 @@ def cautions_of(
         cautions.append("The evidence favours fewer classes, so these and their intervals are not reliable.")
     if not identified:
         cautions.append("Some classes can hardly be told apart, so their intervals are rough.")
-    if (classes := tables["classes"])["size"].min() < min(FEW, classes["size"].max()):
-        small = listed(classes["component"][classes["size"] < FEW].astype(str))
+    if len(withheld):
         cautions.append(
-            f"Fewer than {FEW} subjects are in class {small}. "
-            "Check their values for typing errors and codes such as 999. The class's curve comes close to describing "
-            "them, so think before passing on the model or the report."
+            f"In class {listed(withheld.astype(str))}, some coefficients would rest on fewer than {FEW} subjects. They "
+            "keep their prior, with its wide interval. --shared estimates a term from all the classes together."
         )
+    for name, learned in recipe.learned.items():
+        if (others := learned.get("others")) is not None:
+            cautions.append(
+                f"In {name}, levels that fewer than {FEW} subjects have count as {others or 'the nearest one'}, "
+                "and so will new ones."
+            )
     if (sites := tables.get("validation")) is not None:
         failed = sites["site"][~sites["holds"] & (sites["subjects"] >= JUDGED_PER_CLASS * fits.n_classes)]
         if len(failed):

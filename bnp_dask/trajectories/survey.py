@@ -13,17 +13,19 @@ from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import Summary
+from bnp_dask.privacy import common_labels, count_holders, require_group
+from bnp_dask.runs import FEW
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories import expressions, transforms
 from bnp_dask.trajectories.design import Design, Recipe
 from bnp_dask.trajectories.expressions import Node
-from bnp_dask.trajectories.formula import Formulas
+from bnp_dask.trajectories.formula import MOST_TERMS, Formulas
 from bnp_dask.trajectories.transforms import MOST_LEVELS, TRANSFORMS, Extent, Learned, Spread
 from bnp_storage.block import Block
 from bnp_storage.errors import InputError
-from bnp_storage.labels import listed, match_column, refuse_look_alikes
+from bnp_storage.labels import listed, match_column, merge_orders, refuse_look_alikes
 
-MOST_TERMS, MOST_TARGETS, MOST_RANDOM_TERMS = 200, 50, 8
+MOST_TARGETS, MOST_RANDOM_TERMS, MOST_COEFFICIENTS = 50, 8, 1000
 COLLINEAR = 1e-9
 
 
@@ -61,6 +63,12 @@ def _numbers(values: Any, text: str) -> np.ndarray:
 
 def count_levels(resident: Resident, recipe: Recipe, text: str, is_column: bool) -> Counter[str]:
     return transforms.count_levels(_used_values(resident, recipe, text, is_column))
+
+
+def count_level_holders(resident: Resident, recipe: Recipe, text: str, is_column: bool) -> Counter[str]:
+    block = read_block(resident, recipe)
+    labels = transforms.level_names(_used_values(resident, recipe, text, is_column))
+    return count_holders(labels, block.owners[recipe.used(recipe.frame(block))])
 
 
 def measure_extent(resident: Resident, recipe: Recipe, text: str, is_column: bool) -> Extent:
@@ -155,12 +163,14 @@ class Survey:
         self.set_aside = 0
         if not self.rows["used"]:
             raise InputError("No row has a target and all the predictors. Check the columns with `bnp-dask inspect`.")
+        require_group(engine.cohort.n_subjects - self.rows["idle"])
 
     def without(self, screen: Callable[[Block], np.ndarray]) -> "Survey":
         """The same cohort, less the subjects that `screen` marks. `rows` still describes all of it."""
         rest = copy(self)
         rest._blank = replace(self._blank, screens=(*self._blank.screens, screen))
         rest.set_aside = self._engine.total(count_rows, self._shards, rest._blank)["idle"] - self.rows["idle"]
+        require_group(self._engine.cohort.n_subjects - self.rows["idle"] - rest.set_aside)
         return rest
 
     def _ask(self, step: Any, recipe: Recipe, node: Node, *more: Any) -> Any:
@@ -181,12 +191,15 @@ class Survey:
     def _learn(self, recipe: Recipe, node: Node) -> Learned:
         transform, (argument,) = TRANSFORMS[str(node.transform)], node.arguments
         if transform is TRANSFORMS["C"]:
-            summaries: tuple = (self._ask(count_levels, recipe, argument),)
-            if not 2 <= len(summaries[0]) <= MOST_LEVELS:
-                amount = "only one value" if len(summaries[0]) < 2 else f"more than {MOST_LEVELS} values"
+            asked = (recipe, argument.text, argument.column is not None)
+            common, rare = common_labels(self._engine, self._shards, count_level_holders, *asked)
+            summaries: tuple = (common, rare, self._declared(argument))
+            if len(common) + len(rare) > MOST_LEVELS or len(common) < 2:
+                amount = f"{'only one' if common else 'no'} value that {FEW} or more subjects have"
+                amount = f"more than {MOST_LEVELS} values" if len(common) + len(rare) > MOST_LEVELS else amount
                 raise InputError(f"The category {argument.text} has {amount}. Take it out of the formula.")
             if not self._distinct:
-                refuse_look_alikes(summaries[0], argument.text)
+                refuse_look_alikes([*common, *self._stored(argument, "levels")], argument.text)
         else:
             extent = self._ask(measure_extent, recipe, argument)
             summaries = (extent, self._ask(measure_spread, recipe, argument, extent))
@@ -198,19 +211,30 @@ class Survey:
                 "or a knot or reference level lies outside them."
             ) from None
 
+    def _stored(self, node: Node, having: str) -> list[str]:
+        """A bare column's levels, as far as the centre knows them, at the sites whose entry for it has this key."""
+        cohort = self._engine.cohort
+        name = node.column and match_column(node.column, cohort.columns)
+        entries = [site.columns[name] for site in cohort.sites.values()] if name else []
+        return merge_orders(entry["levels"] for entry in entries if entry.get(having))
+
+    def _declared(self, node: Node) -> list[str]:
+        return self._stored(node, "ordered")
+
     def _binary_targets(self) -> dict[str, list[str]]:
         nodes, settings = {node.text: node for node in self._blank.formulas.targets}, self._settings
         if strangers := set(settings.binary + settings.continuous) - set(nodes):
             raise InputError(f"{min(strangers)} is not a target of the formula, which has: {listed(nodes)}.")
         binary = {}
         for name, node in nodes.items():
-            if name in settings.binary or not (self.rows[f"unlike a flag {name}"] or name in settings.continuous):
+            is_flag = not self.rows[f"unlike a flag {name}"] or len(self._declared(node)) == 2
+            if name in settings.binary or (is_flag and name not in settings.continuous):
                 counts = self._ask(count_levels, self._blank, node)
                 if len(counts) < 2:
                     raise InputError(f"The target {name} is constant or empty. Take it out of the formula.")
                 if len(counts) > 2:
                     raise InputError(f"--binary {name} needs a target with two values, and it has more.")
-                binary[name] = transforms.order_levels(counts)["levels"]
+                binary[name] = transforms.order_levels(counts, self._declared(node))
         if settings.random and len(binary) == len(nodes):
             raise InputError("--random applies to continuous targets, and there is none. Leave it out.")
         return binary
@@ -225,6 +249,7 @@ class Survey:
         recipe = replace(recipe, screens=self._blank.screens)
         x, shared, z = recipe.predictors(typical_rows(recipe, dict.fromkeys(recipe.formulas.predictors, 1.0), 1))
         sizes = {"terms": (x.shape[1], MOST_TERMS), "targets": (len(recipe.targets), MOST_TARGETS)}
+        sizes["coefficients in a class (targets times terms)"] = (len(recipe.targets) * x.shape[1], MOST_COEFFICIENTS)
         for what, (count, most) in (sizes | {"random effects": (z.shape[1], MOST_RANDOM_TERMS)}).items():
             if count > most:
                 raise InputError(f"The formula has {count} {what}, and at most {most} are supported.")
@@ -233,6 +258,7 @@ class Survey:
         order = np.argsort(shared, kind="stable")
         fixed, random, by_target = self._engine.total(triangulate, self._shards, recipe)
         whitening = _whitening(fixed, list(x.columns[order]), "the formula")
+        self._require_support(recipe, list(x.columns))
         to_user = whitening[np.argsort(order)]
         centres, scales = np.zeros((len(by_target), len(order))), np.ones(len(by_target))
         for d, (name, target) in enumerate(zip(recipe.targets[: recipe.n_continuous], by_target, strict=False)):
@@ -250,6 +276,42 @@ class Survey:
         return Design(
             recipe, list(x.columns), shared, list(z.columns), to_user, random_to_user, centres, scales, observed
         )
+
+    def _require_support(self, recipe: Recipe, terms: list[str]) -> None:
+        """Such a term is a diagnosis that one child has, coded 0 and 1, or a rare combination of two categories."""
+        totals = self._engine.total(sum_terms, self._shards, recipe)
+        subjects, rows, total, squares = self._engine.total(count_sides, self._shards, recipe, totals[:-1] / totals[-1])
+        tied = total**2 >= (1 - 1e-9) * rows * squares
+        for term in np.flatnonzero((subjects.all(axis=0) & (subjects < FEW) & tied[::-1]).any(axis=0))[:1]:
+            raise InputError(
+                f"The term {terms[term]} sets fewer than {FEW} subjects apart, so its coefficient would describe them. "
+                "Take it out of the formula."
+            )
+
+
+def used_terms(resident: Resident, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """The predictors' matrix on the rows in use, and those rows' subjects."""
+    block = read_block(resident, recipe)
+    frame = recipe.frame(block)
+    used = recipe.used(frame)
+    return recipe.predictors(frame)[0].to_numpy()[used], block.owners[used]
+
+
+def sum_terms(resident: Resident, recipe: Recipe) -> np.ndarray:
+    """Each term's total, and last the number of rows."""
+    x, _ = used_terms(resident, recipe)
+    return np.append(x.sum(axis=0), len(x))
+
+
+def count_sides(resident: Resident, recipe: Recipe, means: np.ndarray) -> np.ndarray:
+    """(4, side, term), below and above each term's mean: the subjects, and their distances to the powers 0, 1 and 2."""
+    x, owners = used_terms(resident, recipe)
+    starts, gaps = np.flatnonzero(np.diff(owners, prepend=-1)), x - means
+    sums = []
+    for side in (gaps < -1e-9 * np.abs(means), gaps > 1e-9 * np.abs(means)):
+        subjects = np.logical_or.reduceat(side, starts).sum(axis=0)
+        sums.append([subjects, side.sum(axis=0), gaps.sum(axis=0, where=side), (gaps**2).sum(axis=0, where=side)])
+    return np.swapaxes(sums, 0, 1)
 
 
 def typical_rows(recipe: Recipe, values: dict[str, Any], count: int) -> pd.DataFrame:

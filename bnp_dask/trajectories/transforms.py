@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 
 from bnp_dask.engine.summary import Summary
+from bnp_dask.runs import FEW
 
 Learned = dict[str, Any]
 BINS = 4096
 MOST_DEGREE = 10
 MOST_LEVELS = 200
+RARE, NEAREST = "(rare)", ""
 
 
 @dataclass(frozen=True)
@@ -80,16 +82,41 @@ def count_levels(values: Any) -> Counter[str]:
     return Counter(counts[counts > 0].head(MOST_LEVELS + 1).to_dict())
 
 
-def order_levels(counts: Counter[str], ref: Any = None) -> Learned:
+def order_levels(counts: Counter[str], declared: Sequence[str] = ()) -> list[str]:
+    """In the order that the source declared, as with the codes of a labelled variable; else by number or by name."""
     numbers = pd.to_numeric(pd.Series(list(counts), index=list(counts)), errors="coerce")
     levels = sorted(counts) if numbers.isna().any() else numbers.sort_values().index.tolist()
+    return list(dict.fromkeys([*filter(counts.__contains__, declared), *levels]))
+
+
+def _learn_levels(common: Counter[str], rare: Counter[str], declared: Sequence[str], ref: Any = None) -> Learned:
+    """Rare levels become one, if that is large enough, or else join the commonest. So do levels that are new later.
+
+    A rare number, such as a late wave, joins the nearest.
+    """
+    levels = order_levels(common, declared)
     if ref is not None:
         levels.insert(0, levels.pop(levels.index(str(ref))))
-    return {"levels": levels, "commonest": max(levels, key=counts.__getitem__)}
+    learned = {"levels": levels, "commonest": max(levels, key=common.__getitem__)}
+    if not rare:
+        return learned
+    if pd.notna(pd.to_numeric(levels, errors="coerce")).all():
+        return learned | {"others": NEAREST}
+    if rare.total() < FEW or RARE in levels:
+        return learned | {"others": RARE if RARE in levels else learned["commonest"]}
+    return learned | {"levels": [*levels, RARE], "others": RARE}
 
 
 def _category(values: Any, learned: Learned, ref: Any = None) -> pd.Categorical:
-    return level_names(values).set_categories(learned["levels"])
+    names = level_names(values)
+    known = names.set_categories(learned["levels"], ordered=False)
+    others = known.isna() & ~names.isna()
+    if learned.get("others") == NEAREST:
+        numbers = pd.to_numeric(np.asarray(names[others]), errors="coerce")
+        known[others] = known.categories[np.abs(numbers[:, None] - known.categories.to_numpy(float)).argmin(axis=1)]
+    elif "others" in learned:
+        known[others] = learned["others"]
+    return known
 
 
 def _learn_moments(extent: Extent, spread: Spread) -> Learned:
@@ -158,7 +185,7 @@ class Transform:
     apply: Callable[..., Any]
 
 
-_CATEGORY = Transform(lambda ref=None: {"ref": ref}, order_levels, _category)
+_CATEGORY = Transform(lambda ref=None: {"ref": ref}, _learn_levels, _category)
 TRANSFORMS = {
     "C": _CATEGORY,
     "factor": _CATEGORY,

@@ -24,11 +24,8 @@ def _judge_site(resident: Resident, design: Design, models: dict[str, tuple[Expe
     return np.array([len(single[1]), elsewhere[1].sum(), single[1].sum(), agreeing])
 
 
-def leave_one_site_out(
-    ascent: Ascent, fits: Fits, single: Ascent, one_class: Fits, site_shares: dict[str, np.ndarray]
-) -> pd.DataFrame:
+def leave_one_site_out(ascent: Ascent, fits: Fits, single: Ascent, one_class: Fits, sites: list[str]) -> pd.DataFrame:
     """Refit from the whole fit, once without each site and once on that site alone."""
-    sites = list(site_shares)
     only = {site: np.array(sites, object) == site for site in ascent.engine.cohort.sites}
     others = {site: ~chosen for site, chosen in only.items()}
 
@@ -37,10 +34,13 @@ def leave_one_site_out(
         found = each.climb(each.start(model[np.zeros(len(sites), int)]), CYCLES, TOLERANCE)
         return centre.at_means(found.factors, base.prior)
 
-    # A site may have more or fewer of a class without that class being any different there.
-    log_shares = np.log([site_shares[site][0] for site in sites])
-    models = [refit(ascent, fits, seen).but(log_shares=log_shares) for seen in (others, only)]
-    models.append(refit(single, one_class, others))
+    # Both take their shares from elsewhere, so that only a difference in the classes themselves lowers the agreement.
+    elsewhere = refit(ascent, fits, others)
+    models = [
+        elsewhere,
+        refit(ascent, fits, only).but(log_shares=elsewhere.log_shares),
+        refit(single, one_class, others),
+    ]
     by_site = {site: tuple(model[[place]] for model in models) for place, site in enumerate(sites)}
     (sums,) = ascent.engine.by_site(
         _judge_site, [shard for shard in ascent.shards if shard.site in by_site], [(ascent.design, by_site)]

@@ -1,6 +1,8 @@
 """What runs beside a site's rows. Only sizes and sums are returned; what is about one subject stays."""
 
 from collections import Counter
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from bnp_dask.engine.shards import LEAST_GROUP, POOLED, Site, sites_of
 from bnp_dask.erasure import MOVED, PLAN
 from bnp_dask.job import Job
 from bnp_dask.patterns.plan import Planner
+from bnp_dask.privacy import count_holders
 from bnp_dask.trajectories.relate import class_sums
 from bnp_storage import files
 from bnp_storage.block import Block
@@ -30,10 +33,21 @@ def ingest_export(job: Job, kind: str, paths: list[str], cohort: str, layout: La
         rows = ingest("events", paths, cohort, layout, site_name=site, replace=True)
     else:
         rows = job.ingest(paths, cohort, layout, site)
-    if home != POOLED:
-        _check_private(rows)
     (found,) = sites_of(rows, home)
-    return found
+    if home == POOLED:
+        return found
+    _check_private(rows)
+    return replace(found, columns={name: _without_rare_levels(rows, name) for name in rows.columns})
+
+
+def _without_rare_levels(rows: Ragged, column: str) -> dict[str, Any]:
+    """A label that only a few subjects have is their data."""
+    if "levels" not in (entry := rows.columns[column]):
+        return entry
+    holders = sum(
+        (count_holders(b.rows[column].array, b.owners) for b in rows.blocks(columns=[column])), Counter[str]()
+    )
+    return entry | {"levels": [level for level in entry["levels"] if holders[level] >= runs.FEW]}
 
 
 def _check_private(rows: Ragged) -> None:
@@ -69,7 +83,7 @@ def write_plan(planner: Planner, run: str) -> None:
 def _groups(store: Ragged, block: Block) -> np.ndarray:
     """Each subject's likeliest class, or the patterns that they more likely have than not, as text."""
     if store.attrs["model"] == "trajectories":
-        return block.per_subject["label"].astype(str)
+        return np.where(block.per_subject["label"] > 0, block.per_subject["label"].astype(str), "none")
     sets, which = np.unique(block.per_subject["membership"] > 0.5, axis=0, return_inverse=True)
     ids = np.array(store.attrs["components"], str)
     return np.array([" and ".join(ids[held]) or "none" for held in sets])[which]

@@ -48,12 +48,14 @@ def read_rows(
     text: Sequence[str] = (),
     values: Sequence[str] = (),
     counts: Sequence[str] = (),
+    progress: str | None = None,
     optional: Sequence[str] = (),
     categories: Sequence[str] = (),
 ) -> Rows:
     """Read `text` as labels, `values` as the variables of visits are, and `counts` as whole numbers.
 
     A name that is also in `optional` may be absent. Values also in `categories` are never numbers.
+    `progress` names a column that marks tasks in progress, which may be absent too.
     A file's empty rows, totals and repeated headers are left out; a DataFrame keeps every row.
     """
     tables = open_tables(source, layout, [*text, *values, *counts])
@@ -79,6 +81,8 @@ def read_rows(
                 refuse_rounded_ids(batch, selection.subject, Labels.of(batch.cells[selection.subject]))
             for name in filter(selection.labels.__contains__, text):
                 columns[name] = Labels.of(batch.cells[selection.labels[name]]).to_arrow().to_pandas()
+            if progress and (position := batch.table.find(progress)) is not None:
+                columns[progress] = parser.in_progress(batch, position)
             parsed.append(pd.DataFrame(columns, index=pd.RangeIndex(len(batch))))
             raw.append(_as_typed(batch, source))
             places.append((batch.table, batch.rows))

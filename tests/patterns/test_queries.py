@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import bnp_dask as bnp
+from bnp_dask.patterns import assessment
+from bnp_dask.patterns.posterior import Posterior
 from bnp_dask.patterns.subgroups import Subgroups, count_combinations
 
 
@@ -93,3 +95,18 @@ def test_a_rare_combination_joins_the_nearest_common_one():
     membership = np.array([[0.0, 0, 0]] * 50 + [[1, 1, 0]] * 30 + [[1, 1, 1], [0.9, 0.4, 0], [0.6, 0.1, 0]])
     subgroups = Subgroups.common(count_combinations(membership))
     assert subgroups(membership)[[0, 50, 80, 81, 82]].tolist() == [1, 2, 2, 2, 1]
+
+
+def test_an_unfinished_count_is_scored_by_the_chance_of_more(model):
+    rows = pd.DataFrame({"subject": "child001", "task": "task01", "count": range(12)})
+    finished = np.exp(model.predict(rows)["count_log_density"])
+    unfinished = np.exp(model.predict(rows.assign(in_progress="yes"))["count_log_density"])
+    np.testing.assert_allclose(unfinished, 1 - finished.cumsum(), atol=1e-6)
+
+
+def test_a_fit_owes_its_own_cells_about_one_nat_for_each_parameter(model, cohort, held):
+    posterior, block = Posterior.from_tree(model.run_.tree), model.run_.subjects.read(slice(0, 400))
+    hidden = np.random.default_rng(1).random(len(block.rows)) < 0.15
+    _, optimism = posterior.waic(*assessment._hold_out(block, posterior, hidden))
+    parameters = (cohort.loadings > 0).sum(axis=None) + 2 * len(cohort.loadings)
+    assert 0.5 * parameters < optimism.sum() / hidden.mean() < 3 * parameters

@@ -74,7 +74,6 @@ def test_tasks_in_progress_do_not_drag_the_forecast_down():
     counts = cohort.counts.assign(count=cohort.counts["count"] + 3)
     stopped = np.random.default_rng(4).integers(1, 30, len(counts))
     seen = counts.assign(count=np.minimum(counts["count"], stopped), open=stopped < counts["count"])
-    seen.loc[seen["open"], "count"] += 1
     tasks = pd.DataFrame({"task": cohort.loadings.index})
     forecast = bnp.PatternModel(floor=3, in_progress="open", **QUICK).fit(seen).predict(tasks)
     assert seen["count"].mean() < 0.8 * counts["count"].mean()

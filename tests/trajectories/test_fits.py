@@ -113,7 +113,7 @@ def test_waic_counts_the_parameters_and_prefers_the_planted_classes():
     assert evidence.loc[3, "waic_penalty"] == pytest.approx(evidence.loc[3, "parameters"], rel=0.15)
     assert evidence.loc[3, "waic"] == pytest.approx(2 * (26 - evidence.loc[3, "log_likelihood"]), abs=6)
     assert evidence.loc[3, "waic"] < evidence.loc[1, "waic"]
-    assert evidence["bic"].idxmin() == evidence["elbo"].idxmax() == 3
+    assert evidence["bic"].idxmin() == evidence["elbo"].round(6).idxmax() == 3
 
 
 def test_a_warm_fit_keeps_ids_and_finds_a_new_class():
@@ -158,3 +158,26 @@ def test_a_gross_outlier_is_set_aside_and_leaves_no_trace_in_the_model(codes):
     assert pair_classes(model, cohort.classes)[1] > 0.97
     np.testing.assert_allclose(model.members_["p_1"], model.assign(visits)["p_1"], atol=1e-9)
     assert model.predict(visits)["y1_log_density"].idxmin() in rows
+
+
+def test_subjects_without_a_usable_row_are_in_no_class_and_no_figure():
+    table = bnp.simulate_trajectories(200, sites=2).visits.astype({"subject": str, "site": str})
+    idle = pd.DataFrame({"subject": [f"idle{n}" for n in range(90)], "site": ["site1", "site3"] * 45, "time": 1.0})
+    model, padded = fit(table), fit(pd.concat([table, idle]))
+    for name in ("classes_", "evidence_", "sites_", "components_"):
+        pd.testing.assert_frame_equal(getattr(padded, name), getattr(model, name), rtol=1e-3, atol=1e-4)
+    members = padded.members_.set_index("subject")
+    assert members.loc[idle["subject"]].drop(columns="site").isna().all(axis=None)
+    assert padded.assign(pd.concat([table, idle]))["component"].isna().sum() == 90
+
+
+def test_a_labelled_outcome_keeps_the_order_of_its_codes():
+    table = bnp.simulate_trajectories(200, 5, 1, targets=0, binary=1).visits
+    labels = pd.Categorical.from_codes(table["b1"].astype(int), ["Well", "Relapsed"], ordered=True)
+    coded, labelled = (fit(rows, "b1 ~ time", components=1) for rows in (table, table.assign(b1=labels)))
+    np.testing.assert_allclose(labelled.components_["mean"], coded.components_["mean"])
+    assert labelled.summary_["counts_as_one"] == {"b1": "Relapsed"}
+
+
+def test_independent_draws_are_one_chain():
+    assert fit(bnp.simulate_trajectories(50).visits).run_.tree["posterior"].sizes["chain"] == 1

@@ -98,11 +98,24 @@ def test_a_formula_cannot_run_code(table, tmp_path, code):
         ("b1 ~ time", {"random": "1"}, "continuous"),
         ("y1 ~ poly(dose, 6)", {}, "poly"),
         ("y1 ~ C(y2)", {}, "more than 200"),
+        ("y1 ~ time + time^2", {}, r"Write I\(time\^2\)"),
+        ("y1 ~ (log(y2))**3", {}, r"Write I\(log\(y2\)\^3\)"),
+        pytest.param("y1 ~ " + " + ".join(f"x{n}" for n in range(2000)), {}, "more than 200 terms", id="2000 terms"),
+        pytest.param("y1 ~ " + " * ".join(f"x{n}" for n in range(30)), {}, "more than 200 terms", id="2**30 terms"),
+        pytest.param(
+            " + ".join(f"I(y1 + {n})" for n in range(50)) + " ~ bs(time, df=50)", {}, "2550 coefficients", id="wide"
+        ),
     ],
 )
 def test_a_mistake_is_named(table, formula, flags, words):
     with pytest.raises(bnp.InputError, match=words):
         fit(table, formula, **flags)
+
+
+def test_a_name_in_backticks_may_hold_any_operator(table):
+    named = table.rename(columns={"time": "kg/m^2 ~ |"})
+    found = fit(named, "y1 ~ `kg/m^2 ~ |` + I((`kg/m^2 ~ |` + 1)^2)").components_["mean"]
+    np.testing.assert_allclose(found, fit(table, "y1 ~ time + I((time + 1)**2)").components_["mean"])
 
 
 def test_a_new_level_is_an_error_and_not_a_dropped_row(table):

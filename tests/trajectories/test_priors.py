@@ -46,6 +46,9 @@ def test_the_effects_covariance_can_be_fixed(cohort, tmp_path):
     fixed = model.variances_.query("target == 'y1' and parameter != 'residual_sd'")
     np.testing.assert_allclose(fixed[["mean", "lower", "upper"]].T, [[0.4, 0.01, 0.02]] * 3)
     assert model.summary_["alpha"] == 0.5
+    later = bnp.TrajectoryModel(FORMULA, random="1 + time", prior=model, verbose=False).fit(cohort.visits)
+    np.testing.assert_allclose(later.variances_.loc[fixed.index[0], ["mean", "lower", "upper"]].astype(float), 0.4)
+    assert later.summary_["alpha"] == 0.5
 
 
 def test_an_earlier_run_as_prior_adds_up_to_the_whole_fit(cohort):

@@ -106,8 +106,7 @@ class Counts(Shape):
         tasks, kept = self.task_rows(selection, batch, ~np.isnan(counts))
         unfinished = np.zeros(len(batch), dtype=bool)
         if "in_progress" in selection.labels:
-            words = {"yes": ["in progress", "in_progress", "ongoing", "x"], "no": ["mastered", "done"]}
-            unfinished = self.parser.answers(batch, selection.labels["in_progress"], **words) == 1
+            unfinished = self.parser.in_progress(batch, selection.labels["in_progress"])
         self._check_floor(batch, column, np.where(kept & ~unfinished, counts, np.nan))
         picks = np.flatnonzero(kept)
         self.watch.see("count", counts[picks])

@@ -151,6 +151,9 @@ class Parser:
         batch.refuse(labels.spread(bad), column, f"is neither yes nor no. Write 1 or 0. {IF_A_CODE}")
         return labels.spread(np.select([true, false], [1.0, 0.0], np.nan))
 
+    def in_progress(self, batch: Batch, column: int) -> np.ndarray:
+        return self.answers(batch, column, ["in progress", "in_progress", "ongoing", "x"], ["mastered", "done"]) == 1
+
     def _dates(self, batch: Batch, column: int) -> np.ndarray:
         cells = plain(batch.cells[column])
         moments = dates.from_arrow(cells) if is_date(cells) else self._written_dates(batch, column)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from bnp_storage.labels import clean_label, folded, match_column
 from bnp_storage.layout import Layout
 from bnp_storage.tables.dates import DATE_LIKE
+from bnp_storage.tables.declared import Declared
 from bnp_storage.tables.numerals import NUMBER_LIKE
 from bnp_storage.tables.text import MISSING, among, as_text, labelled, matches
 
@@ -36,8 +37,9 @@ def with_labels(name: str, codes: pa.Array, labels: dict[Any, str], layout: Layo
     written = as_text(known)
     given = pa.array([labels.get(code, "") for code in known.to_pylist()], pa.string())
     if not (is_subject or any(match_column(key, [name]) for key in (layout.site or "site", layout.task))):
-        words = {word for word in MISSING if re.search("[a-z]", word)} | set(layout.missing) - {""}
-        kept = ~(among(written, layout.missing) | among(given, words))
+        missing = Declared.of(layout.missing, name).words
+        words = {word for word in MISSING if re.search("[a-z]", word)} | set(missing) - {""}
+        kept = ~(among(written, missing) | among(given, words))
         known, written, given = known.filter(kept), written.filter(kept), given.filter(kept)
     names = _distinct_names(written.to_pylist(), given.to_pylist())
     positions = pc.index_in(codes, known)
