@@ -23,7 +23,10 @@ def unused_levels(source: Ragged, without: int = -1) -> dict[str, list[str]]:
 
 
 def rewrite(source: Ragged, target: files.Address, without: int, levels: dict[str, list[str]]) -> Ragged:
-    """A copy without the subject at this position (-1 for nobody) and without these levels."""
+    """A copy without the subject at this position (-1 for nobody) and without these levels.
+
+    It will take the place of the source, and so has its access.
+    """
     writer = RaggedWriter(target)
     for block in _blocks(source, without):
         fewer = {name: block.rows[name].cat.remove_categories(unused) for name, unused in levels.items()}
@@ -31,7 +34,9 @@ def rewrite(source: Ragged, target: files.Address, without: int, levels: dict[st
         for name, column in fewer.items():
             rows[name] = column
         writer.append(replace(block, rows=rows))
-    return writer.close(**source.attrs)
+    copy = writer.close(**source.attrs)
+    files.give_access(target, files.access_of(source.address))
+    return copy
 
 
 def _blocks(source: Ragged, without: int, columns: list[str] | None = None) -> Iterator[Block]:
