@@ -11,7 +11,8 @@ from bnp_dask.matching import match
 from bnp_dask.runs import Run
 from bnp_flows.demo_cohort import CLASSES, PATTERNS, SITES, DemoCohort, simulate_cohort
 from bnp_flows.launch import run_once
-from bnp_flows.ledger import REPORT, Ledger
+from bnp_flows.ledger import Ledger
+from bnp_flows.store import REPORT
 from bnp_flows.study import Study
 from bnp_storage import files
 from bnp_storage.csv_out import write_csv
@@ -22,7 +23,7 @@ STUDY, PLANTED = "study.toml", "planted.csv"
 
 def run_demo(out: str) -> None:
     folder, cohort = Path(out).expanduser(), simulate_cohort()
-    if (folder / STUDY).exists() and (folder / PLANTED).exists():
+    if (folder / STUDY).exists() and is_demo(folder, cohort):
         say(f"{folder} holds the demo already. Running its study as it stands.")
     else:
         write_study(folder, cohort)
@@ -43,8 +44,14 @@ def run_demo(out: str) -> None:
     show("\n" + "\n".join(f"{name}: {path}" for name, path in places.items()))
 
 
+def is_demo(folder: Path, cohort: DemoCohort) -> bool:
+    """By what its first file says, since anyone may have a file of that name."""
+    header = ",".join(cohort.truth.reset_index().columns).encode()
+    return (folder / PLANTED).is_file() and files.read_bytes(folder / PLANTED).startswith(header + b"\n")
+
+
 def write_study(folder: Path, cohort: DemoCohort) -> None:
-    if folder.is_file() or (files.names(folder) and not (folder / PLANTED).exists()):
+    if folder.is_file() or (files.names(folder) and not is_demo(folder, cohort)):
         raise InputError(f"{folder} holds something that is not the demo. Choose another --out.")
     write_csv(folder / PLANTED, cohort.truth.reset_index())
     write_csv(folder / "syllabus.csv", cohort.syllabus)

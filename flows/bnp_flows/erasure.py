@@ -1,45 +1,93 @@
 """Erasing a subject from a study: from their site's cohorts, and from every run that lists them."""
 
+from typing import Any
+
 from bnp_dask.engine.shards import POOLED
-from bnp_dask.erasure import erase_from_run, run_holds
+from bnp_dask.erasure import erase_from_run, outside_files, run_holds
+from bnp_dask.runs import SUBJECTS
 from bnp_flows import store
 from bnp_flows.homes import call_at, home_of, store_of
-from bnp_flows.ledger import exclusively
+from bnp_flows.ledger import Ledger, exclusively
+from bnp_flows.renames import Names
 from bnp_flows.study import Study
 from bnp_storage import commits, erase, files
 from bnp_storage.cohort import open_store
-from bnp_storage.errors import InputError
+from bnp_storage.errors import InputError, StoreError
 from bnp_storage.labels import clean_label, listed
+from bnp_storage.ragged import Ragged
 from bnp_storage.withdrawn import Withdrawn
 
 
-def erase_from_study(study_file: str, subject: str, site: str | None) -> dict[str, int]:
+def erase_from_study(study_file: str, subject: str, site: str | None) -> dict[str, Any]:
     study, subject = Study(study_file), clean_label(subject)
-    with exclusively(study.store):
-        home, site = _locate(study, subject, site)
-        return call_at(study, home, erase_at_site, store_of(study, home), subject, site)
+    if not files.exists(study.store):
+        raise StoreError(f"The study's store, {study.store}, is not there. Nothing was erased.")
+    with exclusively(study.store) as ledger:
+        names, pooled = Names.of(study, ledger), store.sites_in(study.store)
+        named, site = bool(site), _locate(study, names, pooled, subject, site)
+        aliases = names.aliases(site, sorted({site, *pooled}))
+        home = home_of(study, site) if named and site in study.sites else POOLED
+        here = [name for name in aliases if name in pooled or home == POOLED]
+        results = [_erase_under(study.store, subject, here)]
+        if home != POOLED:
+            results.append(call_at(study, home, erase_at_site, store_of(study, home), subject, site))
+        else:
+            if unasked := [name for name in names.aliases(site, list(study.sites)) if home_of(study, name) != POOLED]:
+                raise StoreError(
+                    f"The subject may also be in the store of {listed(unasked)}. Name that with --site and erase again."
+                )
+            _check_all_pooled(study, ledger, site)
+    if not (done := [result for result in results if result]):
+        problem = "Check the id: case and leading zeros matter."
+        raise InputError(f"{site} has no subject '{subject}'. {problem}", f"{site} has no such subject. {problem}")
+    counts = {key: sum(result[key] for result in done) for key in ("versions", "runs")}
+    return counts | {"outside": sorted({file for result in done for file in result["outside"]})}
 
 
-def _locate(study: Study, subject: str, site: str | None) -> tuple[str, str]:
+def _locate(study: Study, names: Names, pooled: list[str], subject: str, site: str | None) -> str:
     """The id is sent to a site that keeps its rows only if the user names that site."""
-    pooled = files.names(files.join(study.store, "cohorts"))
-    if site in study.sites:
-        return home_of(study, site), site
-    if site and site not in pooled:  # A site that has left the study file is still in the old runs.
-        raise InputError(f"The study has no site '{site}'. Its sites are {listed(list(study.sites))}.")
-    found = [site] if site else [name for name in pooled if knows(study.store, subject, name)]
-    if len(found) > 1:
-        raise InputError(f"The id '{subject}' is used at the sites {listed(found)}. Choose one with --site.")
+    if site:
+        if site not in {*study.sites, *pooled}.union(*names.together):  # One that has left is still in old runs.
+            raise InputError(f"The study has no site '{site}'. Its sites are {listed(list(study.sites))}.")
+        return site
+    found = [name for name in pooled if knows(study.store, subject, name)]
+    if any(names.aliases(name, found) != found for name in found):
+        problem = f"is used at the sites {listed(found)}. Choose one with --site."
+        raise InputError(f"The id '{subject}' {problem}", f"The id {problem}")
     if not found:
-        raise InputError(
-            f"No pooled site has a subject '{subject}'. Check the id, or name a site that keeps its rows with --site."
-        )
-    return POOLED, found[0]
+        remedy = "Check the id, or name a site that keeps its rows with --site."
+        raise InputError(f"No pooled site has a subject '{subject}'. {remedy}", f"No such subject. {remedy}")
+    return next((name for name in found if name in study.sites), found[0])
+
+
+def _check_all_pooled(study: Study, ledger: Ledger, site: str) -> None:
+    """A kept run may date from when the site had a store of its own, which the study file no longer names."""
+    entries = {(m, run.name) for one in ledger.state.publications for m, run in one.runs.items() if site in run.sizes}
+    for model, name in sorted(entries):
+        if not files.exists(run := store.run_folder(study.store, model, name)):
+            continue
+        subjects = files.join(run, SUBJECTS)
+        # Erasing a site's last subject takes its name out of the run, but leaves its cohort.
+        was_here = files.exists(subjects) and site in {entry.name for entry in Ragged(subjects).sites}
+        if not was_here and not _is_emptied(store.cohort_folder(study.store, site, model)):
+            raise StoreError(
+                f"{site} kept its rows in a store of its own, which was not reached. Put its `scheduler` and "
+                "`store` back in the study file, and erase again."
+            )
+
+
+def _is_emptied(cohort: str) -> bool:
+    latest = commits.latest(cohort)
+    return latest is not None and not open_store(cohort, latest).n_subjects
 
 
 def _runs(address: str) -> list[str]:
-    folders = [files.join(address, "runs", model) for model in store.MODELS]
-    return [files.join(folder, name) for folder in folders for name in store.numbered(folder)]
+    """With any whole copy that lies among them."""
+    found = []
+    for folder in (files.join(address, "runs", model) for model in store.MODELS):
+        ours = store.numbered(folder)
+        found += [run for name in files.names(folder) if _is_whole(run := files.join(folder, name)) or name in ours]
+    return found
 
 
 def _is_whole(run: str) -> bool:
@@ -55,17 +103,28 @@ def knows(address: str, subject: str, site: str) -> bool:
     return any(run_holds(run, subject, site) for run in _runs(address) if _is_whole(run))
 
 
-def erase_at_site(address: str, subject: str, site: str) -> dict[str, int]:
-    if not knows(address, subject, site):
-        problem = "Check the id: case and leading zeros matter."
-        raise InputError(f"{site} has no subject '{subject}'. {problem}", f"{site} has no such subject. {problem}")
-    cohorts = [store.cohort_folder(address, site, model) for model in store.MODELS]
-    versions = sum(erase.erase(cohort, subject, site, missing_ok=True) for cohort in cohorts)
+def erase_at_site(address: str, subject: str, site: str) -> dict[str, Any] | None:
+    """In a site's own store, every name is that site's."""
+    if not files.exists(files.join(address, store.OWNER)) and not store.sites_in(address):
+        raise StoreError(f"The store of {site}, {address}, is not there. Check `store` and its disk, and erase again.")
+    return _erase_under(address, subject, sorted({site, *store.sites_in(address)}))
+
+
+def _erase_under(address: str, subject: str, sites: list[str]) -> dict[str, Any] | None:
+    """From one store, under each name of the subject's site. None if it never had them."""
+    if not any(knows(address, subject, site) for site in sites):
+        return None
+    cohorts = [(store.cohort_folder(address, site, model), site) for site in sites for model in store.MODELS]
+    versions = sum(erase.erase(cohort, subject, site, missing_ok=True) for cohort, site in cohorts)
     store.drop_work(address)
     runs = 0
     for run in _runs(address):
         if _is_whole(run):
-            runs += erase_from_run(run, subject, site)
+            runs += any([erase_from_run(run, subject, site) for site in sites])  # noqa: C419 (no short cut)
         else:
             files.remove(run)  # Half a copy, which was never published.
-    return {"versions": versions, "runs": runs}
+    kept = _runs(address)
+    if left := [run for run in kept if any(run_holds(run, subject, site) for site in sites)]:
+        raise StoreError(f"The subject is still in {listed(left)}. Erase again.")
+    outside = {file for run in kept for file in outside_files(run, subject)}
+    return {"versions": versions, "runs": runs, "outside": sorted(outside)}

@@ -20,4 +20,6 @@ def public_words(error: Exception) -> str:
 
 
 def is_transient(error: Exception) -> bool:
+    if isinstance(error, PermissionError | FileNotFoundError):  # s3fs gives these no errno.
+        return False
     return isinstance(error, WorkerLostError) or (isinstance(error, OSError) and error.errno not in LASTING)

@@ -1,20 +1,18 @@
 """What a study has published. Each commit holds the whole list, so one file changes everything or nothing."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
+from bnp_dask.engine.shards import POOLED
 from bnp_flows import store
+from bnp_flows.store import REPORT, REPORTS
 from bnp_storage import commits, files
-from bnp_storage.digests import digest
 from bnp_storage.errors import InputError, StoreError
-
-REPORTS, REPORT = "reports", "report.html"
+from bnp_storage.locks import locked
 
 
 class Entry(BaseModel):
@@ -118,16 +116,6 @@ class Ledger:
 
 @contextmanager
 def exclusively(address: str) -> Iterator[Ledger]:
-    """The system frees the lock when its holder dies. A store on S3 is locked on this machine alone."""
-    name = f"bnp-dask-{digest(address.encode())}.lock"
-    lock = FileLock(
-        files.join(address, ".lock") if files.is_local(address) else files.join(tempfile.gettempdir(), name)
-    )
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise StoreError(f"Another process is working on {address}. Try again when it has ended.") from None
-    try:
+    store.check_ours(address, POOLED)
+    with locked(address):
         yield Ledger(address)
-    finally:
-        lock.release()

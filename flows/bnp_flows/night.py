@@ -14,7 +14,7 @@ from bnp_dask.engine.summary import add_all
 from bnp_dask.runs import Run
 from bnp_dask.syllabus import Syllabus
 from bnp_dask.trajectories.relate import relation_table
-from bnp_flows import at_site, store
+from bnp_flows import at_site, renames, store
 from bnp_flows.homes import call_at, home_of, homes_of, reach, settle, store_of
 from bnp_flows.ledger import Entry, Ledger, Publication, exclusively
 from bnp_flows.refit import UNCHANGED, Refit
@@ -22,6 +22,7 @@ from bnp_flows.study import Study
 from bnp_storage import files
 from bnp_storage.cohort import new_version
 from bnp_storage.errors import InputError, UserError
+from bnp_storage.withdrawn import Lists
 
 Stage = Callable[[str, Callable[[], Any]], Any]
 """Runs a piece of work under a name. The flow makes a Prefect task of it."""
@@ -72,8 +73,10 @@ class Night:
         home, found = home_of(self.study, site), {}
         address = store_of(self.study, home)
         store.claim(self.study.store, self.study.name, POOLED)
+        erased = self.erased_elsewhere(site, home)
         with reach(self.study, home) as runner:
             runner.call(store.claim, address, self.study.name, home)
+            runner.call(renames.keep_out, address, site, erased, home != POOLED)
             for name, model in self.study.models.items():
                 if export := model.exports.get(site):
                     job, cohort = api.job_for(model.settings), store.cohort_folder(address, site, name)
@@ -81,6 +84,17 @@ class Night:
                         at_site.ingest_export, job, export.kind, export.paths, cohort, model.layout, site, home
                     )
         return found
+
+    def erased_elsewhere(self, site: str, home: str) -> Lists:
+        """Who was erased from the coordinator's store while the site had another name, or still pooled its rows."""
+        names = renames.Names.of(self.study, self.ledger)
+        names.save(self.study.store)
+        known = store.sites_in(self.study.store)
+        earlier = [name for name in names.aliases(site, known) if name != site or home != POOLED]
+        erased = renames.erased_under(self.study.store, earlier)
+        if erased and not any(site in entry.sizes for entry in self.ledger.latest.values()):
+            self.notes.append(f"{site} may be {' or '.join(earlier)} renamed, so the ids erased there stay out of it.")
+        return erased
 
     def choose(self, found: list[dict[str, Site]]) -> list[Refit]:
         """The models whose data or settings have changed."""

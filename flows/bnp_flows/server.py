@@ -18,6 +18,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from bnp_dask.machine import LOOPBACK, collect_garbage_seldom
+from bnp_storage import files
 from bnp_storage.errors import UserError
 
 START_SECONDS = 300
@@ -36,7 +37,7 @@ def prefect_api(ui_port: int | None = None) -> Iterator[bool]:
         yield False
         return
     home, port = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser(), _free(ui_port or 0)
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    files.make_folder(home)
     login = os.environ.setdefault("PREFECT_API_AUTH_STRING", f"study:{secrets.token_urlsafe(18)}")
     os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{port}/api"
     os.environ["no_proxy"] = f"{LOOPBACK},{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}"
@@ -50,8 +51,8 @@ def prefect_api(ui_port: int | None = None) -> Iterator[bool]:
     command = [sys.executable, "-P", "-m", __name__, str(port), "once" if ui_port is None else "serve"]
     # Two servers must not create the database at once.
     with (
-        (home / LOG).open("ab") as log,
-        FileLock(home / "bnp-dask-server.lock") as starting,
+        open(home / LOG, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log,
+        FileLock(home / "bnp-dask-server.lock", mode=0o600) as starting,
         subprocess.Popen(
             command, env=os.environ | settings, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         ) as server,
@@ -106,6 +107,7 @@ def _flush() -> None:
 
 
 def _serve(port: int, once: bool) -> None:
+    os.umask(0o077)  # The home may be an older, open one.
     servers: list = []
 
     def follow_parent() -> None:

@@ -11,13 +11,16 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
+from bnp_dask.engine.shards import POOLED
 from bnp_dask.runs import SUMMARY
-from bnp_storage import checked, files
+from bnp_storage import checked, commits, files
 from bnp_storage import cohort as cohorts
 from bnp_storage.errors import StoreError
 
 MODELS = ("patterns", "trajectories")
 OWNER, LATEST = "owner.json", "latest.json"
+REPORTS, REPORT, SITE_NAMES = "reports", "report.html", "site-names.json"
+FOLDERS = ("cohorts", "work", "runs", "commits", REPORTS)
 STAGED = ".whole"
 """Written last in a copy of a run. A site's part of a run has no summary to say so."""
 
@@ -34,21 +37,52 @@ def run_folder(store: str, model: str, name: str) -> str:
     return files.join(store, "runs", model, name)
 
 
+def sites_in(store: str) -> list[str]:
+    """Every name under which a site's rows were ever ingested here."""
+    folder = files.join(store, "cohorts")
+    return [name for name in files.names(folder) if set(files.names(files.join(folder, name))) & set(MODELS)]
+
+
 def numbered(folder: str) -> dict[str, int]:
     """The entries that are named after a commit, with its number."""
-    return {name: int(name[:6]) for name in files.names(folder) if re.match(r"\d{6}-[0-9a-f]{12}", name)}
+    ours = re.compile(r"[0-9]{6}-[0-9a-f]{12}(\.html)?")
+    return {name: int(name[:6]) for name in files.names(folder) if ours.fullmatch(name)}
+
+
+def _has_our_pointer(store: str) -> bool:
+    with suppress(StoreError, FileNotFoundError, IsADirectoryError):
+        latest = files.read_json(files.join(store, LATEST))
+        return isinstance(latest, dict) and all(str(run).startswith(f"runs/{m}/") for m, run in latest.items())
+    return False
+
+
+def check_ours(store: str, site: str) -> None:
+    """Refuse a folder in which a study would replace or delete what it did not write."""
+    files.check_writable(store)
+    present, published, pointer = set(files.names(store)), bool(commits.numbers(store)), _has_our_pointer(store)
+    taken = set() if pointer or published else present & {LATEST}
+    if site == POOLED and not published:
+        taken |= present & {REPORT}
+    if not (OWNER in present or published or pointer):
+        taken |= {name for name in FOLDERS if files.names(files.join(store, name))} | (present & {SITE_NAMES})
+    if taken:
+        raise StoreError(
+            f"{store} holds {', '.join(sorted(taken))}, which no study is known to have written. "
+            "Choose a new or empty folder as `store`."
+        )
 
 
 def claim(store: str, study: str, site: str) -> None:
     """Old runs are deleted from a store, so two studies or two sites must never share one."""
     address, owner = files.join(store, OWNER), {"study": study, "site": site}
     if not files.exists(address):
+        check_ours(store, site)
         with suppress(FileExistsError):
             files.write_json(address, owner, exclusive=True)
     if files.read_json(address) != owner:
         raise StoreError(
             f"{store} belongs to another study or site. Choose another `store`, "
-            f"or delete its {OWNER} if you have only changed a name."
+            f"or correct its {OWNER} if you have only changed a name."
         )
 
 
@@ -81,6 +115,6 @@ def settle(store: str, latest: dict[str, str], kept: dict[str, list[str]], numbe
     drop_work(store)
     for model in MODELS:
         remove_unnamed(files.join(store, "runs", model), kept.get(model, ()), number)
-        for site in files.names(files.join(store, "cohorts")):
+        for site in sites_in(store):
             if cohorts.is_cohort(cohort := cohort_folder(store, site, model)):
                 cohorts.prune(cohort, keep=1)

@@ -76,7 +76,7 @@ class SiteTable(Table):
             raise ValueError("A site that keeps its rows needs both `scheduler` and `store`.")
         if bool(self.tls) != (self.scheduler or "").startswith("tls://"):
             raise ValueError("`tls` and a `scheduler` that starts with tls:// go together.")
-        if self.store and any(files.is_local(p) and not os.path.isabs(p) for p in (self.store, *exports)):
+        if self.store and any(files.is_local(p) and not files.is_full(p) for p in (self.store, *exports)):
             raise ValueError("The site's own workers read its `store` and exports, so give their full paths.")
         return self
 

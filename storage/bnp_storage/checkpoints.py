@@ -1,6 +1,7 @@
 """A fit's `checkpoints` folder: it appears with its first whole checkpoint, and keeps only the newest."""
 
 import os
+import re
 from typing import Any
 
 from bnp_storage import files, records
@@ -8,9 +9,13 @@ from bnp_storage import files, records
 FOLDER = "checkpoints"
 
 
+def _saved(folder: str) -> list[str]:
+    return [name for name in files.names(folder) if re.fullmatch(r".+-[0-9]{9,}\.npz|\.[0-9a-f]{32}\.draft", name)]
+
+
 def latest(run: files.Address, identity: str) -> Any | None:
     """The newest checkpoint, if it was made from the same data and settings."""
-    saved = [name for name in files.names(files.join(run, FOLDER)) if name.startswith(identity)]
+    saved = [name for name in _saved(files.join(run, FOLDER)) if name.startswith(identity)]
     return records.load(files.join(run, FOLDER, saved[-1])) if saved else None
 
 
@@ -22,5 +27,5 @@ def write(run: files.Address, identity: str, number: int, value: Any) -> None:
         os.rename(first, folder)
     else:
         records.save(files.join(folder, name), value)
-    for older in set(files.names(folder)) - {name}:
+    for older in set(_saved(folder)) - {name}:
         files.remove(files.join(folder, older))

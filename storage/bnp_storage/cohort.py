@@ -6,9 +6,9 @@ erased/                   who must stay out
 """
 
 import os
+import re
 import uuid
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from bnp_storage.ragged import Ragged
 
 ROWS, TRIALS = "rows.zarr", "trials.zarr"
 VERSIONS = "versions"
+_VERSION = re.compile(r"([0-9]{6,})-[0-9a-z]+")
 
 
 def is_cohort(source: Any) -> bool:
@@ -36,11 +37,21 @@ def latest_commit(address: files.Address) -> commits.Commit:
 
 
 def check_writable(address: files.Address) -> None:
+    files.check_writable(address)
+    if is_cohort(address):
+        return
+    # Before its first commit, a cohort holds at most what a killed ingest or an erasure left.
+    ours = {"commits": None, VERSIONS: _VERSION, withdrawn.FOLDER: withdrawn.NAME}
+    strangers = [name for name in _visible(address) if name not in ours]
+    for folder, pattern in ours.items():
+        strangers += [n for n in _visible(files.join(address, folder)) if not (pattern and pattern.fullmatch(n))]
     system, path = files.locate(address)
-    ours = {"commits", VERSIONS, withdrawn.FOLDER}
-    strangers = [name for name in files.names(address) if name not in ours and not name.startswith(".")]
-    if system.isfile(path) or ((strangers or commits.numbers(address)) and not is_cohort(address)):
+    if system.isfile(path) or (strangers and not is_cohort(address)):  # Another ingest may just have committed.
         raise InputError(f"{address} holds something that is not a cohort. Choose a new or empty folder.")
+
+
+def _visible(folder: files.Address) -> list[str]:
+    return [name for name in files.names(folder) if not name.startswith(".")]
 
 
 def open_store(address: files.Address, commit: commits.Commit, name: str = ROWS) -> Ragged:
@@ -60,13 +71,16 @@ def new_version(number: int) -> str:
     return f"{number:06d}-{uuid.uuid4().hex[:12]}"
 
 
+def version_folders(address: files.Address) -> dict[str, int]:
+    """Published or not, each with the number of the commit that it was made for."""
+    found = map(_VERSION.fullmatch, files.names(files.join(address, VERSIONS)))
+    return {match[0]: int(match[1]) for match in found if match}
+
+
 def discard(address: files.Address, version: str) -> None:
-    """Remove an unpublished version, and the folders that were made for it alone."""
-    files.remove(files.join(address, VERSIONS, version))
-    if files.is_local(address) and not commits.numbers(address):
-        with suppress(OSError):  # Any other file keeps them.
-            os.rmdir(files.join(address, VERSIONS))
-            os.rmdir(files.absolute(address))
+    """Remove a version, unless a commit names it after all."""
+    if all(commit.get("version") != version for commit in commits.history(address)):
+        files.remove(files.join(address, VERSIONS, version))
 
 
 def notes(address: files.Address) -> dict[str, Any]:
@@ -95,9 +109,8 @@ def sweep(address: files.Address) -> None:
     """Delete the folders that no commit names. One for a future commit may still be being written."""
     history = commits.history(address)
     named = {commit["version"] for commit in history}
-    for version in files.names(files.join(address, VERSIONS)):
-        number = version.partition("-")[0]
-        if version not in named and number.isdigit() and int(number) <= history[-1]["number"]:
+    for version, number in version_folders(address).items():
+        if version not in named and number <= history[-1]["number"]:
             files.remove(files.join(address, VERSIONS, version))
 
 

@@ -1,5 +1,6 @@
 """Erasing a subject: the one change that reaches into published versions."""
 
+import uuid
 from contextlib import suppress
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from bnp_storage import cohort as cohorts
 from bnp_storage import commits, files
 from bnp_storage.block import NO_SITE
-from bnp_storage.errors import InputError
+from bnp_storage.checked import CHECKSUMS
+from bnp_storage.errors import InputError, StoreError
 from bnp_storage.labels import clean_label, listed
 from bnp_storage.ragged import Ragged
 from bnp_storage.rewriting import rewrite, unused_levels
@@ -24,7 +26,7 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
         cohorts.check_writable(cohort)
     else:
         cohorts.latest_commit(cohort)
-    withdrawn = Withdrawn(cohort)
+    withdrawn, begun = Withdrawn(cohort), cohorts.version_folders(cohort)
     stores = [cohorts.open_store(cohort, commit) for commit in commits.history(cohort)]
     found = sorted({name for store in stores for name in sites_of(store, subject, site)})
     site = _one_site(found, subject) or site
@@ -35,7 +37,11 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
                 f"{cohort} has no subject '{subject}'{at}. {remedy}", f"{cohort} has no such subject. {remedy}"
             )
         withdrawn.add(subject, site)
-    if not stores:
+    if begun and not stores:
+        withdrawn.fence()
+    if not commits.numbers(cohort):  # Looked at anew: a first ingest either shows here, or sees the changed list.
+        for version in begun:
+            cohorts.discard(cohort, version)
         return 0
     fence = _fence(cohort)
     scrubbed: dict[str, dict] = {}
@@ -49,7 +55,19 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
                 raise commits.ConflictError(f"{cohort} changed during the erasure. Run it again to finish.")
             files.write_json(commits.address_of(cohort, commit["number"]), revised)
     cohorts.sweep(cohort)
+    verify_gone(cohort, subject, site)
     return sum(map(bool, scrubbed.values()))
+
+
+def verify_gone(cohort: files.Address, subject: str, site: str | None) -> None:
+    """Read back every whole store in the cohort's folder, whether or not a commit names it."""
+    for version in files.names(files.join(cohort, cohorts.VERSIONS)):
+        folder = files.join(cohort, cohorts.VERSIONS, version)
+        for store in (files.join(folder, name) for name in files.names(folder)):
+            if files.exists(files.join(store, CHECKSUMS)) and sites_of(Ragged(store), subject, site):
+                raise StoreError(f"The subject is still in {folder}. If it is a copy, delete it. Then erase again.")
+    if not Withdrawn(cohort).holds(subject, site):
+        raise StoreError(f"{cohort} did not keep the note that keeps the subject out. Erase again.")
 
 
 def without_subject(source: Ragged, target: files.Address, subject: str, site: str | None) -> Ragged:
@@ -87,7 +105,11 @@ def _fence(cohort: files.Address) -> int:
     while True:
         latest = cohorts.latest_commit(cohort)
         with suppress(commits.ConflictError):
-            return commits.append(cohort, latest, latest)["number"]
+            # Its own mark, or two erasures would take one commit for their own.
+            number = commits.append(cohort, latest | {"fence": uuid.uuid4().hex}, latest)["number"]
+            kept = files.access_of(commits.address_of(cohort, latest["number"]))
+            files.give_access(commits.address_of(cohort, number), kept)
+            return number
 
 
 def _scrub(cohort: files.Address, commit: commits.Commit, subject: str, site: str | None, number: int) -> dict:
@@ -101,4 +123,6 @@ def _scrub(cohort: files.Address, commit: commits.Commit, subject: str, site: st
         target = files.join(cohort, cohorts.VERSIONS, version, name)
         # A level that only this subject held, such as a note, is their data too.
         fingerprints[name] = rewrite(store, target, position, unused_levels(store, position)).fingerprint
+    old, new = (files.join(cohort, cohorts.VERSIONS, name) for name in (commit["version"], version))
+    files.give_access(new, files.access_of(old))
     return {"version": version, "stores": fingerprints}

@@ -109,7 +109,7 @@ def remove(address: Address) -> None:
     """Delete a file or a folder, or fail."""
     check_writable(address)
     if not exists(address):
-        return
+        return None
     if is_local(address):
         return (shutil.rmtree if os.path.isdir(path := absolute(address)) else os.remove)(path)
     system, path = locate(address)

@@ -1,7 +1,9 @@
 """Tables in, a new version of a cohort out."""
 
 import dataclasses
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib import metadata
 from typing import Any, Literal
 
@@ -49,7 +51,7 @@ def ingest(
     if kind not in SHAPES:
         raise InputError(f"A cohort holds counts, events or visits, not '{kind}'.")
     cohorts.check_writable(cohort)
-    latest = commits.latest(cohort)
+    existed, latest = files.exists(cohort), commits.latest(cohort)
     request = Request(source, layout, columns, optional, site_name, floor)
     origin = _origin(kind, request, cohort) if replace else None
     if origin and latest and latest.get("origin") == origin:
@@ -59,13 +61,20 @@ def ingest(
         layout = dataclasses.replace(layout, visit=latest["visit"])
     shape = SHAPES[kind](dataclasses.replace(request, layout=layout), stored)
     version = cohorts.new_version(latest["number"] + 1 if latest else 1)
+    withdrawn = Withdrawn(cohort)
     try:
         with Sorter(shape.columns, shape.sort_keys) as sorter:
             gather(shape, sorter)
-            blocks = _merged(shape, sorter, Withdrawn(cohort))
+            blocks = _merged(shape, sorter, withdrawn)
             stores = _write(shape, blocks, files.join(cohort, cohorts.VERSIONS, version))
+        if not latest:
+            _check_nobody_erased(cohort, withdrawn)
     except BaseException:
-        cohorts.discard(cohort, version)
+        with suppress(OSError):  # The first fault is the one to report, and a later erasure or prune sweeps up.
+            cohorts.discard(cohort, version)
+            if not existed and files.is_local(cohort):
+                os.rmdir(files.join(cohort, cohorts.VERSIONS))
+                os.rmdir(files.absolute(cohort))
         raise
     fingerprints = {name: store.fingerprint for name, store in stores.items()}
     if latest and latest["stores"] == fingerprints:
@@ -76,15 +85,25 @@ def ingest(
         content["origin"] = origin
     try:
         commits.append(cohort, content | {"notes": _notes(shape)}, latest)
+        if not latest:
+            _check_nobody_erased(cohort, withdrawn, published=True)
     except commits.ConflictError:  # After any other failure the commit may exist, so its folder stays.
         cohorts.discard(cohort, version)
         raise
     return stores[cohorts.ROWS]
 
 
+def _check_nobody_erased(cohort: files.Address, withdrawn: Withdrawn, published: bool = False) -> None:
+    """An erasure stops later ingests with a commit of its own, but before the first it has none to repeat."""
+    if Withdrawn(cohort).names != withdrawn.names:
+        if published and commits.numbers(cohort) == [1]:
+            files.remove(commits.address_of(cohort, 1))
+        raise commits.ConflictError(f"A subject was erased from {cohort} during this ingest. Run it again.")
+
+
 def _origin(kind: str, request: Request, cohort: files.Address) -> str | None:
     """All that decides a version that replaces the last, so that unchanged files need not be parsed again."""
-    contents, erased = file_digests(request.source), files.names(Withdrawn(cohort).folder)
+    contents, erased = file_digests(request.source), Withdrawn(cohort).names
     settings = repr(dataclasses.replace(request, source=None))
     return digest_json([metadata.version("bnp-dask"), kind, settings, contents, erased]) if contents else None
 

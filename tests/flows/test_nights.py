@@ -147,7 +147,7 @@ def test_both_models_take_events_plans_and_an_erasure(tmp_path):
     assert child in plans["subject"].tolist()
     with pytest.raises(InputError, match="No pooled site has"):
         erase_from_study(str(study.path), "nobody", None)
-    assert erase_from_study(str(study.path), child, None) == {"versions": 2, "runs": 2}
+    assert erase_from_study(str(study.path), child, None) == {"versions": 2, "runs": 2, "outside": []}
     assert files_holding(child, study.store) == []
     pd.testing.assert_frame_equal(
         pd.read_csv(run / "plan.csv"), plans[plans["subject"] != child].reset_index(drop=True)
