@@ -34,11 +34,20 @@ def holds(run):
     return listed
 
 
+@pytest.fixture(scope="module")
+def backup(tmp_path_factory):
+    base = tmp_path_factory.mktemp("erasure")
+    ingest("visits", VISITS, base / "live/first/data/cohort")
+    model().fit(base / "live/first/data/cohort", out=base / "live/first/runs/a")
+    return (base / "live").rename(base / "backup")
+
+
 @pytest.fixture
-def project(tmp_path):
-    ingest("visits", VISITS, tmp_path / "first/data/cohort")
-    model().fit(tmp_path / "first/data/cohort", out=tmp_path / "first/runs/a")
-    return tmp_path / "first"
+def project(backup):
+    """Restored to the place where it was made, which its links name."""
+    live = shutil.copytree(backup, backup.with_name("live"))
+    yield live / "first"
+    shutil.rmtree(live)
 
 
 @pytest.mark.parametrize("first_release", [False, True])
