@@ -27,6 +27,7 @@ from bnp_storage.digests import digest_json
 from bnp_storage.errors import InputError, StoreError, UserError
 from bnp_storage.layout import Layout
 from bnp_storage.ragged import Ragged
+from bnp_storage.tables.encoding import showing_guesses
 
 __all__ = ["claim", "fit", "fit_cohort", "identify", "open_data", "read", "scratch", "tidy"]
 
@@ -98,7 +99,8 @@ def _staged_identity(out: str) -> str | None:
 
 def open_data(model: str, data: Any, ingest: Callable[[], Ragged]) -> Ragged:
     """A cohort as it is, or a table through `ingest`."""
-    store = open_cohort(data) if is_cohort(data) else ingest()
+    with showing_guesses():
+        store = open_cohort(data) if is_cohort(data) else ingest()
     if store.attrs["kind"] != runs.KINDS[model]:
         raise InputError(f"{data} is a cohort of {store.attrs['kind']}, and {model} need {runs.KINDS[model]}.")
     return store

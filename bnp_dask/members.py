@@ -14,6 +14,7 @@ from bnp_dask.runs import KINDS, MEMBERS, SUBJECTS, members_table
 from bnp_storage import files, records
 from bnp_storage.block import Block
 from bnp_storage.csv_out import write_csv
+from bnp_storage.labels import merge_orders
 from bnp_storage.ragged import Ragged, RaggedWriter
 from bnp_storage.threads import in_order
 
@@ -70,9 +71,9 @@ def gather_subjects(
 
 def _categories(columns: list[dict[str, Any]]) -> tuple[list[str], bool]:
     """Every store's levels, and whether their order means something. The centre does not know the rare ones."""
-    levels = dict.fromkeys(level for column in columns for level in column.get("levels", ()))
+    levels = merge_orders(column.get("levels", ()) for column in columns)
     ordered = any(column.get("ordered") for column in columns)
-    return list(levels) if ordered else sorted(levels), ordered
+    return levels if ordered else sorted(levels), ordered
 
 
 def write_members(store: Ragged, run: str) -> None:

@@ -1,5 +1,6 @@
 """Commands that make, show and change data."""
 
+import dataclasses
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Literal
 
@@ -142,8 +143,11 @@ def ingest(
     from bnp_storage import cohort
     from bnp_storage.ingest import ingest as ingest_files
 
-    check_output(out)
-    _show_cohort(cohort.describe(ingest_files(kind, sources, out, layout, replace=replace, floor=floor)), as_json)
+    check_output(out)    from bnp_storage.tables.encoding import showing_guesses
+
+    with showing_guesses():
+        store = ingest_files(kind, sources, out, layout, replace=replace, floor=floor)
+    _show_cohort(cohort.describe(store), as_json)
 
 
 def inspect(
@@ -158,14 +162,23 @@ def inspect(
     from bnp_dask import fitting, folders, runs
     from bnp_storage import cohort
     from bnp_storage.ingest import guess_kind
+    from bnp_storage.layout import ALL
+    from bnp_storage.tables.codes import UndeclaredCodeError
+    from bnp_storage.tables.encoding import showing_guesses
     from bnp_storage.ingest import ingest as ingest_files
 
     if cohort.is_cohort(source):
         return _show_cohort(cohort.describe(source), as_json)
     if runs.is_run(source) or folders.is_marked(source):
         return show_run(runs.Run(source), as_json)
-    with fitting.scratch() as scratch:
-        about = cohort.describe(ingest_files(kind or guess_kind(source, layout), source, scratch, layout))
+    with fitting.scratch() as scratch, showing_guesses():
+        kind = kind or guess_kind(source, layout)
+        try:
+            store = ingest_files(kind, source, scratch, layout)
+        except UndeclaredCodeError as error:  # Looking at the file is how a user decides about it.
+            say(f"Note: {error}")
+            store = ingest_files(kind, source, scratch, dataclasses.replace(layout, real=(ALL,)))
+        about = cohort.describe(store)
     return _show_cohort(
         {name: value for name, value in about.items() if name not in ("version", "time", "files")}, as_json
     )

@@ -69,11 +69,3 @@ def show_run(run: "Run", as_json: bool) -> None:
             }
             show_table(table[columns].assign(**criteria))
     return None
-
-
-def spare_inputs(out: str, *inputs: str | None) -> None:
-    from bnp_storage import files
-    from bnp_storage.errors import InputError
-
-    if files.absolute(out) in [files.absolute(address) for address in inputs if address]:
-        raise InputError(f"--out {out} is also an input, which would be lost. Choose another name.")

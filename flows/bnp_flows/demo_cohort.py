@@ -58,7 +58,7 @@ def _counts(rng: np.random.Generator, syllabus: pd.DataFrame, has: pd.DataFrame)
             "subject": has.index[children],
             "task": syllabus["task"].to_numpy()[tasks],
             "learn_units": np.minimum(needed, spent)[children, tasks],
-            "in_progress": np.where((step == reached) & (spent <= needed), "yes", "no")[children, tasks],
+            "in_progress": np.where((step == reached) & (spent < needed), "yes", "no")[children, tasks],
         }
     )
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bnp_dask.engine.shards import POOLED
-from bnp_dask.erasure import erase_from_run, outside_files, run_holds
+from bnp_dask.erasure import erase_from_run, model_keeps_a_trace, outside_files, run_holds
 from bnp_dask.runs import SUBJECTS
 from bnp_flows import store
 from bnp_flows.homes import call_at, home_of, store_of
@@ -126,5 +126,10 @@ def _erase_under(address: str, subject: str, sites: list[str]) -> dict[str, Any]
     kept = _runs(address)
     if left := [run for run in kept if any(run_holds(run, subject, site) for site in sites)]:
         raise StoreError(f"The subject is still in {listed(left)}. Erase again.")
+    if naming := [run for run in kept if model_keeps_a_trace(run)]:
+        raise StoreError(
+            f"The subject's rows are erased, but a task or a level that only they had is named in {listed(naming)}. "
+            "Run the study with `keep = 1`, which replaces those runs, and erase again."
+        )
     outside = {file for run in kept for file in outside_files(run, subject)}
     return {"versions": versions, "runs": runs, "outside": sorted(outside)}

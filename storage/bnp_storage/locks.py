@@ -4,10 +4,11 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bnp_storage import files
+from bnp_storage import access, files
 from bnp_storage.digests import digest
 from bnp_storage.errors import StoreError
 
@@ -27,7 +28,7 @@ def locked(folder: files.Address) -> Iterator[None]:
         path = files.join(address, LOCK)
     else:
         path = files.join(tempfile.gettempdir(), f"bnp-dask-{digest(address.encode())}.lock")
-    lock = FileLock(path)
+    lock = FileLock(path, mode=access.file_mode(Path(path).parent))
     try:
         lock.acquire(blocking=False)
     except Timeout:

@@ -92,8 +92,9 @@ def _expand(pattern: str) -> list[str]:
     if not has_magic(pattern):
         raise InputError(f"{_without_secrets(pattern)} does not exist. Check the path.")
     # Excel's lock files and the hidden files of macOS lie beside the real ones.
+    server = pattern.removesuffix(path) if pattern.endswith(path) else system.unstrip_protocol("")
     found = [
-        match if files.is_local(pattern) else system.unstrip_protocol(match)
+        match if files.is_local(pattern) else server + match
         for match, about in sorted(system.glob(path, detail=True).items())
         if about["type"] != "directory" and not os.path.basename(match).startswith(("~$", "."))
     ]
