@@ -142,9 +142,9 @@ def ingest(
     from bnp_dask.outputs import check_output
     from bnp_storage import cohort
     from bnp_storage.ingest import ingest as ingest_files
+    from bnp_storage.tables.encoding import showing_guesses
 
-    check_output(out)    from bnp_storage.tables.encoding import showing_guesses
-
+    check_output(out)
     with showing_guesses():
         store = ingest_files(kind, sources, out, layout, replace=replace, floor=floor)
     _show_cohort(cohort.describe(store), as_json)
@@ -162,10 +162,10 @@ def inspect(
     from bnp_dask import fitting, folders, runs
     from bnp_storage import cohort
     from bnp_storage.ingest import guess_kind
+    from bnp_storage.ingest import ingest as ingest_files
     from bnp_storage.layout import ALL
     from bnp_storage.tables.codes import UndeclaredCodeError
     from bnp_storage.tables.encoding import showing_guesses
-    from bnp_storage.ingest import ingest as ingest_files
 
     if cohort.is_cohort(source):
         return _show_cohort(cohort.describe(source), as_json)
