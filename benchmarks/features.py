@@ -11,7 +11,7 @@ from measure import Rows, command, fit, saved
 from sklearn.metrics import adjusted_rand_score
 
 import bnp_dask as bnp
-from bnp_dask.runs import KINDS
+from bnp_dask.runs.run import KINDS
 from bnp_storage.ingest import ingest
 
 SMALL, LARGE = 500, 50_000

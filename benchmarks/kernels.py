@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from bnp_dask.trajectories.assessment import measure_waic
+from bnp_dask.trajectories.posterior import Posterior
 from measure import Rows
 
 import bnp_dask as bnp
@@ -17,14 +19,12 @@ from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.runner import InProcess, Runner
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of, stream
-from bnp_dask.patterns import local as patterns
-from bnp_dask.patterns.posterior import Posterior as PatternPosterior
-from bnp_dask.patterns.priors import Priors, default_hyperpriors
-from bnp_dask.patterns.sampler import Sampler
-from bnp_dask.patterns.state import Chain
+from bnp_dask.patterns.mcmc import local_step as patterns
+from bnp_dask.patterns.mcmc.sampler import Sampler
+from bnp_dask.patterns.model.priors import Priors, default_hyperpriors
+from bnp_dask.patterns.model.state import Chain
+from bnp_dask.patterns.results.posterior import Posterior as PatternPosterior
 from bnp_dask.trajectories import local as trajectories
-from bnp_dask.trajectories.assessment import measure_waic
-from bnp_dask.trajectories.posterior import Posterior
 
 
 def _best(work: Callable[[], Any], repeats: int = 7) -> float:

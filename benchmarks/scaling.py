@@ -14,7 +14,7 @@ from measure import Rows, Timing, command, fit, saved
 
 import bnp_dask as bnp
 from bnp_dask.machine import LOOPBACK
-from bnp_dask.runs import KINDS
+from bnp_dask.runs.run import KINDS
 from bnp_storage.ingest import ingest
 
 

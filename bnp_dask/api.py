@@ -9,12 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from bnp_dask import fitting, queries
-from bnp_dask.job import Job
-from bnp_dask.runs import KINDS, Run
+from bnp_dask.fit import pipeline as fitting
+from bnp_dask.fit.job import Job
+from bnp_dask.runs import queries
+from bnp_dask.runs.run import KINDS, Run
 from bnp_dask.settings import PatternSettings, TrajectorySettings
 from bnp_storage.layout import Layout
-from bnp_storage.ragged import Ragged
+from bnp_storage.stores.ragged import Ragged
 
 Say = Callable[[str], None]
 
@@ -31,7 +32,9 @@ def job_for(settings: PatternSettings | TrajectorySettings, earlier: Run | None 
 
 
 def _queries(run: Run) -> ModuleType:
-    return importlib.import_module({name: f"bnp_dask.{name}.queries" for name in KINDS}[run.model])
+    return importlib.import_module(
+        {name: f"bnp_dask.{name}.queries" + ".forecasts" * (name == "patterns") for name in KINDS}[run.model]
+    )
 
 
 def layout_for(run: Run, given: Layout | None) -> Layout:
@@ -71,8 +74,8 @@ def predict(run: Run, rows: Any, given: Any, layout: Layout | None, say: Say) ->
 def plan(
     run: Run, syllabus: Any, given: Any, limit: int | None, layout: Layout | None, say: Say
 ) -> Iterator[pd.DataFrame]:
-    from bnp_dask.patterns.plan import Planner
-    from bnp_dask.syllabus import read_syllabus
+    from bnp_dask.patterns.queries.plan import Planner
+    from bnp_dask.patterns.syllabus import read_syllabus
 
     run.require("patterns", "A plan")
     tasks = run.tree["draws"].attrs["tasks"]
@@ -87,6 +90,6 @@ def plan(
 
 
 def relate(run: Run, data: Any, variables: list[str], layout: Layout | None) -> pd.DataFrame:
-    from bnp_dask.trajectories.relate import relate as relate_classes
+    from bnp_dask.trajectories.queries.relate import relate as relate_classes
 
     return relate_classes(run, data, variables, layout_for(run, layout))

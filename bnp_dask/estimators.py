@@ -14,16 +14,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 
-from bnp_dask import api, fitting, runs, saving
+from bnp_dask import api
 from bnp_dask.engine.progress import Progress
+from bnp_dask.erasure import saving
+from bnp_dask.fit import pipeline as fitting
 from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
-from bnp_dask.runs import Run
+from bnp_dask.runs import run as runs
+from bnp_dask.runs.run import Run
 from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
-from bnp_storage import files
+from bnp_storage.io import files
 from bnp_storage.layout import Layout
 
 if TYPE_CHECKING:
-    from bnp_dask.report.canvas import Figure
+    from bnp_dask.report.common.canvas import Figure
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -253,10 +256,11 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
 
     def plot_prior(self, data: Any, at: Mapping[str, Any] | None = None) -> "Figure":
         """Curves drawn from the prior, over a summary of `data`. It needs no fit."""
-        from bnp_dask.report.prior import prior_chart
+        from bnp_dask.report.trajectories.prior import prior_chart
+        from bnp_dask.trajectories.prior_draws import draw_prior
 
         values = self.get_params()
-        return prior_chart(_build(TrajectorySettings, values), data, _build(Layout, values), at).figure()
+        return prior_chart(draw_prior(_build(TrajectorySettings, values), data, _build(Layout, values)), at).figure()
 
     def relate(self, data: Any, variables: str | Sequence[str], **layout: Any) -> pd.DataFrame:
         """Other variables' means in each class, corrected for misclassification."""

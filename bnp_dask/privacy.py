@@ -10,9 +10,11 @@ import pandas as pd
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import Shard
-from bnp_dask.runs import FEW
-from bnp_storage.digests import digest
 from bnp_storage.errors import InputError
+from bnp_storage.io.digests import digest
+
+MIN_GROUP_SIZE = 5
+"""Figures for a smaller group come close to describing single subjects, so nothing that is shared holds them."""
 
 CountHolders = Callable[..., Counter[str]]
 """A step that counts the subjects of a shard who hold each label."""
@@ -20,12 +22,14 @@ CountHolders = Callable[..., Counter[str]]
 
 def is_few(subjects: Any) -> Any:
     """Whether an expected number of subjects rounds to fewer than the least group size."""
-    return subjects < FEW - 0.5
+    return subjects < MIN_GROUP_SIZE - 0.5
 
 
 def require_group(subjects: int) -> None:
-    if subjects < FEW:
-        raise InputError(f"A fit needs at least {FEW} subjects with data, or its results would describe single ones.")
+    if subjects < MIN_GROUP_SIZE:
+        raise InputError(
+            f"A fit needs at least {MIN_GROUP_SIZE} subjects with data, or its results would describe single ones."
+        )
 
 
 def count_holders(labels: pd.Categorical, owners: np.ndarray) -> Counter[str]:
@@ -45,7 +49,7 @@ def common_labels(
     A label such as "Says own name: Jamie" is a subject's data, so shards count digests, and name only those asked for.
     """
     counts = engine.total(_count_digests, shards, step, args)
-    wanted = {key for key, holders in counts.items() if holders >= FEW}
+    wanted = {key for key, holders in counts.items() if holders >= MIN_GROUP_SIZE}
     names = engine.total(_name_digests, shards, step, args, wanted)
     return Counter({name: counts[_digest(name)] for name in sorted(names)}), counts - Counter(
         {key: counts[key] for key in wanted}

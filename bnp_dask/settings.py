@@ -73,6 +73,11 @@ class TrajectorySettings:
         if self.time_unit not in ("years", "months", "weeks", "days"):
             raise InputError(f"--time-unit is {self.time_unit}. Use years, months, weeks or days.")
 
+    @property
+    def families(self) -> dict[str, str]:
+        """Those that the user has chosen, by target."""
+        return dict.fromkeys(self.continuous, "gaussian") | dict.fromkeys(self.binary, "binary")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Compute:

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from bnp_storage import files
 from bnp_storage.errors import InputError
+from bnp_storage.io import files
 
 
 class Table(BaseModel):

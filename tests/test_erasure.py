@@ -9,12 +9,14 @@ import psutil
 import pytest
 
 import bnp_dask as bnp
-from bnp_dask import erasure, folders
 from bnp_dask.cli.app import app
-from bnp_dask.erasure import erase_subject
-from bnp_storage import files, uses
+from bnp_dask.erasure import from_runs as erasure
+from bnp_dask.erasure.from_runs import erase_subject
+from bnp_dask.runs import folders
 from bnp_storage.ingest import ingest
-from bnp_storage.ragged import Ragged
+from bnp_storage.io import files
+from bnp_storage.stores import uses
+from bnp_storage.stores.ragged import Ragged
 
 VISITS = bnp.simulate_trajectories(40, components=1, targets=1).visits
 CHILD = VISITS["subject"][0]
@@ -111,7 +113,7 @@ def test_a_fit_killed_after_writing_its_members_is_reached(project, monkeypatch,
 
     cohort, run = project / "data/cohort", project / "killed"
     with monkeypatch.context() as patch:
-        patch.setattr("bnp_dask.fitting._write", killed)
+        patch.setattr("bnp_dask.fit.pipeline._write", killed)
         with pytest.raises(KeyboardInterrupt):
             model().fit(cohort, out=run)
     for name in ("members.csv", "subjects.zarr") if first_release else ():

@@ -9,10 +9,10 @@ import sys
 import pytest
 
 import bnp_dask as bnp
-from bnp_dask import folders, swap
 from bnp_dask.cli.app import app
-from bnp_storage import files
+from bnp_dask.runs import folders, swap
 from bnp_storage.ingest import ingest
+from bnp_storage.io import files
 
 VISITS = bnp.simulate_trajectories(40, components=1, targets=1).visits
 
@@ -120,7 +120,7 @@ def test_a_namesake_of_a_new_table_is_kept_and_so_is_the_fit(project, monkeypatc
     with pytest.raises(bnp.InputError, match=r"sites\.csv"):
         model().fit(visits, out="run", overwrite=True)
     assert (project / "run/sites.csv").rename(project / "mine.csv").read_text() == "mine"
-    monkeypatch.delattr("bnp_dask.fitting.fit_cohort")
+    monkeypatch.delattr("bnp_dask.fit.pipeline.fit_cohort")
     assert len(model().fit(visits, out="run", overwrite=True).summary_["sites"]) == 2
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bnp_dask as bnp
-from bnp_storage import checked
+from bnp_storage.stores import checked
 
 GOAL = "Says own name: Jamie"
 

@@ -3,9 +3,9 @@
 import pandas as pd
 
 import bnp_dask as bnp
-from bnp_dask.erasure import erase_subject
-from bnp_storage import files
+from bnp_dask.erasure.from_runs import erase_subject
 from bnp_storage.ingest import ingest
+from bnp_storage.io import files
 
 
 def test_a_fit_reads_and_writes_s3(bucket):

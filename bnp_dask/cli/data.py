@@ -14,9 +14,10 @@ simulate = App(name="simulate", help="Write a simulated cohort whose structure i
 
 def _check_new(out: str, truth: str | None, overwrite: bool) -> None:
     """A simulated table is named like a real one, so it replaces nothing unasked."""
-    from bnp_dask.outputs import check_output
-    from bnp_storage import files, uses
+    from bnp_dask.runs.outputs import check_output
     from bnp_storage.errors import InputError
+    from bnp_storage.io import files
+    from bnp_storage.stores import uses
 
     if truth and uses.real(truth) == uses.real(out):
         raise InputError(f"--out and --truth both name {out}. Give each its own file.")
@@ -52,7 +53,7 @@ def simulate_patterns(
         overwrite: Replace these files if they exist.
     """
     from bnp_dask import simulate
-    from bnp_storage.csv_out import write_csv
+    from bnp_storage.io.csv_out import write_csv
 
     _check_new(out, truth, overwrite)
     made = simulate.simulate_patterns(
@@ -94,7 +95,7 @@ def simulate_trajectories(
         overwrite: Replace these files if they exist.
     """
     from bnp_dask import simulate
-    from bnp_storage.csv_out import write_csv
+    from bnp_storage.io.csv_out import write_csv
 
     _check_new(out, truth, overwrite)
     made = simulate.simulate_trajectories(
@@ -139,9 +140,9 @@ def ingest(
         replace: Make the new version exactly these files, and keep nothing from the last.
         floor: Refuse a finished count below this.
     """
-    from bnp_dask.outputs import check_output
-    from bnp_storage import cohort
+    from bnp_dask.runs.outputs import check_output
     from bnp_storage.ingest import ingest as ingest_files
+    from bnp_storage.stores import cohort
     from bnp_storage.tables.encoding import showing_guesses
 
     check_output(out)
@@ -159,11 +160,13 @@ def inspect(
         source: A table file, a cohort or a run folder.
         kind: What a file holds. By default its columns decide; a wide sheet needs `counts`.
     """
-    from bnp_dask import fitting, folders, runs
-    from bnp_storage import cohort
+    from bnp_dask.fit import pipeline as fitting
+    from bnp_dask.runs import folders
+    from bnp_dask.runs import run as runs
     from bnp_storage.ingest import guess_kind
     from bnp_storage.ingest import ingest as ingest_files
     from bnp_storage.layout import ALL
+    from bnp_storage.stores import cohort
     from bnp_storage.tables.codes import UndeclaredCodeError
     from bnp_storage.tables.encoding import showing_guesses
 
@@ -230,7 +233,7 @@ def erase(
         site: The subject's site, if the id is used at several.
         forget: A run that was made from this store, and has since been deleted or moved away.
     """
-    from bnp_dask.erasure import describe, erase_subject
+    from bnp_dask.erasure.from_runs import describe, erase_subject
     from bnp_storage.errors import InputError
 
     if not store.lower().endswith(".toml"):

@@ -32,9 +32,10 @@ def _fit(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    from bnp_dask import api, fitting
+    from bnp_dask import api
     from bnp_dask.engine.progress import Progress
-    from bnp_dask.runs import REPORT, Run
+    from bnp_dask.fit import pipeline as fitting
+    from bnp_dask.runs.run import REPORT, Run
 
     job = api.job_for(settings, Run(warm) if warm else None)
     run = fitting.fit(job, data[0] if len(data) == 1 else data, out, layout, compute, Progress(), overwrite)

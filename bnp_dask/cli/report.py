@@ -37,7 +37,7 @@ def report(
     """
     from bnp_dask.report.page import write_report
     from bnp_dask.report.subject import write_subject_page
-    from bnp_dask.runs import Run
+    from bnp_dask.runs.run import Run
 
     if subject is None:
         if site or other:
@@ -67,11 +67,12 @@ def prior(
         out: The file to write: a page (.html), or the figure alone (.png, .pdf or .svg).
         at: NAME=VALUE for each predictor to hold at other than its mean or commonest level.
     """
-    from bnp_dask.outputs import check_output
-    from bnp_dask.report.prior import write_prior
+    from bnp_dask.report.trajectories.prior import write_prior
+    from bnp_dask.runs.outputs import check_output
+    from bnp_dask.trajectories.prior_draws import draw_prior
 
     check_output(out, *data, settings.prior)
-    write_prior(settings, data[0] if len(data) == 1 else data, layout, _held(at), out)
+    write_prior(draw_prior(settings, data[0] if len(data) == 1 else data, layout), _held(at), out)
     say(f"Prior: {out}")
 
 

@@ -21,9 +21,10 @@ def assign(
         out: The CSV file to write, laid out as members.csv.
         refit_shares: Estimate the classes' shares anew for this cohort, and print them.
     """
-    from bnp_dask import api, outputs
-    from bnp_dask.runs import Run
-    from bnp_storage.csv_out import write_csv
+    from bnp_dask import api
+    from bnp_dask.runs import outputs
+    from bnp_dask.runs.run import Run
+    from bnp_storage.io.csv_out import write_csv
 
     fitted = Run(run)
     outputs.prepare(out, fitted, data)
@@ -45,9 +46,10 @@ def predict(
         out: The CSV file to write.
         given: Subjects' data to condition on, in place of their data in the fit.
     """
-    from bnp_dask import api, outputs
-    from bnp_dask.runs import Run
-    from bnp_storage.csv_out import write_csv
+    from bnp_dask import api
+    from bnp_dask.runs import outputs
+    from bnp_dask.runs.run import Run
+    from bnp_storage.io.csv_out import write_csv
 
     fitted = Run(run)
     outputs.prepare(out, fitted, rows, given)
@@ -73,9 +75,10 @@ def plan(
         given: Plan for the children in this table, not for those of the fit.
         limit: The most new tasks to list for a child, in the syllabus's order.
     """
-    from bnp_dask import api, outputs
-    from bnp_dask.runs import Run
-    from bnp_storage.csv_out import write_csv
+    from bnp_dask import api
+    from bnp_dask.runs import outputs
+    from bnp_dask.runs.run import Run
+    from bnp_storage.io.csv_out import write_csv
 
     fitted = Run(run)
     outputs.prepare(out, fitted, syllabus, given)
@@ -100,9 +103,10 @@ def relate(
         variables: Columns that have one value for each subject.
         out: A CSV file to write the table to.
     """
-    from bnp_dask import api, outputs
-    from bnp_dask.runs import Run
-    from bnp_storage.csv_out import write_csv
+    from bnp_dask import api
+    from bnp_dask.runs import outputs
+    from bnp_dask.runs.run import Run
+    from bnp_storage.io.csv_out import write_csv
 
     if out:
         outputs.check_output(out, data)

@@ -12,7 +12,7 @@ from bnp_storage.layout import Layout
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bnp_dask.runs import Run
+    from bnp_dask.runs.run import Run
 
 LayoutFlags = Annotated[Layout, Parameter(name="*", group="Reading the table")]
 ComputeFlags = Annotated[Compute, Parameter(name="*", group="Where it runs")]
@@ -43,7 +43,7 @@ def show_table(table: "pd.DataFrame", as_json: bool = False) -> None:
 
 
 def show_run(run: "Run", as_json: bool) -> None:
-    from bnp_dask.runs import table_of
+    from bnp_dask.runs.run import table_of
 
     summary = run.summary
     if as_json:

@@ -9,8 +9,8 @@ from distributed import Client, Scheduler, Security, default_client
 from distributed.utils import silence_logging_cmgr
 
 from bnp_dask.engine.cluster import ClusterError
-from bnp_storage import files
 from bnp_storage.errors import InputError
+from bnp_storage.io import files
 
 BATCH_SECONDS = 0
 """Dask gathers messages for up to 10 ms, which a round that waits on every one of them pays in full."""

@@ -11,11 +11,12 @@ from bnp_dask.engine.resident import Order, Resident
 from bnp_dask.engine.runner import Runner, WorkerLostError
 from bnp_dask.engine.shards import PACKED, POOLED, Cohort, Shard, Site
 from bnp_dask.engine.summary import add_all
-from bnp_storage import checkpoints, files, records
 from bnp_storage.errors import StoreError
-from bnp_storage.records import Record
+from bnp_storage.io import files, records
+from bnp_storage.io.records import Record
+from bnp_storage.stores import checkpoints
 
-MOST_LOSSES = 5
+MAX_LOSSES = 5
 """Workers lost in a row, with no checkpoint between, before the fit gives up."""
 WORK = ".work"
 
@@ -158,7 +159,7 @@ class Engine:
         self._is_open = False
         self._live.clear()
         self._losses += 1
-        if self._losses > MOST_LOSSES:
+        if self._losses > MAX_LOSSES:
             raise StoreError("Dask workers keep dying. Check their memory limits; the same command resumes.")
         self.progress.say("A worker was lost. Its shards go to the others, from the last checkpoint.")
 

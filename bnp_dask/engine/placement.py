@@ -11,9 +11,9 @@ from bnp_dask.engine.resident import Answer, Order
 from bnp_dask.engine.runner import InProcess, Runner, SamplesAtHome
 from bnp_dask.engine.shards import Site
 from bnp_dask.settings import Compute
-from bnp_storage import files
 from bnp_storage.errors import InputError
-from bnp_storage.threads import cores
+from bnp_storage.io import files
+from bnp_storage.io.threads import cores
 
 if TYPE_CHECKING:
     from distributed import Client

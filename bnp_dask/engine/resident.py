@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from bnp_dask.engine.shards import Shard, Site
 from bnp_dask.engine.summary import Spans, add_spans
-from bnp_storage.block import Block
-from bnp_storage.ragged import Ragged
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.ragged import Ragged
 
 T = TypeVar("T")
 Step = Callable[..., Any]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bnp_storage.digests import digest
-from bnp_storage.ragged import Ragged
-from bnp_storage.records import Record
+from bnp_storage.io.digests import digest
+from bnp_storage.io.records import Record
+from bnp_storage.stores.ragged import Ragged
 
-LEAST_GROUP = 20
+MIN_SAMPLE_SIZE = 20
 """A sample takes at least this many of a site's subjects, and a site that keeps its rows needs as many."""
 POOLED = ""
 """The home of every site whose rows the coordinator may read."""
@@ -130,7 +130,7 @@ class Cohort:
             sites = [self.ranges[PACKED], *(site for site in sites if site.home != POOLED)]
         for site in sites:
             share = math.ceil(site.n_subjects * wanted / self.n_subjects)
-            size = min(max(share, LEAST_GROUP), site.n_subjects)
+            size = min(max(share, MIN_SAMPLE_SIZE), site.n_subjects)
             count = 2 ** max(0, round(math.log2(size / max(target, 1))))
             key = seed if size < site.n_subjects else 0
             shards += [Shard(site.name, index, count, size, key) for index in range(count)]

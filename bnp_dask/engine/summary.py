@@ -3,7 +3,7 @@
 from functools import reduce
 from typing import Any, Self, TypeVar
 
-from bnp_storage.records import Record
+from bnp_storage.io.records import Record
 
 T = TypeVar("T")
 Spans = dict[tuple[int, int], Any]

@@ -9,22 +9,26 @@ import xarray as xr
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import add_all
-from bnp_dask.job import MOST_GROWTH, Job, Outcome, fitted_share
-from bnp_dask.matching import name_components
-from bnp_dask.patterns import alignment, assessment, centre, local, results
-from bnp_dask.patterns.coding import Coding
-from bnp_dask.patterns.outcome import assess, checking_sample, summarise, tasks_node
-from bnp_dask.patterns.posterior import Posterior
-from bnp_dask.patterns.priors import Priors, default_hyperpriors, read_hyperpriors
-from bnp_dask.patterns.schedule import SHARD_SIZES, Course, Schedule
-from bnp_dask.patterns.state import Parameters, Tasks
-from bnp_dask.privacy import common_labels
-from bnp_dask.runs import FEW, Run, table_node
+from bnp_dask.fit.job import MAX_GROWTH, FitResult, Job, fitted_share
+from bnp_dask.fit.matching import name_components
+from bnp_dask.patterns.evaluation import alignment
+from bnp_dask.patterns.evaluation import checks as assessment
+from bnp_dask.patterns.mcmc import global_step as centre
+from bnp_dask.patterns.mcmc import local_step as local
+from bnp_dask.patterns.model.encoding import Coding
+from bnp_dask.patterns.model.priors import Priors, default_hyperpriors, read_hyperpriors
+from bnp_dask.patterns.model.state import Parameters, Tasks
+from bnp_dask.patterns.results import nodes as results
+from bnp_dask.patterns.results.assembly import assess, checking_sample, summarise, tasks_node
+from bnp_dask.patterns.results.posterior import Posterior
+from bnp_dask.patterns.search.schedule import SHARD_SIZES, Course, Schedule
+from bnp_dask.privacy import MIN_GROUP_SIZE, common_labels
+from bnp_dask.runs.run import Run
 from bnp_dask.settings import PatternSettings
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
-from bnp_storage.ragged import Ragged
+from bnp_storage.stores.ragged import Ragged
 
 
 class PatternJob(Job):
@@ -39,12 +43,14 @@ class PatternJob(Job):
     def memory(self, cohort: Cohort) -> int:
         return 13 * cohort.n_rows + 300 * cohort.n_subjects
 
-    def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> Outcome:
+    def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> FitResult:
         cohort, settings = engine.cohort, self.settings
         shards = cohort.shards(SHARD_SIZES)
         common, rare = common_labels(engine, shards, local.count_task_holders)
         if not (names := list(common)):
-            raise InputError(f"No task has counts of {FEW} or more children, and a fit of fewer would describe them.")
+            raise InputError(
+                f"No task has counts of {MIN_GROUP_SIZE} or more children, and a fit of fewer would describe them."
+            )
         coding, by_site, absurd = self._read(engine, shards, names)
         tasks = add_all(list(by_site.values()))
         priors = self._priors(tasks)
@@ -74,8 +80,7 @@ class PatternJob(Job):
             "chains_ran_at": chains_ran_at,
         }
         tables = results.tables(tree)
-        tree["tables"] = xr.DataTree(table_node(tables))
-        return Outcome(tree, summary, tables, ids, shards, subgroups)
+        return FitResult(tree, summary, tables, ids, shards, subgroups)
 
     def _read(
         self, engine: Engine, shards: list[Shard], names: list[str]
@@ -124,7 +129,7 @@ class PatternJob(Job):
         course = schedule.warm(starts, results.read_verdict(run.tree, _earlier_patterns(run, names)))
         if course.verdict is None:
             return course, tasks.n_subjects
-        if run is self.prior_run or abs(tasks.n_subjects / ran_at - 1) > MOST_GROWTH:
+        if run is self.prior_run or abs(tasks.n_subjects / ran_at - 1) > MAX_GROWTH:
             return schedule.cold(), tasks.n_subjects
         return course, ran_at
 
@@ -152,7 +157,7 @@ def _on_tasks(draw: Parameters, before: list[str], names: list[str], blank: Para
     """An earlier draw for today's tasks and priors. A new task starts in the background."""
     places = pd.Index(before).get_indexer(names)
     new, fresh = places < 0, np.outer(blank.loadings[:, 0], np.append(1, np.full(draw.n_patterns, 0.2)))
-    return draw.but(
+    return draw.replace(
         loadings=np.where(new[:, None], fresh, draw.loadings[places]),
         dispersion=np.where(new, draw.hyper["dispersion_median"], draw.dispersion[places]),
         task_rates=np.where(new, blank.task_rates, draw.task_rates[places]),

@@ -5,13 +5,14 @@ from typing import Any
 
 import xarray as xr
 
-from bnp_dask import folders, outputs
-from bnp_dask.report.document import Page
-from bnp_dask.report.sites import site_sections
-from bnp_dask.runs import REPORT, Run
-from bnp_dask.syllabus import Syllabus, read_syllabus
-from bnp_storage import files, uses
+from bnp_dask.patterns.syllabus import Syllabus, read_syllabus
+from bnp_dask.report.common.document import Page
+from bnp_dask.report.common.sites import site_sections
+from bnp_dask.runs import folders, outputs
+from bnp_dask.runs.run import REPORT, Run
 from bnp_storage.errors import InputError
+from bnp_storage.io import files
+from bnp_storage.stores import uses
 
 
 def run_page(
@@ -24,14 +25,14 @@ def run_page(
     """Each model's report is imported only when it is needed, since that of trajectories loads formulaic."""
     summary = tree.attrs["summary"]
     if summary["model"] == "patterns":
-        from bnp_dask.report import pattern_report
+        from bnp_dask.report.patterns import sections as pattern_report
 
         if at or time:
             raise InputError("--at and --time apply to trajectories, and this is a run of patterns.")
         title, subtitle = pattern_report.TITLE, pattern_report.subtitle(summary)
         opening, sections = pattern_report.opening(tree), pattern_report.sections(tree, syllabus)
     else:
-        from bnp_dask.report import class_report
+        from bnp_dask.report.trajectories import sections as class_report
 
         title, subtitle = class_report.TITLE, class_report.subtitle(summary)
         opening, sections = class_report.opening(tree), class_report.sections(tree, at, time)

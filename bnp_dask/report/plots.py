@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bnp_dask.runs import Run
-from bnp_storage import files
+from bnp_dask.runs.run import Run
+from bnp_storage.io import files
 
 if TYPE_CHECKING:
-    from bnp_dask.report.canvas import Figure
+    from bnp_dask.report.common.canvas import Figure
 
 
 class Plots(ABC):
@@ -48,14 +48,14 @@ class Plots(ABC):
 
     def plot_sites(self) -> "Figure":
         """Each site's share of each pattern or class."""
-        return self._figure("sites", "site_shares")
+        return self._figure("common.sites", "site_shares")
 
 
 class PatternPlots(Plots):
     def _by_task(self, chart: str, syllabus: Any) -> "Figure":
         from bnp_dask.report.page import syllabus_for
 
-        return self._figure("pattern_charts", chart, syllabus_for([self.run_], syllabus))
+        return self._figure("patterns.charts", chart, syllabus_for([self.run_], syllabus))
 
     def plot(self, syllabus: Any = None) -> "Figure":
         """The heat map of tasks by patterns."""
@@ -67,42 +67,42 @@ class PatternPlots(Plots):
 
     def plot_prevalence(self) -> "Figure":
         """The share of children who have each pattern."""
-        return self._figure("pattern_charts", "prevalence")
+        return self._figure("patterns.charts", "prevalence")
 
     def plot_subgroups(self) -> "Figure":
         """Each subgroup's size."""
-        return self._figure("pattern_charts", "subgroups")
+        return self._figure("patterns.charts", "subgroups")
 
     def plot_calibration(self) -> "Figure":
         """Predicted against observed counts, and the intervals' coverage."""
-        return self._figure("pattern_charts", "calibration")
+        return self._figure("patterns.charts", "calibration")
 
     def plot_traces(self) -> "Figure":
         """Each chain's log density and number of patterns."""
-        return self._figure("pattern_charts", "traces")
+        return self._figure("patterns.charts", "traces")
 
 
 class TrajectoryPlots(Plots):
     def plot(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> "Figure":
         """Each class's curves against `time`, with the other predictors held `at` these values."""
-        return self._figure("curves", "class_curves", at, time)
+        return self._figure("trajectories.curves", "class_curves", at, time)
 
     def plot_evidence(self) -> "Figure":
         """BIC, ICL and the ELBO near the chosen number of classes."""
-        return self._figure("class_charts", "evidence")
+        return self._figure("trajectories.charts", "evidence")
 
     def plot_classification(self) -> "Figure":
         """How probable each subject's likeliest class is."""
-        return self._figure("class_charts", "classification")
+        return self._figure("trajectories.charts", "classification")
 
     def plot_residuals(self) -> "Figure":
         """Standardised residuals over time, and their distribution."""
-        return self._figure("class_charts", "residuals")
+        return self._figure("trajectories.charts", "residuals")
 
     def plot_subject(self, subject: Any, site: str | None = None, time: str | None = None) -> "Figure":
         """One subject's visits, curve and forecast."""
         from bnp_dask.report.subject import require_subject
-        from bnp_dask.report.subject_curves import course_chart, course_of
+        from bnp_dask.report.trajectories.subject import course_chart, course_of
 
         child = require_subject(self.run_, str(subject), site)
         return course_chart(course_of(self.run_, child, time)).figure()

@@ -6,14 +6,14 @@ from typing import Any
 import pandas as pd
 from matplotlib.colors import Normalize
 
-from bnp_dask.report.canvas import Chart
-from bnp_dask.report.document import Item, Page, Section, wide_tables
-from bnp_dask.report.marks import heat_panels
+from bnp_dask.patterns.syllabus import Syllabus
+from bnp_dask.report.common.canvas import Chart
+from bnp_dask.report.common.document import Item, Page, Section, wide_tables
+from bnp_dask.report.common.marks import heat_panels
+from bnp_dask.report.common.sites import NOUNS, site_sections
+from bnp_dask.report.common.wording import counted, estimates, named, percent
 from bnp_dask.report.page import run_page
-from bnp_dask.report.sites import NOUNS, site_sections
-from bnp_dask.report.wording import counted, estimates, named, percent
-from bnp_dask.runs import Run
-from bnp_dask.syllabus import Syllabus
+from bnp_dask.runs.run import Run
 
 GROUPS = {"patterns": "subgroup", "trajectories": "class"}
 FALSE_ALARMS = 0.05

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from bnp_dask import outputs
-from bnp_dask.report.document import Opening, Page, Section
+from bnp_dask.patterns.syllabus import Syllabus
+from bnp_dask.report.common.document import Opening, Page, Section
 from bnp_dask.report.page import page_address, syllabus_for
-from bnp_dask.runs import Run, is_run
-from bnp_dask.syllabus import Syllabus
-from bnp_storage import files, uses
-from bnp_storage.block import Block
-from bnp_storage.erase import sites_of
+from bnp_dask.runs import outputs
+from bnp_dask.runs.run import Run, is_run
+from bnp_storage.erasure import sites_of
 from bnp_storage.errors import InputError
+from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed
+from bnp_storage.stores import uses
+from bnp_storage.stores.block import Block
 
 PRIVATE = "This page is about one person. Keep it with their record: erasing them from a cohort does not remove it."
 
@@ -41,10 +42,10 @@ def require_subject(run: Run, subject: str, site: str | None) -> Block:
 
 def _describe(run: Run, child: Block, syllabus: Syllabus | None, time: str | None) -> tuple[Opening, list[Section]]:
     if run.model == "patterns":
-        from bnp_dask.report.subject_patterns import describe_patterns
+        from bnp_dask.report.patterns.subject import describe_patterns
 
         return describe_patterns(run, child, syllabus)
-    from bnp_dask.report.subject_curves import describe_course
+    from bnp_dask.report.trajectories.subject import describe_course
 
     return describe_course(run, child, time)
 

@@ -7,24 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnp_dask import queries, runs
-from bnp_dask.engine.shards import LEAST_GROUP, POOLED, Site, sites_of
-from bnp_dask.erasure import MOVED, PLAN
-from bnp_dask.job import Job
-from bnp_dask.patterns.plan import Planner
-from bnp_dask.privacy import count_holders
-from bnp_dask.trajectories.relate import class_sums
-from bnp_storage import files
-from bnp_storage.block import Block
-from bnp_storage.checked import CHECKSUMS
-from bnp_storage.csv_out import write_csv
+from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Site, sites_of
+from bnp_dask.erasure.from_runs import MOVED, PLAN
+from bnp_dask.fit.job import Job
+from bnp_dask.patterns.queries.plan import Planner
+from bnp_dask.privacy import MIN_GROUP_SIZE, count_holders
+from bnp_dask.runs import queries
+from bnp_dask.runs import run as runs
+from bnp_dask.trajectories.queries.relate import class_sums
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
+from bnp_storage.io import files
+from bnp_storage.io.csv_out import write_csv
 from bnp_storage.layout import Layout
-from bnp_storage.ragged import Ragged
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.checked import CHECKSUMS
+from bnp_storage.stores.ragged import Ragged
 
 SUBJECTS_PER_LEVEL = 4
-LEAST_SHIFT = {"patterns": 0.4, "trajectories": 0.0}
+MIN_SHIFT = {"patterns": 0.4, "trajectories": 0.0}
 """A pattern's probability is sampled, so one near a half crosses it by chance alone."""
 
 
@@ -47,13 +48,13 @@ def _without_rare_levels(rows: Ragged, column: str) -> dict[str, Any]:
     holders = sum(
         (count_holders(b.rows[column].array, b.owners) for b in rows.blocks(columns=[column])), Counter[str]()
     )
-    return entry | {"levels": [level for level in entry["levels"] if holders[level] >= runs.FEW]}
+    return entry | {"levels": [level for level in entry["levels"] if holders[level] >= MIN_GROUP_SIZE]}
 
 
 def _check_private(rows: Ragged) -> None:
-    if rows.n_subjects < LEAST_GROUP:
+    if rows.n_subjects < MIN_SAMPLE_SIZE:
         raise InputError(
-            f"A site that keeps its rows needs at least {LEAST_GROUP} subjects, since sums over fewer "
+            f"A site that keeps its rows needs at least {MIN_SAMPLE_SIZE} subjects, since sums over fewer "
             "say too much about each. Leave the site out for now, or pool its files."
         )
     for name, column in rows.columns.items() if rows.attrs["kind"] == "visits" else ():
@@ -105,7 +106,7 @@ def count_moves(run: str, earlier: str | None) -> Counter[str]:
         pd.DataFrame(b.per_subject["membership"], columns=s.attrs["components"]) for s, b in ((old, then), (new, now))
     ]
     shift = chances[0].sub(chances[1], fill_value=0).abs().max(axis=1).to_numpy()
-    changed = (before != after) & (shift > LEAST_SHIFT[new.attrs["model"]])
+    changed = (before != after) & (shift > MIN_SHIFT[new.attrs["model"]])
     moved = pd.DataFrame(runs.key_columns(block, both) | {"before": before, "after": after})[changed]
     write_csv(files.join(run, MOVED), moved)
     return Counter(added=new.n_subjects - len(both), moved=len(moved), compared=len(both))
@@ -120,7 +121,7 @@ def relation_sums(patterns: str, trajectories: str, home: str) -> dict[str, dict
     sums = {}
     for site in store.sites:
         both = np.flatnonzero((places >= 0) & (classes.sites == site.name))
-        if len(both) >= (1 if home == POOLED else LEAST_GROUP):
+        if len(both) >= (1 if home == POOLED else MIN_SAMPLE_SIZE):
             sums[site.name] = {
                 pattern: class_sums(classes.per_subject["membership"][both], chances[places[both]][:, [k]])
                 for k, pattern in enumerate(store.attrs["components"])

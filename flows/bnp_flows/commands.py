@@ -24,7 +24,7 @@ def demo(*, out: str = "bnp-demo") -> None:
 @study.command
 def init(file: str = "study.toml", /) -> None:
     """Write a commented study file to edit."""
-    from bnp_storage import files
+    from bnp_storage.io import files
 
     try:
         files.write_bytes(file, (package_files("bnp_flows") / "template.toml").read_bytes(), exclusive=True)

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from bnp_dask.cli.shared import say, show
-from bnp_dask.matching import match
-from bnp_dask.runs import Run
+from bnp_dask.fit.matching import match
+from bnp_dask.runs.run import Run
 from bnp_flows.demo_cohort import CLASSES, PATTERNS, SITES, DemoCohort, simulate_cohort
 from bnp_flows.launch import run_once
 from bnp_flows.ledger import Ledger
 from bnp_flows.store import REPORT
 from bnp_flows.study import Study
-from bnp_storage import files
-from bnp_storage.csv_out import write_csv
 from bnp_storage.errors import InputError
+from bnp_storage.io import files
+from bnp_storage.io.csv_out import write_csv
 
 STUDY, PLANTED = "study.toml", "planted.csv"
 

@@ -3,19 +3,21 @@
 from typing import Any
 
 from bnp_dask.engine.shards import POOLED
-from bnp_dask.erasure import erase_from_run, model_keeps_a_trace, outside_files, run_holds
-from bnp_dask.runs import SUBJECTS
+from bnp_dask.erasure.from_runs import erase_from_run, model_keeps_a_trace, outside_files, run_holds
+from bnp_dask.runs.run import SUBJECTS
 from bnp_flows import store
 from bnp_flows.homes import call_at, home_of, store_of
 from bnp_flows.ledger import Ledger, exclusively
 from bnp_flows.renames import Names
 from bnp_flows.study import Study
-from bnp_storage import commits, erase, files
-from bnp_storage.cohort import open_store
+from bnp_storage import erasure as erase
 from bnp_storage.errors import InputError, StoreError
+from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed
-from bnp_storage.ragged import Ragged
-from bnp_storage.withdrawn import Withdrawn
+from bnp_storage.stores import commits
+from bnp_storage.stores.cohort import open_store
+from bnp_storage.stores.ragged import Ragged
+from bnp_storage.stores.withdrawn import Withdrawn
 
 
 def erase_from_study(study_file: str, subject: str, site: str | None) -> dict[str, Any]:

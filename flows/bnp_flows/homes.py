@@ -10,7 +10,7 @@ from bnp_flows import store
 from bnp_flows.faults import public_words
 from bnp_flows.ledger import Ledger
 from bnp_flows.study import Study
-from bnp_storage.threads import cores
+from bnp_storage.io.threads import cores
 
 T = TypeVar("T")
 

@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from bnp_dask.engine.shards import POOLED
 from bnp_flows import store
 from bnp_flows.store import REPORT, REPORTS
-from bnp_storage import commits, files
 from bnp_storage.errors import InputError, StoreError
-from bnp_storage.locks import locked
+from bnp_storage.io import files
+from bnp_storage.io.locks import locked
+from bnp_storage.stores import commits
 
 
 class Entry(BaseModel):

@@ -9,20 +9,20 @@ import pandas as pd
 
 from bnp_dask import api
 from bnp_dask.engine.progress import Progress
-from bnp_dask.engine.shards import LEAST_GROUP, POOLED, Site
+from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Site
 from bnp_dask.engine.summary import add_all
-from bnp_dask.runs import Run
-from bnp_dask.syllabus import Syllabus
-from bnp_dask.trajectories.relate import relation_table
+from bnp_dask.patterns.syllabus import Syllabus
+from bnp_dask.runs.run import Run
+from bnp_dask.trajectories.queries.relate import relation_table
 from bnp_flows import at_site, renames, store
 from bnp_flows.homes import call_at, home_of, homes_of, reach, settle, store_of
 from bnp_flows.ledger import Entry, Ledger, Publication, exclusively
 from bnp_flows.refit import UNCHANGED, Refit
 from bnp_flows.study import Study
-from bnp_storage import files
-from bnp_storage.cohort import new_version
 from bnp_storage.errors import InputError, UserError
-from bnp_storage.withdrawn import Lists
+from bnp_storage.io import files
+from bnp_storage.stores.cohort import new_version
+from bnp_storage.stores.withdrawn import Lists
 
 Stage = Callable[[str, Callable[[], Any]], Any]
 """Runs a piece of work under a name. The flow makes a Prefect task of it."""
@@ -159,7 +159,7 @@ class Night:
             table = pd.concat([relation_table(str(k), [""], classes, *sums[k]) for k in sums], ignore_index=True)
         except InputError:  # Some class has none of the children who are in both fits.
             return None
-        return table if table["subjects"].min() >= LEAST_GROUP else None
+        return table if table["subjects"].min() >= MIN_SAMPLE_SIZE else None
 
     def publish(self, publication: Publication, refits: list[Refit]) -> None:
         last_ids = {r.name: Run(r.work(POOLED)).summary["last_component_id"] for r in refits}

@@ -6,21 +6,23 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from bnp_dask import api, fitting, runs
+from bnp_dask import api
 from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.placement import pooled_runner
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.runner import Runner
 from bnp_dask.engine.shards import POOLED, Cohort, Site
-from bnp_dask.patterns.plan import Planner
-from bnp_dask.runs import Run
-from bnp_dask.syllabus import read_syllabus
+from bnp_dask.fit import pipeline as fitting
+from bnp_dask.patterns.queries.plan import Planner
+from bnp_dask.patterns.syllabus import read_syllabus
+from bnp_dask.runs import run as runs
+from bnp_dask.runs.run import Run
 from bnp_flows import at_site, gates, store
 from bnp_flows.homes import call_at, homes_of, reach, store_of
 from bnp_flows.ledger import Entry, Ledger
 from bnp_flows.study import Study
-from bnp_storage import files
-from bnp_storage.digests import digest_json
+from bnp_storage.io import files
+from bnp_storage.io.digests import digest_json
 
 UNCHANGED: dict[str, Any] = {"first": False, "refitted": False, "born": [], "retired": []} | dict.fromkeys(
     ("added", "removed", "moved", "compared"), 0

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from bnp_flows import store
 from bnp_flows.ledger import Ledger
 from bnp_flows.study import Study
-from bnp_storage import files
-from bnp_storage.withdrawn import Lists, Withdrawn
+from bnp_storage.io import files
+from bnp_storage.stores.withdrawn import Lists, Withdrawn
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from bnp_dask.machine import LOOPBACK, collect_garbage_seldom
-from bnp_storage import files
 from bnp_storage.errors import UserError
+from bnp_storage.io import files
 
 START_SECONDS = 300
 LOG = "bnp-dask-server.log"

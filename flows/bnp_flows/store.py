@@ -12,10 +12,11 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from bnp_dask.engine.shards import POOLED
-from bnp_dask.runs import SUMMARY
-from bnp_storage import checked, commits, files
-from bnp_storage import cohort as cohorts
+from bnp_dask.runs.run import SUMMARY
 from bnp_storage.errors import StoreError
+from bnp_storage.io import files
+from bnp_storage.stores import checked, commits
+from bnp_storage.stores import cohort as cohorts
 
 MODELS = ("patterns", "trajectories")
 OWNER, LATEST = "owner.json", "latest.json"

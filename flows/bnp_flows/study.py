@@ -12,8 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, field
 
 from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
 from bnp_dask.toml import Table, read_toml
-from bnp_storage import files
 from bnp_storage.errors import InputError
+from bnp_storage.io import files
 from bnp_storage.layout import Layout
 
 SETTINGS: dict[str, Any] = {"patterns": PatternSettings, "trajectories": TrajectorySettings}

@@ -1,8 +1,9 @@
 import pytest
 from engine.processes import Cluster
 
-from bnp_dask import api, fitting
+from bnp_dask import api
 from bnp_dask.engine.progress import Progress
+from bnp_dask.fit import pipeline as fitting
 from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
 from bnp_dask.simulate import simulate_patterns, simulate_trajectories
 from bnp_storage.layout import Layout

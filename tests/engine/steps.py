@@ -3,7 +3,7 @@
 import numpy as np
 
 from bnp_storage.errors import InputError
-from bnp_storage.ragged import Ragged
+from bnp_storage.stores.ragged import Ragged
 
 
 def subjects_and_sum(resident):

@@ -11,7 +11,7 @@ from bnp_dask.engine.cluster import OnCluster
 from bnp_dask.engine.connect import remote_cluster
 from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.runner import InProcess, SamplesAtHome
-from bnp_dask.engine.shards import LEAST_GROUP, POOLED, Cohort, sites_of
+from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Cohort, sites_of
 from bnp_dask.settings import Compute
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
@@ -38,7 +38,7 @@ def test_only_sums_over_a_whole_site_leave_a_private_cluster(cohort, client, tmp
         assert len(set(runner._holders.values())) == 2
         engine.total(subjects_and_sum, site.shards((4, 4), sample=5))
     sums = [part for answer in filter(None, arrived) for spans in answer.sums.values() for part in spans.values()]
-    assert [subjects for subjects, _ in sums] == [120, LEAST_GROUP]
+    assert [subjects for subjects, _ in sums] == [120, MIN_SAMPLE_SIZE]
     with Engine(site, {POOLED: Home(InProcess(), str(tmp_path))}) as engine:
         assert engine.total(subjects_and_sum, shards).tolist() == total.tolist()
 

@@ -8,7 +8,7 @@ from bnp_dask.simulate import simulate_patterns, simulate_trajectories
 from bnp_flows.ledger import Ledger
 from bnp_flows.night import run_night
 from bnp_flows.study import Study
-from bnp_storage.ragged import Ragged
+from bnp_storage.stores.ragged import Ragged
 
 SITES = ("east", "north", "south")
 PATTERNS = "[patterns]\nchains = 2\nmax_sweeps = 120\n[plan]\nlimit = 2\n"

@@ -13,8 +13,8 @@ from engine.processes import Cluster, command, dying_at, filling_at, finish, sta
 from flows.studies import PATTERNS, TRAJECTORIES, Files, files_holding, marker
 
 from bnp_dask.engine.cluster import ClusterError
-from bnp_dask.engine.shards import LEAST_GROUP
-from bnp_dask.runs import Run
+from bnp_dask.engine.shards import MIN_SAMPLE_SIZE
+from bnp_dask.runs.run import Run
 from bnp_flows.erasure import erase_from_study
 from bnp_storage.errors import InputError
 
@@ -99,8 +99,8 @@ def test_kept_rows_stay_at_their_sites_and_give_the_pooled_answer(clusters, serv
 
 def test_a_small_site_cannot_keep_its_rows(clusters, tmp_path):
     study = keeping(tmp_path, clusters, sites=["south"])
-    study.export(3 * (LEAST_GROUP - 1), ["south"])
-    with pytest.raises(InputError, match=f"at least {LEAST_GROUP} subjects"):
+    study.export(3 * (MIN_SAMPLE_SIZE - 1), ["south"])
+    with pytest.raises(InputError, match=f"at least {MIN_SAMPLE_SIZE} subjects"):
         study.night(accept=True)
 
 

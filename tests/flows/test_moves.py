@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 
 from bnp_flows.at_site import count_moves
-from bnp_storage.block import Block
-from bnp_storage.ragged import RaggedWriter
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.ragged import RaggedWriter
 
 
 def stored(run, ids, membership):

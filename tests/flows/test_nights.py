@@ -15,14 +15,14 @@ from flows.studies import PATTERNS, TRAJECTORIES, Files, cli, files_holding, mar
 from moto.server import ThreadedMotoServer
 
 from bnp_dask.engine.progress import Progress
-from bnp_dask.runs import Run
+from bnp_dask.runs.run import Run
 from bnp_flows import gates
 from bnp_flows.erasure import erase_from_study
 from bnp_flows.ledger import Ledger, exclusively
 from bnp_flows.night import GateError, Night
 from bnp_flows.study import Study
-from bnp_storage.commits import ConflictError
 from bnp_storage.errors import InputError, StoreError
+from bnp_storage.stores.commits import ConflictError
 
 
 def test_a_night_with_no_news_does_nothing(study):

@@ -9,11 +9,13 @@ import pandas as pd
 import pytest
 from support import engine_on
 
-from bnp_dask.patterns import centre, count_kernels, kernels, local
-from bnp_dask.patterns.coding import Coding
-from bnp_dask.patterns.priors import Priors
-from bnp_dask.patterns.sampler import Sampler
-from bnp_dask.patterns.state import Chain
+from bnp_dask.patterns.mcmc import global_step as centre
+from bnp_dask.patterns.mcmc import local_step as local
+from bnp_dask.patterns.mcmc.sampler import Sampler
+from bnp_dask.patterns.model import count_kernels, kernels
+from bnp_dask.patterns.model.encoding import Coding
+from bnp_dask.patterns.model.priors import Priors
+from bnp_dask.patterns.model.state import Chain
 
 CHILDREN, TASKS, SHARDS = 8, 3, 4
 MEDIANS = {

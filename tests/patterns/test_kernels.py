@@ -5,13 +5,14 @@ import pytest
 from scipy import stats
 
 from bnp_dask.engine.shards import stream
-from bnp_dask.patterns import count_kernels, kernels, split_kernels
-from bnp_dask.patterns.coding import Coding, count_octaves
-from bnp_dask.patterns.diagnostics import r_hat_and_ess
-from bnp_dask.patterns.forecast_kernels import count_quantiles
-from bnp_dask.patterns.posterior import reseedable
-from bnp_dask.patterns.queries import NO_CELLS
-from bnp_storage.block import Block
+from bnp_dask.patterns.evaluation.diagnostics import r_hat_and_ess
+from bnp_dask.patterns.mcmc import split_kernels
+from bnp_dask.patterns.model import count_kernels, kernels
+from bnp_dask.patterns.model.encoding import Coding, count_octaves
+from bnp_dask.patterns.queries.forecasts import NO_CELLS
+from bnp_dask.patterns.results.forecast_kernels import count_quantiles
+from bnp_dask.patterns.results.posterior import reseedable
+from bnp_storage.stores.block import Block
 
 
 def distribution(rate, dispersion, poisson):

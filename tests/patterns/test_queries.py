@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import bnp_dask as bnp
-from bnp_dask.patterns import assessment
-from bnp_dask.patterns.posterior import Posterior
-from bnp_dask.patterns.subgroups import Subgroups, count_combinations
+from bnp_dask.patterns.evaluation import checks as assessment
+from bnp_dask.patterns.evaluation.subgroups import Subgroups, count_combinations
+from bnp_dask.patterns.results.posterior import Posterior
 
 
 @pytest.fixture(scope="module")

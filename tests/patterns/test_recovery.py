@@ -6,7 +6,7 @@ import pytest
 from support import pair_patterns
 
 import bnp_dask as bnp
-from bnp_dask.patterns import schedule
+from bnp_dask.patterns.search import schedule
 
 QUICK = {"max_sweeps": 240, "verbose": False}
 

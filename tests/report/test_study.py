@@ -1,5 +1,5 @@
 from bnp_dask.report.study import render_study
-from bnp_dask.trajectories.relate import class_sums, relation_table
+from bnp_dask.trajectories.queries.relate import class_sums, relation_table
 
 
 def test_a_study_says_what_changed_and_how_the_models_relate(patterns, classes, first_run, words):

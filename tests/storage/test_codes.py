@@ -6,8 +6,8 @@ import pytest
 
 from bnp_storage.errors import InputError
 from bnp_storage.layout import Layout
-from bnp_storage.rows import read_rows
 from bnp_storage.tables.extremes import KEPT, Extremes, codes_apart, is_code, remote_heaps
+from bnp_storage.tables.rows import read_rows
 
 MEASURES = {
     "normal": lambda rng, n: rng.normal(5, 2, n),

@@ -2,12 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnp_storage import commits, files
-from bnp_storage.block import Block
-from bnp_storage.cohort import describe, open_cohort
-from bnp_storage.erase import erase, without_subject
+from bnp_storage.erasure import erase, without_subject
 from bnp_storage.errors import InputError
-from bnp_storage.ragged import Ragged, RaggedWriter
+from bnp_storage.io import files
+from bnp_storage.stores import commits
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.cohort import describe, open_cohort
+from bnp_storage.stores.ragged import Ragged, RaggedWriter
 
 LOG = "subject,task,order,correct\nwithdrawn,withdrawn's own task,1,1\nstays,x,1,1\n"
 

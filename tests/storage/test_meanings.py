@@ -6,8 +6,8 @@ import pytest
 
 from bnp_storage.errors import InputError
 from bnp_storage.layout import Layout
-from bnp_storage.rows import read_rows
 from bnp_storage.shapes.wide import may_not_be_a_task
+from bnp_storage.tables.rows import read_rows
 
 YEAR = pd.Timestamp.now("UTC").year
 

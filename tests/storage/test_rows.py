@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bnp_storage.csv_out import write_csv
 from bnp_storage.errors import InputError
+from bnp_storage.io.csv_out import write_csv
 from bnp_storage.labels import clean_label
 from bnp_storage.layout import Layout
-from bnp_storage.rows import match_column, read_rows
+from bnp_storage.tables.rows import match_column, read_rows
 
 
 def test_rows_keep_their_order_text_and_place(save):

@@ -3,11 +3,12 @@
 import pandas as pd
 import pytest
 
-from bnp_storage import commits, files
-from bnp_storage.cohort import describe, open_cohort, prune
-from bnp_storage.csv_out import write_csv
-from bnp_storage.erase import erase
+from bnp_storage.erasure import erase
 from bnp_storage.errors import StoreError
+from bnp_storage.io import files
+from bnp_storage.io.csv_out import write_csv
+from bnp_storage.stores import commits
+from bnp_storage.stores.cohort import describe, open_cohort, prune
 
 
 def cells(*subjects):

@@ -10,11 +10,12 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from bnp_storage import commits, files
-from bnp_storage.cohort import open_cohort, prune
-from bnp_storage.erase import erase
+from bnp_storage.erasure import erase
 from bnp_storage.errors import InputError, StoreError
-from bnp_storage.s3 import S3
+from bnp_storage.io import files
+from bnp_storage.io.s3 import S3
+from bnp_storage.stores import commits
+from bnp_storage.stores.cohort import open_cohort, prune
 
 COUNTS = "subject,task,count\na,x,1\nb,x,2\n"
 

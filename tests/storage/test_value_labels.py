@@ -7,11 +7,11 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from bnp_storage.block import Block
 from bnp_storage.layout import Layout
-from bnp_storage.ragged import RaggedWriter
-from bnp_storage.rewriting import rewrite, unused_levels
-from bnp_storage.rows import read_rows
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.ragged import RaggedWriter
+from bnp_storage.stores.rewriting import rewrite, unused_levels
+from bnp_storage.tables.rows import read_rows
 
 OUTCOME = {0: "Well", 1: "Relapsed"}
 GRADE = {1: "Mild", 2: "Moderate", 3: "Critical"}

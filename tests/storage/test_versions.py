@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnp_storage import commits, files
-from bnp_storage.cohort import describe, is_cohort, notes, open_cohort, prune
 from bnp_storage.errors import StoreError
-from bnp_storage.gathering import gather
 from bnp_storage.ingest import ingest
+from bnp_storage.ingest.gathering import gather
+from bnp_storage.io import files
 from bnp_storage.layout import Layout
-from bnp_storage.withdrawn import Withdrawn
+from bnp_storage.stores import commits
+from bnp_storage.stores.cohort import describe, is_cohort, notes, open_cohort, prune
+from bnp_storage.stores.withdrawn import Withdrawn
 
 COUNTS = "subject,task,count\n"
 
@@ -92,7 +93,7 @@ def test_batch_sizes_and_row_order_change_nothing(monkeypatch, load):
     frame["z"] = random.choice([0.5, -1.5, np.nan], 3000)
     whole = load("visits", frame)
     monkeypatch.setattr("bnp_storage.tables.delimited.BLOCK_BYTES", 2**11)
-    monkeypatch.setattr("bnp_storage.sorting.BLOCK_CELLS", 2**11)
+    monkeypatch.setattr("bnp_storage.shapes.sorting.BLOCK_CELLS", 2**11)
     assert load("visits", frame[::-1].to_csv(index=False)).fingerprint == whole.fingerprint
     assert (whole.n_rows, whole.n_subjects) == (3000, 180)
 

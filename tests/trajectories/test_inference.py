@@ -6,6 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bnp_dask.trajectories.ascent import Ascent
+from bnp_dask.trajectories.information import measure_information, places
+from bnp_dask.trajectories.search import SHARD_SIZES, Search
+from bnp_dask.trajectories.state import Expectations
+from bnp_dask.trajectories.statistics import triangle
+from bnp_dask.trajectories.survey import Survey, read_block
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -15,13 +21,7 @@ from support import engine_on
 import bnp_dask as bnp
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories import centre
-from bnp_dask.trajectories.ascent import Ascent
-from bnp_dask.trajectories.information import measure_information, places
 from bnp_dask.trajectories.priors import PriorFile, build_prior
-from bnp_dask.trajectories.search import SHARD_SIZES, Search
-from bnp_dask.trajectories.state import Expectations
-from bnp_dask.trajectories.statistics import triangle
-from bnp_dask.trajectories.survey import Survey, read_block
 
 
 def ascent_on(table, folder, prior=None, **flags):

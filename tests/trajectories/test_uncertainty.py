@@ -6,7 +6,7 @@ import pytest
 from support import pair_classes
 
 import bnp_dask as bnp
-from bnp_dask.trajectories.relate import class_sums, corrected_means
+from bnp_dask.trajectories.queries.relate import class_sums, corrected_means
 
 FORMULA = "y1 + b1 ~ time + I(time**2)"
 

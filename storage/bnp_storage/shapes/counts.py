@@ -6,13 +6,13 @@ from itertools import takewhile
 import numpy as np
 import pyarrow as pa
 
-from bnp_storage.block import Block
 from bnp_storage.labels import listed
 from bnp_storage.limits import MAX_LEVELS
-from bnp_storage.merging import Overlap
-from bnp_storage.ragged import Ragged
+from bnp_storage.shapes.merging import Overlap
 from bnp_storage.shapes.shape import Parsed, Request, Shape, is_named, pick
 from bnp_storage.shapes.wide import may_not_be_a_task, row_totals
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.kinds import count_cells
 from bnp_storage.tables.parser import Parser, by_missing_words
 from bnp_storage.tables.selection import Selection

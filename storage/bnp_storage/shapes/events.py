@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from bnp_storage.block import Block
 from bnp_storage.errors import InputError
-from bnp_storage.mastery import Mastery
-from bnp_storage.merging import Overlap, run_starts
-from bnp_storage.ragged import SECONDS, Ragged
+from bnp_storage.shapes.mastery import Mastery
+from bnp_storage.shapes.merging import Overlap, run_starts
 from bnp_storage.shapes.shape import Parsed, Request, Shape, is_missing, pick, stored_kinds
-from bnp_storage.sorting import ROW_BITS, Column
+from bnp_storage.shapes.sorting import ROW_BITS, Column
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.ragged import SECONDS, Ragged
 from bnp_storage.tables.parser import Parser
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.table import Batch, Table

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bnp_storage.block import NO_SITE, Block
 from bnp_storage.labels import clean_label, match_column
 from bnp_storage.layout import Layout
-from bnp_storage.merging import Overlap
-from bnp_storage.ragged import Ragged
-from bnp_storage.sorting import Column
+from bnp_storage.shapes.merging import Overlap
+from bnp_storage.shapes.sorting import Column
+from bnp_storage.stores.block import NO_SITE, Block
+from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.codes import CodeWatch
 from bnp_storage.tables.ids import refuse_rounded_ids
 from bnp_storage.tables.kinds import Kind

@@ -6,13 +6,13 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from bnp_storage.block import Block
 from bnp_storage.errors import InputError
 from bnp_storage.labels import folded, match_column
 from bnp_storage.limits import MAX_VARIABLES
-from bnp_storage.merging import Overlap
-from bnp_storage.ragged import Ragged
+from bnp_storage.shapes.merging import Overlap
 from bnp_storage.shapes.shape import Parsed, Request, Shape, is_missing, pick, stored_kinds
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.parser import Parser
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.table import Batch, Table

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from bnp_storage.ragged import SECONDS
+from bnp_storage.stores.ragged import SECONDS
 
 DAY = 86_400
 SPSS_DATES = r"([AEJS]?DATE|DATETIME|YMDHMS|MOYR|QYR|WKYR)[\d.]*"

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from bnp_storage.ragged import SECONDS
+from bnp_storage.stores.ragged import SECONDS
 from bnp_storage.tables.text import matches
 
 _TIME = r"(?:(?:T|,? +)\d{1,2}:\d\d.*)?"

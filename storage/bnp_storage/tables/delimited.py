@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bnp_storage import files
-from bnp_storage.formula_guard import unguard
+from bnp_storage.io import files
+from bnp_storage.io.formula_guard import unguard
 from bnp_storage.labels import PADDING, clean_label
 from bnp_storage.layout import Layout
 from bnp_storage.limits import MAX_LINE_BYTES

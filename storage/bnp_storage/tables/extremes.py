@@ -7,7 +7,7 @@ import numpy as np
 
 KEPT = 1024
 """Distinct values counted at each end."""
-FEW = 10
+MIN_GROUP_SIZE = 10
 """A column with fewer distinct values is a scale, or a plan of waves or doses."""
 CODE = re.compile(r"-[1-9]|-?([789]|9+[789]|99+\d|77+|88+|([1-6])\2\2+|9+\.9+)|-(11|66)")
 """As codebooks write them: -1, 9, 88, 98, 999, 9997, 555, 99.9."""
@@ -80,7 +80,7 @@ class Tally:
     @property
     def step(self) -> float:
         """The widest gap among the top values."""
-        return np.diff(self.values[-FEW:]).max(initial=0)
+        return np.diff(self.values[-MIN_GROUP_SIZE:]).max(initial=0)
 
     @property
     def is_scale(self) -> bool:
@@ -122,12 +122,12 @@ def _stand_apart(codes: Tally, rest: Tally, side: int) -> bool:
     repeated = side * codes.values[codes.repeats]
     # These are seldom anything else, whereas -1, 9 and 88 are everyday numbers too.
     telling = ((repeated <= -9) | (repeated >= 99)).any()
-    if not telling and len(rest) < FEW:
+    if not telling and len(rest) < MIN_GROUP_SIZE:
         return rest.is_scale and gap > 2 * max(span, 1.5) and ((repeated < 0) | (repeated >= 9)).any()
     if side < 0 and rest.values[-1] <= 0 < value:  # Nothing else is negative.
         if telling:
             # A change score runs on through many small negative values, and codes are few.
-            return gap > 4 * rest.step or (len(codes) <= 4 and (len(rest) >= FEW or gap > 2 * rest.step))
+            return gap > 4 * rest.step or (len(codes) <= 4 and (len(rest) >= MIN_GROUP_SIZE or gap > 2 * rest.step))
         edge = rest.quantile(0.99)
         return gap > 2 * rest.step and value - edge > (edge - centre) / 2
     if abs(repeated).max() < 10 and gap < span:
@@ -136,7 +136,7 @@ def _stand_apart(codes: Tally, rest: Tally, side: int) -> bool:
     near = rest.counts[rest.values > value - distance / 2].sum()
     if near <= min(codes.counts.sum() / 5, rest.counts.sum() / 50):
         return telling or gap > span or codes.counts.max() > 4
-    return telling and len(rest) >= FEW and gap > max(4 * rest.step, span / 6)
+    return telling and len(rest) >= MIN_GROUP_SIZE and gap > max(4 * rest.step, span / 6)
 
 
 def remote_heaps(tally: Tally, *, timed: bool) -> list[float]:
@@ -155,11 +155,11 @@ def remote_heaps(tally: Tally, *, timed: bool) -> list[float]:
 def _are_remote(heaps: Tally, rest: Tally, timed: bool) -> bool:
     value, size, edge = heaps.values[0], heaps.counts.max(), rest.values[-1]
     # Zero, or a detection limit near it, lies below many a positive measure.
-    if value <= 0 or rest.counts.sum() < max(heaps.counts.sum(), FEW):
+    if value <= 0 or rest.counts.sum() < max(heaps.counts.sum(), MIN_GROUP_SIZE):
         return False
     as_common_as_a_level = rest.counts.max() / 10 <= size <= 2 * rest.counts.max() and rest.counts.max() > 1
-    if as_common_as_a_level and (timed or (len(rest) < FEW and not rest.is_scale)):
+    if as_common_as_a_level and (timed or (len(rest) < MIN_GROUP_SIZE and not rest.is_scale)):
         return False
     reach = max(edge - rest.quantile(0.1), rest.step)
-    towering = len(rest) >= 2 * FEW and size > 2 * rest.counts[-FEW:].max()
+    towering = len(rest) >= 2 * MIN_GROUP_SIZE and size > 2 * rest.counts[-MIN_GROUP_SIZE:].max()
     return value - edge > (3 if towering else 20) * reach

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 from fsspec.core import has_magic
 
-from bnp_storage import files
-from bnp_storage.digests import digest_file
 from bnp_storage.errors import InputError, UserError
+from bnp_storage.io import files
+from bnp_storage.io.digests import digest_file
 from bnp_storage.layout import Layout
 from bnp_storage.tables import statistics, typed
 from bnp_storage.tables.delimited import COMPRESSIONS, DelimitedTable

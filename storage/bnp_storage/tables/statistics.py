@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 import pyarrow as pa
 
-from bnp_storage import files
+from bnp_storage.io import files
 from bnp_storage.labels import clean_label
 from bnp_storage.layout import Layout
 from bnp_storage.limits import MAX_CELLS

@@ -16,7 +16,7 @@ SUMMARIES = (*TOTALS, "sum", "summe", "mean", "average")
 """These cannot be told from a task by name alone."""
 NAMES = ("sum", "total", "mean")
 """The summaries that could be someone's initials or name."""
-MOST_COLUMNS = 30
+MAX_COLUMNS = 30
 
 
 @dataclass
@@ -71,7 +71,7 @@ def is_labelled(batch: Batch, labels: Sequence[int]) -> np.ndarray:
 def subjects_named_like_summaries(table: Table, subject: int, labels: Sequence[int], values: Sequence[int]) -> set[str]:
     """Reads the table once more, so it is asked only when such an id turns up."""
     groups: dict[str | None, Group] = {}
-    values = values[:MOST_COLUMNS]
+    values = values[:MAX_COLUMNS]
     for whole in table.batches([subject, *labels, *values]):
         batch = whole.keep(is_labelled(whole, labels))
         ids = Labels.of(batch.cells[subject])

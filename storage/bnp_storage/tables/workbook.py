@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from bnp_storage import files
+from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed, match_column
 from bnp_storage.layout import Layout
 from bnp_storage.tables.extents import check_sheets, check_workbook

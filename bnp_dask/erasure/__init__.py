@@ -1,0 +1,1 @@
+"""Erasing a subject from the runs that hold them."""

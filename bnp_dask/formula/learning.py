@@ -1,0 +1,141 @@
+"""What a formula's functions learn from the whole cohort, in rounds whose summaries add."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.engine.loop import Engine
+from bnp_dask.engine.resident import Resident
+from bnp_dask.engine.shards import Shard
+from bnp_dask.formula import expressions, transforms
+from bnp_dask.formula.expressions import Node
+from bnp_dask.formula.transforms import MAX_LEVELS, TRANSFORMS, Extent, Learned, Spread
+from bnp_dask.privacy import MIN_GROUP_SIZE, common_labels, count_holders
+from bnp_storage.errors import InputError
+from bnp_storage.labels import match_column, merge_orders, refuse_look_alikes
+
+
+class RowSource(Protocol):
+    """How a model reads the rows that its formula applies to."""
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """By column: a number, a date or a category."""
+
+    @property
+    def learned(self) -> dict[str, Learned]:
+        """By the text of a function's call."""
+
+    def used_rows(self, resident: Resident) -> tuple[pd.DataFrame, np.ndarray]:
+        """The rows, and each one's subject."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An expression on a source's rows, in a form that can be sent to the shards."""
+
+    source: RowSource
+    text: str
+    is_column: bool
+
+    def evaluate(self, resident: Resident) -> tuple[Any, np.ndarray]:
+        frame, owners = self.source.used_rows(resident)
+        node = expressions.column(self.text) if self.is_column else expressions.parse(self.text)
+        values = expressions.evaluate(node, frame, self.source.learned)
+        if isinstance(values, dict) or np.ndim(values) == 0:
+            raise InputError(f"`{self.text}` must give one value for each row, to be used inside another function.")
+        return values, owners
+
+    def numbers(self, resident: Resident) -> np.ndarray:
+        values, _ = self.evaluate(resident)
+        if isinstance(values, pd.Categorical):
+            raise InputError(f"{self.text} holds text, and the formula uses it as a number.")
+        return values[np.isfinite(values)]
+
+
+def count_levels(resident: Resident, argument: Argument) -> Counter[str]:
+    return transforms.count_levels(argument.evaluate(resident)[0])
+
+
+def count_level_holders(resident: Resident, argument: Argument) -> Counter[str]:
+    values, owners = argument.evaluate(resident)
+    return count_holders(transforms.level_names(values), owners)
+
+
+def measure_extent(resident: Resident, argument: Argument) -> Extent:
+    return Extent.of(argument.numbers(resident))
+
+
+def measure_spread(resident: Resident, argument: Argument, extent: Extent) -> Spread:
+    return Spread.of(argument.numbers(resident), extent)
+
+
+@dataclass(frozen=True)
+class Learner:
+    engine: Engine
+    shards: list[Shard]
+    source: RowSource
+    distinct_labels: bool
+
+    def _argument(self, node: Node) -> Argument:
+        return Argument(self.source, node.text, node.column is not None)
+
+    def learn(self, factors: list[Node]) -> None:
+        """Fill in the source's `learned`, inner functions first. A column of text is a category without saying so."""
+        learned = self.source.learned
+        for node in (node for factor in factors for node in factor.walk()):
+            if node.transform and node.text not in learned:
+                learned[node.text] = self._learn(node)
+            if node.column and self.source.kinds[node.column] == "category":
+                category = expressions.as_category(node)
+                learned[category.text] = (learned.get(category.text) or self._learn(category)) | {"implied": True}
+
+    def _learn(self, node: Node) -> Learned:
+        transform, (inner,) = TRANSFORMS[str(node.transform)], node.arguments
+        if transform is TRANSFORMS["C"]:
+            summaries: tuple = (*self._holders(inner), self.declared_levels(inner))
+        else:
+            extent = self.engine.total(measure_extent, self.shards, self._argument(inner))
+            summaries = (extent, self.engine.total(measure_spread, self.shards, self._argument(inner), extent))
+        try:
+            return transform.learn(*summaries, **(node.options or {}))
+        except (ValueError, np.linalg.LinAlgError):
+            raise InputError(
+                f"`{node.text}` does not suit the data: it has too few distinct values, "
+                "or a knot or reference level lies outside them."
+            ) from None
+
+    def _holders(self, node: Node) -> tuple[Counter[str], Counter[str]]:
+        common, rare = common_labels(self.engine, self.shards, count_level_holders, self._argument(node))
+        if len(common) + len(rare) > MAX_LEVELS:
+            raise InputError(f"The category {node.text} has more than {MAX_LEVELS} values. Take it out of the formula.")
+        if len(common) < 2:
+            raise InputError(
+                f"The category {node.text} has {'only one' if common else 'no'} value that {MIN_GROUP_SIZE} or more "
+                "subjects have. Take it out of the formula."
+            )
+        if not self.distinct_labels:
+            refuse_look_alikes([*common, *self._stored_levels(node, "levels")], node.text)
+        return common, rare
+
+    def _stored_levels(self, node: Node, having: str) -> list[str]:
+        """A bare column's levels, as far as the centre knows them, at the sites whose entry for it has this key."""
+        cohort = self.engine.cohort
+        name = node.column and match_column(node.column, cohort.columns)
+        entries = [site.columns[name] for site in cohort.sites.values()] if name else []
+        return merge_orders(entry["levels"] for entry in entries if entry.get(having))
+
+    def declared_levels(self, node: Node) -> list[str]:
+        """In the order that the source gave them, if it gave one."""
+        return self._stored_levels(node, "ordered")
+
+    def levels(self, node: Node) -> list[str]:
+        counts = self.engine.total(count_levels, self.shards, self._argument(node))
+        return transforms.order_levels(counts, self.declared_levels(node))
+
+    def extents(self, columns: list[str]) -> dict[str, Extent]:
+        jobs = [(self._argument(expressions.column(name)),) for name in columns]
+        return dict(zip(columns, self.engine.totals(measure_extent, self.shards, jobs), strict=True))

@@ -1,0 +1,1 @@
+"""Arithmetic that both models use. It knows no model."""

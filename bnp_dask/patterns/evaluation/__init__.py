@@ -1,0 +1,1 @@
+"""Judging a fit: which patterns recur, convergence, and checks."""

@@ -1,0 +1,84 @@
+"""Shard steps after the fit: each child's patterns, and checks of the predictions."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from bnp_dask.engine.resident import Resident
+from bnp_dask.engine.shards import stream
+from bnp_dask.engine.summary import Summary
+from bnp_dask.patterns.evaluation.subgroups import Subgroups, count_combinations
+from bnp_dask.patterns.mcmc.local_step import held_cells
+from bnp_dask.patterns.model.encoding import select_cells
+from bnp_dask.patterns.model.kernels import Cells
+from bnp_dask.patterns.results.posterior import Posterior
+from bnp_dask.runs.members import keep_membership, kept_membership
+from bnp_storage.stores.block import Block
+
+CHECKED_CELLS = 40_000
+HELD_OUT = 0.15
+COVERAGES = (0.5, 0.8, 0.9, 0.95)
+LEVELS = sorted((1 + side * coverage) / 2 for coverage in COVERAGES for side in (-1, 1))
+BIN_EDGES = 2.0 ** np.arange(-3, 31, 0.5)
+
+
+@dataclass(frozen=True)
+class Members(Summary):
+    chances: np.ndarray
+    combinations: Counter[bytes]
+
+
+def assign_children(resident: Resident, posterior: Posterior, seed: int) -> Members:
+    membership = posterior.membership(held_cells(resident, posterior.coding, seed))
+    keep_membership(resident, membership)
+    return Members(np.nansum(membership, axis=0), count_combinations(membership))
+
+
+def size_subgroups(resident: Resident, subgroups: Subgroups) -> np.ndarray:
+    return np.bincount(subgroups(kept_membership(resident)), minlength=len(subgroups.combinations) + 1)[1:]
+
+
+@dataclass(frozen=True)
+class Checks(Summary):
+    """Of cells that their child's strengths were not inferred from. The global parameters did see them."""
+
+    cells: int
+    log_density: float
+    covered: np.ndarray
+    bins: np.ndarray
+    """By band of predicted count: cells, and the sums of predicted, observed and squared observed counts."""
+
+
+def _hold_out(block: Block, posterior: Posterior, held: np.ndarray) -> tuple[Cells, np.ndarray, np.ndarray, np.ndarray]:
+    """The cells that remain, and the children, tasks and counts of those held out."""
+    cells = posterior.coding.cells(block)
+    given = select_cells(cells, ~held & (cells.tasks >= 0))
+    return given, block.owners[held], cells.tasks[held], block.rows["count"].to_numpy(float)[held]
+
+
+def _held(resident: Resident, block: Block, posterior: Posterior) -> np.ndarray:
+    chosen = stream("checks", resident.shard.key).random(len(block.rows)) < HELD_OUT
+    known = block.rows["task"].isin(posterior.coding.tasks) & (block.rows["count"] >= posterior.coding.floor)
+    return chosen & (known & ~block.rows["in_progress"]).to_numpy()
+
+
+def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
+    block = resident.read()
+    given, children, tasks, counts = _hold_out(block, posterior, _held(resident, block, posterior))
+    forecast = posterior.forecast(given, children, tasks, counts, LEVELS)
+    lower, upper = forecast.quantiles[:, len(COVERAGES) - 1 :: -1], forecast.quantiles[:, len(COVERAGES) :]
+    covered = ((lower <= counts[:, None]) & (counts[:, None] <= upper)).sum(axis=0)
+    bands = np.searchsorted(BIN_EDGES, forecast.mean - posterior.coding.floor)
+    bins = [np.bincount(bands, w, len(BIN_EDGES) + 1) for w in (None, forecast.mean, counts, counts**2)]
+    return Checks(len(counts), float(forecast.log_density.sum()), covered, np.array(bins))
+
+
+def compare_models(resident: Resident, new: Posterior, old: Posterior, old_share: float) -> np.ndarray:
+    """`Job.compare`'s sums. `old` was fitted to about this share of today's cells."""
+    block = resident.read()
+    held = _held(resident, block, new) & _held(resident, block, old)
+    (ours, our_optimism), (theirs, their_optimism) = (m.waic(*_hold_out(block, m, held)) for m in (new, old))
+    ours, theirs = ours - our_optimism, theirs - old_share * their_optimism
+    gains = np.bincount(block.owners[held], ours - theirs, len(block))
+    return np.array([len(block), held.sum(), gains.sum(), gains @ gains])

@@ -1,0 +1,92 @@
+"""Rank-normalised split R-hat and bulk effective sample size (Vehtari and others, 2021)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from bnp_dask.patterns.evaluation.alignment import Consensus, aligned, locate
+from bnp_dask.patterns.model.state import Parameters, Tasks
+from bnp_storage.io.records import Record
+
+MAX_R_HAT = 1.05
+MIN_ESS = 100
+
+
+def _normal_scores(chains: np.ndarray) -> np.ndarray:
+    ranks = pd.Series(chains.ravel()).rank().to_numpy()
+    return ndtri((ranks - 0.375) / (ranks.size + 0.25)).reshape(chains.shape)
+
+
+def _variances(chains: np.ndarray) -> tuple[float, float]:
+    """Within chains, and in all."""
+    length, within = chains.shape[1], max(chains.var(axis=1, ddof=1).mean(), 1e-12)
+    return within, within * (length - 1) / length + chains.mean(axis=1).var(ddof=1)
+
+
+def r_hat_and_ess(chains: np.ndarray) -> tuple[float, float]:
+    """Of one quantity, given by (chain, draw)."""
+    half = chains.shape[1] // 2
+    halves = np.vstack([chains[:, :half], chains[:, -half:]])
+    scores = _normal_scores(halves)
+    within, total = _variances(scores)
+    tails = _variances(_normal_scores(np.abs(halves - np.median(halves))))
+    spectrum = np.abs(np.fft.rfft(scores - scores.mean(axis=1, keepdims=True), 2 * half)) ** 2
+    covariances = np.fft.irfft(spectrum)[:, :half].mean(axis=0) / half
+    correlations = np.append(1, 1 - (within - covariances[1:]) / total)
+    pairs = correlations[: half // 2 * 2].reshape(-1, 2).sum(axis=1)
+    time = 2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum() - 1
+    r_hat = np.sqrt(max(total / within, tails[1] / tails[0]))
+    return float(r_hat), float(scores.size / max(time, 1 / np.log10(scores.size)))
+
+
+def is_settled(r_hat: float, ess: float) -> bool:
+    return r_hat <= MAX_R_HAT and ess >= MIN_ESS
+
+
+def trace_of(chains: Sequence[Sequence[Parameters]]) -> np.ndarray:
+    """(chain, draw, [log density per cell, number of patterns])"""
+    return np.array([[(draw.log_density, draw.n_patterns) for draw in chain] for chain in chains])
+
+
+def is_growing(trace: np.ndarray) -> bool:
+    """Whether the chains are still gaining patterns, which better forecasts follow."""
+    *_, before, last = (part.mean() for part in np.array_split(trace[..., 1], 3, axis=1))
+    return bool(last > 1.05 * before + 0.5)
+
+
+@dataclass(frozen=True)
+class Verdict(Record):
+    """What the chains agree on. Arrays run over the consensus patterns; `overall` is of the log density."""
+
+    consensus: Consensus
+    r_hat: np.ndarray
+    ess: np.ndarray
+    overall: tuple[float, float]
+    trace: np.ndarray
+    n_subjects: int
+    sweeps: int
+    inherited: bool = False
+    """It is an earlier fit's, which a warm fit of a large cohort does not repeat."""
+
+    @property
+    def worst(self) -> tuple[float, float]:
+        return float(self.r_hat.max(initial=self.overall[0])), float(self.ess.min(initial=self.overall[1]))
+
+    @property
+    def converged(self) -> bool:
+        return is_settled(*self.worst)
+
+
+def judge(chains: Sequence[Sequence[Parameters]], consensus: Consensus, tasks: Tasks, sweeps: int) -> Verdict:
+    """A pattern's figures are the worse of its prevalence's and its total loading's; absent counts as 0."""
+    draws = [draw for chain in chains for draw in chain]
+    columns = locate(consensus.loadings, draws, tasks)
+    quantities = [np.array([draw.prevalence, tasks.observed @ draw.loadings]) for draw in draws]
+    values = np.nan_to_num(aligned(quantities, columns)).T.reshape(columns.shape[1], 2, len(chains), len(chains[0]))
+    figures = np.array([[r_hat_and_ess(series) for series in pattern] for pattern in values]).reshape(-1, 2, 2)
+    trace = trace_of(chains)
+    r_hat, ess = figures[..., 0].max(axis=1), figures[..., 1].min(axis=1)
+    return Verdict(consensus, r_hat, ess, r_hat_and_ess(trace[..., 0]), trace, int(draws[0].users[0]), sweeps)

@@ -1,0 +1,95 @@
+"""Each child's plan: the tasks that they can start, and those in progress, with what each should take."""
+
+from collections.abc import Iterable, Iterator
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from bnp_dask.patterns.model.encoding import select_cells, task_codes
+from bnp_dask.patterns.results.posterior import Posterior
+from bnp_dask.patterns.syllabus import Syllabus
+from bnp_dask.privacy import MIN_GROUP_SIZE
+from bnp_dask.runs import queries
+from bnp_dask.runs.run import Run, key_columns
+from bnp_storage.stores.block import Block
+
+PAIRS_AT_ONCE = 2**20
+
+
+class Planner:
+    """Without a syllabus, every task of the fit is on it and none has a prerequisite."""
+
+    def __init__(self, run: Run, syllabus: Syllabus | None = None, limit: int | None = None) -> None:
+        run.require("patterns", "A plan")
+        self._posterior, self._limit = Posterior.from_tree(run.tree), limit
+        fitted = self._posterior.coding.tasks
+        shared = (
+            run.tree["tasks"]["observed"].sum("site").to_numpy() >= MIN_GROUP_SIZE
+        )  # Format 1 fitted one child's goals too.
+        syllabus = syllabus or Syllabus(dict.fromkeys(compress(fitted, shared), ""), {})
+        self._tasks = pd.Index(list(dict.fromkeys([*syllabus.areas, *fitted])))
+        self._areas = pd.Categorical([syllabus.areas.get(task, "") for task in self._tasks])
+        self._taught = self._tasks.isin(list(syllabus.areas))
+        self._codes = pd.Index(fitted).get_indexer(self._tasks)
+        pairs = [(need, task) for task, needs in syllabus.prerequisites.items() for need in needs]
+        before, after = (self._tasks.get_indexer([pair[side] for pair in pairs]) for side in (0, 1))
+        self._needs = csr_array((np.ones(len(pairs), np.float32), (before, after)), shape=(len(self._tasks),) * 2)
+        typical = np.mean([draw.loadings @ draw.prevalence for draw in self._posterior.draws], axis=0)
+        self._typical = np.append(typical + self._posterior.coding.floor, np.nan)[self._codes]
+
+    def plans(self, blocks: Iterable[Block]) -> Iterator[pd.DataFrame]:
+        step = max(1, PAIRS_AT_ONCE // len(self._tasks))
+        parts = (
+            block.take(np.arange(start, min(start + step, len(block))))
+            for block in blocks
+            for start in range(0, len(block), step)
+        )
+        return queries.in_parallel(self.plan, parts)
+
+    def plan(self, block: Block) -> pd.DataFrame:
+        tasks, going = (task_codes(block.rows["task"], self._tasks.tolist()), block.rows["in_progress"].to_numpy())
+        so_far, mastered = (np.full((len(block), len(self._tasks)), -1), np.zeros((len(block), len(self._tasks)), bool))
+        mastered[block.owners[(tasks >= 0) & ~going], tasks[(tasks >= 0) & ~going]] = True
+        begun = (tasks >= 0) & going
+        so_far[block.owners[begun], tasks[begun]] = block.rows["count"].to_numpy()[begun]
+        ready = self._taught & ~mastered & (so_far < 0) & ((~mastered).astype(np.float32) @ self._needs == 0)
+        if self._limit is not None:
+            ready &= ready.cumsum(axis=1) <= self._limit
+        children, listed = np.nonzero(ready | (so_far >= 0))
+        order = np.lexsort((listed, so_far[children, listed] < 0, children))
+        children, listed = children[order], listed[order]
+        spent, figures = so_far[children, listed], np.full((len(listed), 3), np.nan)
+
+        # A task in progress is judged by what the finished ones predict, or its own count would excuse it.
+        cells = self._posterior.coding.known_cells(block)
+        for chosen, given in ((spent < 0, cells), (spent >= 0, select_cells(cells, ~cells.censored))):
+            rows = np.flatnonzero(chosen & (self._codes[listed] >= 0))
+            found = self._posterior.forecast(given, children[rows], self._codes[listed[rows]])
+            figures[rows] = np.column_stack([found.mean, found.quantiles])
+        names, areas, typical = (
+            pd.Categorical.from_codes(listed, self._tasks),
+            self._areas[listed],
+            self._typical[listed],
+        )
+        if len(own := np.flatnonzero(going & (tasks < 0))):  # A child's own goals, which have no forecast.
+            places = np.searchsorted(children, block.owners[own])
+            names = np.insert(names.to_numpy(object), places, block.rows["task"].to_numpy(object)[own])
+            areas = np.insert(areas.to_numpy(object), places, "")
+            children = np.insert(children, places, block.owners[own])
+            spent = np.insert(spent, places, block.rows["count"].to_numpy()[own])
+            figures, typical = np.insert(figures, places, np.nan, axis=0), np.insert(typical, places, np.nan)
+        columns = {
+            "task": names,
+            "area": areas,
+            "status": pd.Categorical.from_codes((spent >= 0).astype(int), ["next", "in progress"]),
+            "so_far": pd.arrays.IntegerArray(spent, spent < 0),
+            "expected": figures[:, 0].round(2),
+            "lower": pd.array(figures[:, 1], "Int64"),
+            "upper": pd.array(figures[:, 2], "Int64"),
+            "typical": typical.round(2),
+            "ratio": (figures[:, 0] / typical).round(2),
+            "overdue": spent > figures[:, 2],
+        }
+        return pd.DataFrame(key_columns(block, children) | columns)

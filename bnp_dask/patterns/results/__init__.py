@@ -1,0 +1,1 @@
+"""What a run stores: its schema, its model and its tables."""

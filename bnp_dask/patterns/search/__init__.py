@@ -1,0 +1,1 @@
+"""The search for the patterns, and the course of a fit."""

@@ -1,0 +1,1 @@
+"""What both models' pages are made of."""

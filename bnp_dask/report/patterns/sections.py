@@ -1,0 +1,170 @@
+"""The words and tables of a patterns report."""
+
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bnp_dask.patterns.syllabus import Syllabus
+from bnp_dask.report.common.document import Item, Opening, Section, SideBySide, Table
+from bnp_dask.report.common.wording import counted, decimals, estimates, named, percent, span, whole
+from bnp_dask.report.patterns import charts
+from bnp_dask.runs.run import table_of
+
+TITLE = "Learning patterns"
+STABLE = 0.9
+HARDEST, MAX_MISSING = 5, 8
+
+
+def subtitle(summary: dict[str, Any]) -> str:
+    sizes = [(summary["n_subjects"], "child"), (summary["n_tasks"], "task"), (summary["n_observations"], "count")]
+    sizes += [(len(summary["sites"]), "site")] * bool(summary["sites"])
+    return " · ".join(counted(*size) for size in sizes)
+
+
+def _patterns(tree: xr.DataTree) -> pd.DataFrame:
+    table: Any = table_of(tree, "patterns")
+    return table.rename(columns={"prevalence_lower": "lower", "prevalence_upper": "upper"})
+
+
+def opening(tree: xr.DataTree) -> Opening:
+    summary, patterns = tree.attrs["summary"], _patterns(tree)
+    diagnostics, count, children = (summary["diagnostics"], len(patterns), counted(summary["n_subjects"], "child"))
+    meaning = "A pattern is a set of tasks that take the same children longer to master."
+    if count:
+        top = patterns.loc[patterns["prevalence"].idxmax()]
+        found = (
+            f"{counted(count, 'learning pattern')} in {children}. {meaning} Pattern "
+            f"{top['component']}{', the commonest,' * (count > 1)} is in {percent(top['prevalence'])} of "
+            f"children (95% interval {span(top['lower'], top['upper'], percent)}), and its hardest task is "
+            f"“{tree['components']['mean'].sel(component=top['component']).to_series().idxmax()}”."
+        )
+    else:
+        found = f"No learning pattern recurs in these {children}. {meaning} More data could still reveal one."
+    sure = [
+        "The sampler converged."
+        if summary["converged"]
+        else "The sampler did not converge, so treat these results as provisional."
+    ]
+    if diagnostics.get("inherited"):
+        sure.append("That was judged in the earlier fit that this one started from, and not again.")
+    if (held := diagnostics["patterns_in_a_draw"]) >= count + 1:
+        sure.append(
+            f"It uses about {counted(held, 'pattern')} at a time, and "
+            + (f"only {count} {'is' if count == 1 else 'are'}" if count else "none is")
+            + " large, clear and recurrent enough to report. Forecasts use them all."
+        )
+    if shaky := patterns["component"][patterns["stability"] < STABLE].tolist():
+        sure.append(f"Less certain, being in under {STABLE:.0%} of its draws: {named('pattern', shaky)}.")
+    elif count:
+        sure.append(f"Every reported pattern is in at least {STABLE:.0%} of its draws.")
+    if tree["checks"].attrs["cells"]:
+        sure.append(f"The 90% forecast intervals held {percent(diagnostics['coverage_90'])} of hidden counts.")
+    cautions = list(summary["cautions"])
+    if (absent := 1 - summary["n_observations"] / (summary["n_subjects"] * summary["n_tasks"])) >= 0.05:
+        cautions.append(
+            f"{percent(absent)} of the children's tasks have no count. The model assumes that this says "
+            "nothing about how hard they would have been, which fails if children are kept from tasks too "
+            "hard for them."
+        )
+    if count:
+        cautions.append("A pattern describes counts. It is not a diagnosis, and it does not show a cause.")
+    return Opening(found, " ".join(sure), cautions)
+
+
+def _hardest(tree: xr.DataTree, component: int) -> Table:
+    found = tree["components"].to_dataset().sel(component=component)
+    tasks = found[["mean", "lower", "upper"]].to_dataframe().nlargest(HARDEST, "mean")
+    columns = {"Hardest tasks": tasks.index, "Extra units": estimates(tasks, "mean", decimals(1))}
+    return Table(
+        f"Pattern {component} · {percent(found['prevalence_mean'].item())} of children", columns, ["Hardest tasks"]
+    )
+
+
+def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Section]:
+    patterns = _patterns(tree)
+    groups: Any = table_of(tree, "subgroups")
+    overview = {
+        "Pattern": patterns["component"],
+        "Prevalence": estimates(patterns, "prevalence", percent),
+        "Stability": patterns["stability"].map(percent),
+        "R\N{NON-BREAKING HYPHEN}hat": patterns["r_hat"].map(decimals(2)),
+        "Effective draws": patterns["ess"].map(whole),
+    }
+    stability = (
+        "Stability is the share of draws, over all chains, that hold the pattern. R-hat is near 1 when the "
+        "chains agree on its size. Ranges are 95% intervals."
+    )
+    members = {
+        "Subgroup": groups["subgroup"].astype(str) + "\nhas " + groups["patterns"],
+        "Children": groups["size"].map(whole) + "\n" + groups["share"].map(percent),
+        "Exact": groups["exact"].map(whole),
+        "Hardest tasks": groups["hardest_tasks"],
+    }
+    joining = "Exact counts the children with just these patterns. The others have a rare combination close to it."
+    return [
+        Section("The patterns", [charts.prevalence(tree), Table("Prevalence and stability", overview, note=stability)]),
+        Section(
+            "Hardest tasks",
+            [
+                "The learn units that a pattern adds to a task, with 95% intervals.",
+                SideBySide([_hardest(tree, component) for component in patterns["component"]]),
+            ],
+        ),
+        Section("Tasks by pattern", [charts.heat_map(tree, syllabus)]),
+        Section(
+            "Subgroups",
+            [
+                "A subgroup is the children who share a common combination of patterns.",
+                charts.subgroups(tree),
+                Table("Subgroups and their sizes", members, ["Subgroup", "Hardest tasks"], joining),
+            ],
+        ),
+    ]
+
+
+def _missing(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Item]:
+    shares, going = charts.missing_shares(tree)["all"], int(tree["tasks"]["in_progress"].sum())
+    items: list[Item] = []
+    if going:
+        items.append(f"Still in progress, and used as lower bounds: {counted(going, 'count')}.")
+    if not shares.any():
+        return [*items, "Every child has a count for every task."]
+    items.append(charts.missing(tree, syllabus))
+    worst, areas = shares[shares > 0].nlargest(MAX_MISSING), charts.task_areas(tree, syllabus)
+    tables = [Table("Tasks most often missing", {"Task": worst.index, "Missing": worst.map(percent)}, ["Task"])]
+    if areas.nunique() > 1:
+        by_area = shares[areas.index].groupby(areas, sort=False).mean()
+        tables.append(Table("Missing by area", {"Area": by_area.index, "Missing": by_area.map(percent)}, ["Area"]))
+    return [*items, SideBySide(tables)]
+
+
+def _methods(summary: dict[str, Any]) -> str:
+    settings = summary["settings"]
+    noise = "Poisson" if settings["likelihood"] == "poisson" else "negative binomial, with a dispersion for each task"
+    floor = f" above a floor of {summary['floor']}" if summary["floor"] else ""
+    return (
+        f"Counts{floor} were modelled as {noise}. A child's rate on a task is "
+        f"{'a background rate plus ' * settings['background']}the sum of the patterns that the child has, "
+        "each at the child's own strength. The number of patterns was learned with a nonparametric prior, "
+        "by Markov chain Monte Carlo. Missing counts were left out of the likelihood, which assumes that "
+        f"they are missing at random. The software was bnp-dask {summary['versions']['bnp-dask']}, with "
+        f"seed {settings['seed']} and {'the given' if settings['prior'] else 'default'} priors."
+    )
+
+
+def sections(tree: xr.DataTree, syllabus: Syllabus | None = None) -> list[Section]:
+    summary = tree.attrs["summary"]
+    diagnostics = summary["diagnostics"]
+    verdict = (
+        f"The sampler {'converged' if summary['converged'] else 'did not converge'}: the worst R-hat is "
+        f"{diagnostics['r_hat']:.2f} and the least effective sample size is {diagnostics['ess']:,.0f}. "
+        f"This covers {diagnostics['covers']}."
+    )
+    return [
+        *(_pattern_sections(tree, syllabus) if summary["n_components"] else []),
+        Section("What is missing", _missing(tree, syllabus)),
+        Section("Forecast checks", [charts.calibration(tree)]),
+        Section("Convergence", [verdict, charts.traces(tree)]),
+        Section("Methods", [_methods(summary)]),
+    ]

@@ -1,0 +1,186 @@
+"""Each class's curves over a summary of the data, at stated values of the other predictors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from bnp_dask.report.common import marks
+from bnp_dask.report.common.canvas import FAINT, Chart, Panel
+from bnp_dask.report.common.wording import joined, number
+from bnp_dask.trajectories.design.recipe import Recipe
+from bnp_dask.trajectories.results import schema
+from bnp_dask.trajectories.results.posterior import Posterior
+from bnp_storage.errors import InputError
+from bnp_storage.labels import listed, match_column
+
+POINTS = 50
+MAX_PANELS = 24
+CLASSES_IN_PANEL = len(marks.COLOURS)
+
+
+def _categories(recipe: Recipe) -> dict[str, dict[str, Any]]:
+    """The levels of each predictor that is text, or a number inside `C()`."""
+    found = {name: recipe.learned[f"C({name})"] for name in recipe.kinds if f"C({name})" in recipe.learned}
+    for node in (node for factor in recipe.formulas.factors for node in factor.walk()):
+        if node.transform == "C" and (column := node.arguments[0].column):
+            found[column] = recipe.learned[node.text]
+    return found
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The predictor along the horizontal axis, if there is a numeric one, and the values of the others."""
+
+    recipe: Recipe
+    time: str | None
+    held: dict[str, Any]
+    ranges: dict[str, dict[str, float]]
+    summarised: bool
+    """The stored summary of the data runs along this same predictor."""
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None
+    ) -> Self:
+        ranges: Any = schema.RANGES.read(tree)
+        stored, categories = schema.TIME.read(tree), _categories(recipe)
+        along = match_column(time, ranges) if time else stored
+        if time and not along:
+            raise InputError(f"--time {time} is not a numeric predictor. There are: {listed(ranges) or 'none'}.")
+        others = [name for name in recipe.formulas.predictors if name != along]
+        held = {n: categories[n]["commonest"] if n in categories else ranges[n]["mean"] for n in others}
+        for typed, value in (at or {}).items():
+            if (name := match_column(typed, others)) is None:
+                raise InputError(f"--at {typed} is not a predictor that can be held: {listed(others) or 'none is'}.")
+            held[name] = _checked(name, value, categories.get(name))
+        return cls(recipe, along, held, ranges, along == stored)
+
+    @property
+    def label(self) -> str:
+        if self.time not in self.recipe.dates:
+            return self.time or ""
+        return f"{self.recipe.time_unit.capitalize()} since {self.recipe.time_origin or 'the first visit'}"
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether any target's new values have an interval worth drawing."""
+        return not all(family.is_probability for family in self.recipe.families.values())
+
+    @property
+    def statement(self) -> str:
+        values = [f"{name} = {v if isinstance(v, str) else number(v)}" for name, v in self.held.items()]
+        outside = [
+            name
+            for name, value in self.held.items()
+            if name in self.ranges and not self.ranges[name]["low"] <= float(value) <= self.ranges[name]["high"]
+        ]
+        warning = f" That is outside the data's range of {joined(outside)}." * bool(outside)
+        return f" Other predictors are held at {joined(values, 200)}.{warning}" * bool(values)
+
+    def grid(self, span: Any = None) -> np.ndarray:
+        """Times across `span`, or across the cohort's range. A time inside `C()` has only its levels."""
+        if self.time is None:
+            return np.zeros(1)
+        low, high = (self.ranges[self.time][end] for end in ("low", "high")) if span is None else span
+        if (learned := _categories(self.recipe).get(self.time)) is None:
+            return np.linspace(low, high, POINTS)
+        levels = np.sort(np.array(learned["levels"], float))
+        return levels[(low - 1e-9 <= levels) & (levels <= high + 1e-9)]
+
+    def values(self, times: np.ndarray) -> dict[str, Any]:
+        held = {name: float(value) if name in self.ranges else value for name, value in self.held.items()}
+        return held | ({self.time: times} if self.time else {})
+
+
+def _checked(name: str, value: Any, category: dict[str, Any] | None) -> Any:
+    if category:
+        if str(value) not in category["levels"]:
+            raise InputError(f"--at {name}={value} is not one of its levels: {listed(category['levels'])}.")
+        return str(value)
+    try:
+        return np.asarray_chkfinite(float(value)).item()
+    except ValueError:
+        raise InputError(f"--at {name}={value} needs a number.") from None
+
+
+def name_target(axes: Axes, setting: Setting, target: str, title: str = "") -> None:
+    family = setting.recipe.families[target]
+    marks.name_axes(axes, title or target, setting.label, family.axis_label(target))
+    if family.is_probability:
+        axes.set_ylim(-0.04, 1.04)
+        marks.as_percent(axes.yaxis)
+
+
+def binned(sums: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The time, mean, standard deviation and visits of each stored bin that holds any."""
+    visits, total, squares, time = sums[:, sums[0] > 0]
+    return (time / visits, total / visits, np.sqrt(np.maximum(squares / visits - (total / visits) ** 2, 0)), visits)
+
+
+def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None) -> Chart:
+    posterior, ids = Posterior.from_tree(tree), schema.summary_of(tree)["components"]
+    setting = Setting.of(posterior.design.recipe, tree, at, time)
+    grids = [setting.grid(span if setting.summarised else None) for span in schema.FOLLOW_UP.read(tree)]
+    times = np.concatenate(grids)
+    with np.errstate(all="ignore"):  # a rounded range may reach the 0 of a logarithm
+        everywhere = posterior.curves(setting.values(times), len(times))
+    parts = np.split(everywhere, np.cumsum([len(grid) for grid in grids])[:-1], axis=-1)
+    curves = [np.where(np.isfinite(part[:, k]), part[:, k], np.nan) for k, part in enumerate(parts)]
+    targets = setting.recipe.targets
+
+    def over_time(d: int, chosen: np.ndarray, title: str, axes: Axes) -> None:
+        for k in np.setdiff1d(np.arange(len(ids)), chosen):
+            axes.plot(grids[k], curves[k][0, d], color=FAINT, linewidth=0.8, zorder=1)
+        ends = []
+        for k in chosen:
+            (mean, lower, upper), shade = curves[k][:, d], marks.colour(k)
+            axes.fill_between(grids[k], lower, upper, color=shade, alpha=0.18, linewidth=0)
+            axes.plot(grids[k], mean, color=shade)
+            if setting.summarised:
+                when, seen, _, _ = binned(schema.OBSERVED.read(tree)[:, k, d])
+                shape = marks.MARKERS[k % len(marks.MARKERS)]
+                axes.plot(when, seen, shape, color=shade, markerfacecolor="white", markersize=3.5)
+            ends += [(grids[k][i], mean[i], str(ids[k]), shade) for i in np.flatnonzero(~np.isnan(mean))[-1:]]
+        name_target(axes, setting, targets[d], title)
+        marks.label_ends(axes, ends)
+
+    def by_class(d: int, chosen: np.ndarray, title: str, axes: Axes) -> None:
+        mean, lower, upper = np.array([curves[k][:, d, 0] for k in chosen]).T
+        axes.vlines(chosen, lower, upper, color=marks.BLUE)
+        axes.plot(chosen, mean, "o", color=marks.BLUE)
+        name_target(axes, setting, targets[d], title)
+        axes.set_xticks(chosen, [str(ids[k]) for k in chosen])
+        axes.set(xlabel="Class", xlim=(chosen[0] - 0.5, chosen[-1] + 0.5))
+
+    groups = np.array_split(np.arange(len(ids)), -(-len(ids) // CLASSES_IN_PANEL))
+    shown, panels = targets[: MAX_PANELS // len(groups)], []
+    for d, target in enumerate(shown):
+        for group in groups:
+            title = target + f": classes {ids[group[0]]} to {ids[group[-1]]}" * (len(groups) > 1)
+            draw = partial(over_time if setting.time else by_class, d, group, title)
+            panels.append(Panel(f"Each class's mean of {title}", draw, height=3.1, right=0.3))
+    caption = _caption(setting) + " Grey lines are the other classes." * (len(groups) > 1 and bool(setting.time))
+    caption += f" The first {len(shown)} of {len(targets)} targets are drawn." * (shown != targets)
+    return Chart(caption, panels)
+
+
+def _caption(setting: Setting) -> str:
+    if setting.time is None:
+        return f"Each class's mean with its 95% interval.{setting.statement}"
+    lines = "Each numbered line is a class's mean, with its 95% band"
+    if not setting.summarised:
+        return f"{lines}, across the cohort's range, which may be wider than the class's own.{setting.statement}"
+    apart = (
+        " Points are not adjusted for other predictors or for who drops out, so they can stray from the line."
+        * bool(setting.held or setting.recipe.random)
+    )
+    return (
+        f"{lines}, drawn only across that class's own follow-up. The band is for the mean: single subjects "
+        "vary more. Points are means of the observed visits, weighted by class "
+        f"probability.{setting.statement}{apart}"
+    )

@@ -1,0 +1,94 @@
+"""Runs of earlier formats, brought up to date as they are read. Nothing on disk changes.
+
+Cohorts and studies of format 1 are read as they are.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Json = dict[str, Any]
+
+
+def upgrade_summary(summary: Json) -> Any:
+    if summary["format"] > 1:
+        return summary
+    if summary["model"] == "patterns":
+        return summary | {"rare_tasks": 0, "diagnostics": summary["diagnostics"] | {"inherited": False}}
+    families = {name: {"continuous": "gaussian"}.get(kind, kind) for name, kind in summary["targets"].items()}
+    return {"subjects_without_data": 0, "counts_as_one": {}, "families": families} | summary
+
+
+def upgrade_tree(tree: "xr.DataTree") -> "xr.DataTree":
+    summary = tree.attrs["summary"]
+    if summary["format"] == 1 and summary["model"] == "trajectories":
+        summary = summary | {"counts_as_one": {n: v[1] for n, v in tree["inner"].attrs["recipe"]["binary"].items()}}
+        _split_outcomes(tree, summary)
+    tree.attrs["summary"] = upgrade_summary(summary)
+    return tree
+
+
+def _split_outcomes(tree: "xr.DataTree", summary: Json) -> None:
+    """Format 1 stacked the targets in each array, the continuous ones first, and gave them all one design."""
+    import xarray as xr
+
+    attrs = tree["inner"].attrs
+    ends = np.cumsum([np.prod(shape, dtype=int) for _, shape in attrs["shapes"]])
+    parts = np.split(tree["inner"]["values"].to_numpy(), ends[:-1])
+    old = {name: part.reshape(shape) for (name, shape), part in zip(attrs["shapes"], parts, strict=True)}
+    recipe, outcomes = dict(attrs["recipe"]), []
+    binary = recipe.pop("binary")
+    arrays = {"log_shares": old["expected_log_shares"][0], "counts": old["factor_counts"][0]}
+    for d, name in enumerate(summary["targets"]):
+        own = _coefficients(old, d) | ({} if name in binary else _variances(old, d))
+        arrays |= {f"{d}/{key}": values for key, values in own.items()}
+        outcomes.append(
+            {
+                "name": name,
+                "family": "binary" if name in binary else "gaussian",
+                "levels": binary.get(name, []),
+                "terms": attrs["terms"],
+                "random_terms": [] if name in binary else attrs["random_terms"],
+                "observed": summary["observed"][name],
+            }
+        )
+    shapes = [[name, list(values.shape)] for name, values in arrays.items()]
+    flat = np.concatenate([values.ravel() for values in arrays.values()])
+    tree["inner"] = xr.Dataset(
+        {"values": ("entry", flat)}, attrs={"recipe": recipe, "outcomes": outcomes, "shapes": shapes}
+    )
+
+
+def _coefficients(old: dict[str, np.ndarray], d: int) -> dict[str, np.ndarray]:
+    return {
+        "shared": old["shared"],
+        "to_user": old["to_user"],
+        "random_to_user": np.zeros((0, 0)),
+        "centre": old["centres"][d],
+        "scale": old["scales"][d],
+        "coefficient_mean": old["expected_means"][0, :, d],
+        "coefficient_covariance": old["expected_covariances"][0, :, d],
+        "corrected_covariance": old["corrected"][:, d],
+    }
+
+
+def _variances(old: dict[str, np.ndarray], d: int) -> dict[str, np.ndarray]:
+    residual = {
+        "residual_precision": old["expected_precision"][0, :, d],
+        "residual_log_precision": old["expected_log_precision"][0, :, d],
+        "residual_shape": old["factor_shapes"][0, :, d],
+    }
+    if not old["random_to_user"].size:
+        return residual
+    precision, log_det = old["expected_effect_precision"][0, d], old["expected_effect_log_det"][0, d]
+    fixed = abs(log_det - np.linalg.slogdet(precision)[1]) < 1e-11  # Any doubt about it would part the two.
+    effects = {
+        "effect_precision": precision,
+        "effect_log_det": log_det,
+        "effect_dof": np.inf if fixed else old["factor_effect_dof"][0, d],
+    }
+    by_class = {name: np.array([values] * old["factor_counts"].shape[1]) for name, values in effects.items()}
+    return residual | by_class | {"random_to_user": old["random_to_user"]}

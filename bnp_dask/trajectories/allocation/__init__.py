@@ -1,0 +1,1 @@
+"""How subjects are allocated to classes before their visits are seen."""

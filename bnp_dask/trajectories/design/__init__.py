@@ -1,0 +1,1 @@
+"""From a cohort's rows to each outcome's matrices."""

@@ -1,0 +1,78 @@
+"""From the user's units to each outcome's inner ones, in which a change of units changes nothing."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.trajectories.design.recipe import Recipe
+from bnp_dask.trajectories.outcomes.base import Outcome, Visits
+from bnp_dask.trajectories.parameters.base import Basis
+from bnp_storage.io.digests import digest
+from bnp_storage.stores.block import Block
+
+
+class Rows(NamedTuple):
+    outcomes: list[Visits]
+    usable: np.ndarray
+    """Which rows have all their predictors. The others have no targets."""
+
+    @property
+    def observed(self) -> np.ndarray:
+        """(subject, outcome): the visits with a value."""
+        seen = np.column_stack([~np.isnan(visits.y) for visits in self.outcomes])
+        return np.diff(np.vstack([np.zeros_like(seen[:1]), seen]).cumsum(axis=0)[self.outcomes[0].offsets], axis=0)
+
+
+@dataclass(frozen=True)
+class Design:
+    recipe: Recipe
+    outcomes: tuple[Outcome, ...]
+
+    @cached_property
+    def version(self) -> int:
+        """The same for two designs that give a shard the same statistics."""
+        units = [outcome.units for outcome in self.outcomes]
+        arrays = [part for u in units for part in (u.fixed.to_user, u.random.to_user, u.centre, np.float64(u.scale))]
+        return int(digest(b"".join(part.tobytes() for part in arrays)), 16) + len(self.recipe.screens)
+
+    @property
+    def unscreened(self) -> Self:
+        return replace(self, recipe=replace(self.recipe, screens=()))
+
+    @property
+    def terms(self) -> list[str]:
+        """The fixed effects', which the one formula gives every outcome."""
+        return self.outcomes[0].units.fixed.terms
+
+    @property
+    def log_scales(self) -> np.ndarray:
+        return np.log([outcome.units.scale for outcome in self.outcomes])
+
+    @property
+    def log_jacobian(self) -> float:
+        """What takes a log density of the whole cohort from the inner units to the data's."""
+        return -float(self.log_scales @ [outcome.n_observed for outcome in self.outcomes])
+
+    def rows(self, block: Block, first_visits: pd.DataFrame | None = None) -> Rows:
+        frame = self.recipe.frame(block, first_visits)
+        (fixed, _, random), targets = self.recipe.predictors(frame), self.recipe.target_values(frame)
+        usable = self.recipe.complete(frame) & np.isfinite(fixed.to_numpy()).all(axis=1)
+        usable &= np.isfinite(random.to_numpy()).all(axis=1)
+        made: dict[int, np.ndarray] = {}
+
+        def inner(matrix: pd.DataFrame, basis: Basis) -> np.ndarray:
+            if id(basis) not in made:  # Outcomes often share one.
+                made[id(basis)] = np.where(usable[:, None], matrix[basis.terms].to_numpy(), 0) @ basis.to_user
+            return made[id(basis)]
+
+        outcomes = []
+        for outcome, values in zip(self.outcomes, targets.T, strict=True):
+            units = outcome.units
+            with np.errstate(invalid="ignore"):
+                y = (values - fixed[units.fixed.terms].to_numpy() @ units.centre) / units.scale
+            y = np.where(usable & np.isfinite(y), y, np.nan)
+            outcomes.append(Visits(block.offsets, inner(fixed, units.fixed), inner(random, units.random), y))
+        return Rows(outcomes, usable)

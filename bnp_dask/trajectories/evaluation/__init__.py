@@ -1,0 +1,1 @@
+"""Judging a finished fit: its uncertainty, the evidence for it, and checks."""

@@ -1,0 +1,71 @@
+"""Class shares of one site or of a new cohort, with the classes themselves held fixed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from bnp_dask.engine.resident import Resident
+from bnp_dask.engine.summary import Summary
+from bnp_dask.numerics.normal import Z95
+from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.inference.local_step import responsibilities_of, statistics_of
+from bnp_dask.trajectories.inference.state import Expectations
+
+MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class ShareSums(Summary):
+    """Of the responsibilities."""
+
+    counts: np.ndarray
+    products: np.ndarray
+
+
+def under_shares(likelihoods: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Responsibilities under these shares, from those (subject, class) under even ones."""
+    return likelihoods * shares / (likelihoods @ shares)[:, None]
+
+
+def share_sums(likelihoods: np.ndarray, shares: np.ndarray) -> ShareSums:
+    responsibilities = under_shares(likelihoods[~np.isnan(likelihoods[:, 0])], shares)
+    return ShareSums(responsibilities.sum(axis=0), responsibilities.T @ responsibilities)
+
+
+def sum_site(resident: Resident, design: Design, model: Expectations, shares: dict[str, np.ndarray]) -> ShareSums:
+    def likelihoods() -> np.ndarray:
+        return responsibilities_of(statistics_of(resident, design), design, model.with_even_shares())[0]
+
+    return share_sums(resident.derive("likelihoods", likelihoods), shares[resident.shard.site])
+
+
+def refit_shares(
+    measure: Callable[[dict[str, np.ndarray]], dict[str, ShareSums]], start: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """For each group, rows of shares and their 95% bounds. Newton's method, with half a subject in each class."""
+    shares = start
+    for _ in range(MAX_STEPS):
+        sums, before = measure(shares), shares
+        covariances = {name: _covariance(sums[name], shares[name]) for name in shares}
+        shares = {}
+        for name, now in before.items():
+            step = covariances[name] @ ((sums[name].counts + 0.5) / now)
+            shares[name] = now + step / max(1, (-step / now).max() / 0.9)
+        if max(np.abs(shares[name] - before[name]).max() for name in shares) < 1e-7:
+            break
+    return {name: _with_bounds(shares[name], np.diag(covariances[name])) for name in shares}
+
+
+def _covariance(sums: ShareSums, shares: np.ndarray) -> np.ndarray:
+    """The inverse information, among shares that add to 1."""
+    free = np.linalg.inv(sums.products + 0.5 * np.eye(len(shares))) * np.outer(shares, shares)
+    return free - np.outer(free.sum(axis=0), free.sum(axis=0)) / free.sum()
+
+
+def _with_bounds(shares: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    if len(shares) == 1:
+        return np.ones((3, 1))
+    margin = Z95 * np.sqrt(np.maximum(variances, 0)) / (shares * (1 - shares))
+    return np.array([shares, expit(logit(shares) - margin), expit(logit(shares) + margin)])

@@ -1,0 +1,1 @@
+"""Variational inference and the search for the number of classes. It knows no family."""

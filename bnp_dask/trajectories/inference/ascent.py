@@ -1,0 +1,119 @@
+"""Coordinate ascent for a batch of candidates, sped up by extrapolation. The ELBO never falls."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bnp_dask.engine.loop import Engine
+from bnp_dask.engine.shards import Shard
+from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.inference import global_step as centre
+from bnp_dask.trajectories.inference.extrapolation import extrapolate
+from bnp_dask.trajectories.inference.local_step import Scoring, sum_subjects
+from bnp_dask.trajectories.inference.state import Expectations, Factors, Fits, Prior, Totals, map_parameters
+from bnp_dask.trajectories.parameters.base import Factor
+
+ROUNDING = 1e-11
+STANDSTILL = 1e-3
+"""A step that gains only this part of the tolerance ends its cycle."""
+MAX_HALVINGS = 20
+
+
+@dataclass(frozen=True)
+class Ascent:
+    engine: Engine
+    shards: list[Shard]
+    design: Design
+    prior: Prior
+    sites: dict[str, np.ndarray] | None = None
+    """Which candidates see each site's subjects. By default all do."""
+
+    @property
+    def n_subjects(self) -> int:
+        return sum(shard.n_subjects for shard in self.shards)
+
+    def _for(self, candidates: np.ndarray) -> Self:
+        return (
+            replace(self, sites={site: seen[candidates] for site, seen in self.sites.items()}) if self.sites else self
+        )
+
+    def local_step(self, model: Expectations) -> Totals:
+        return self.engine.total(sum_subjects, self.shards, self.design, Scoring.of(self.design, model), self.sites)
+
+    def prior_start(self) -> Expectations:
+        """The classes that have a prior of their own, at its centre; or else the pooled regression."""
+        count = max(self.prior.n_pinned, 1)
+        outcomes = map_parameters(lambda prior: prior.start(count), self.prior.outcomes)
+        return Expectations(np.full((1, count), -np.log(count)), outcomes)
+
+    def start(self, model: Expectations) -> Fits:
+        """From a guess at the parameters."""
+        return self.evaluate(centre.global_step(self.local_step(model), model, self.design, self.prior))
+
+    def evaluate(self, factors: Factors) -> Fits:
+        model = centre.expectations(factors, self.prior)
+        totals = self.local_step(model)
+        elbo = totals.evidence - centre.divergence(factors, model, self.prior)
+        return Fits(elbo, np.zeros(len(elbo), bool), factors, model, totals)
+
+    def _update(self, fits: Fits) -> Factors:
+        return centre.global_step(fits.totals, fits.expected, self.design, self.prior)
+
+    def step(self, fits: Fits) -> Fits:
+        """Moving every factor at once is quickest, but can overshoot. Then more careful steps stand in."""
+        moved = self.evaluate(self._update(fits))
+        for careful in (Ascent._in_turns, Ascent._shortened):
+            if len(fallen := _fallen(moved, fits)):
+                moved = moved.overwritten(fallen, careful(self._for(fallen), fits[fallen]))
+        return moved
+
+    def _in_turns(self, fits: Fits) -> Fits:
+        """The coefficients and then the rest, which cannot fall where each update is conjugate."""
+        coefficients = centre.update_coefficients(fits.totals, fits.expected, self.design, self.prior)
+        half = self.evaluate(Factors(fits.totals.counts, centre.merged(fits.factors.outcomes, coefficients)))
+        others = centre.update_others(half.totals, half.expected, self.design, self.prior)
+        return self.evaluate(half.factors.replace(outcomes=centre.merged(half.factors.outcomes, others)))
+
+    def _shortened(self, fits: Fits) -> Fits:
+        """Where an update is Newton's, halve it until it gains. A candidate that never does stays where it is."""
+
+        def halfway(near: Factors, far: Factors) -> Factors:
+            def middle(a: Factor, b: Factor) -> Factor:
+                return b.at_coordinates(*((x + y) / 2 for x, y in zip(a.coordinates(), b.coordinates(), strict=True)))
+
+            return Factors((near.counts + far.counts) / 2, map_parameters(middle, near.outcomes, far.outcomes))
+
+        factors, best = self._update(fits), fits
+        for _ in range(MAX_HALVINGS):
+            with np.errstate(all="ignore"):
+                tried = self.evaluate(factors := halfway(fits.factors, factors))
+            gained = np.flatnonzero(tried.elbo > best.elbo)
+            best = best.overwritten(gained, tried[gained])
+            if (best.elbo > fits.elbo).all():
+                break
+        return best
+
+    def cycle(self, fits: Fits, tolerance: float) -> Fits:
+        """A step, a leap along the last two steps, and a step. The leap is kept only if it gained."""
+        first = self.step(fits)
+        if (first.elbo - fits.elbo < tolerance * STANDSTILL).all():
+            return first.replace(converged=np.ones(len(first), bool))
+        with np.errstate(all="ignore"):
+            leap = self.evaluate(extrapolate(fits.factors, first.factors, self._update(first)))
+        lost = np.flatnonzero(~(leap.elbo >= first.elbo))
+        last = self.step(leap.overwritten(lost, first[lost]) if len(lost) else leap)
+        return last.replace(converged=last.elbo - fits.elbo < tolerance)
+
+    def climb(self, fits: Fits, cycles: int, tolerance: float) -> Fits:
+        fits = fits.replace(converged=np.zeros(len(fits), bool))
+        for _ in range(cycles):
+            if not len(moving := np.flatnonzero(~fits.converged)):
+                break
+            chosen = fits if len(moving) == len(fits) else fits[moving]
+            fits = fits.overwritten(moving, self._for(moving).cycle(chosen, tolerance))
+        return fits
+
+
+def _fallen(moved: Fits, before: Fits) -> np.ndarray:
+    return np.flatnonzero(~(moved.elbo >= before.elbo - ROUNDING * np.abs(before.elbo)))

@@ -1,0 +1,59 @@
+"""Curves that the prior allows, beside a summary of the data, before any fit."""
+
+import posixpath
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bnp_dask.engine.loop import Engine, Home
+from bnp_dask.engine.runner import InProcess
+from bnp_dask.engine.shards import POOLED, Cohort, sites_of, stream
+from bnp_dask.fit import pipeline as fitting
+from bnp_dask.runs.schema import build_tree
+from bnp_dask.settings import TrajectorySettings
+from bnp_dask.trajectories.design.recipe import Recipe
+from bnp_dask.trajectories.design.scan import Scan
+from bnp_dask.trajectories.evaluation.residuals import check_fit
+from bnp_dask.trajectories.inference.ascent import Ascent
+from bnp_dask.trajectories.inference.search import SHARD_SIZES
+from bnp_dask.trajectories.job import TrajectoryJob
+from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, Coefficients
+from bnp_dask.trajectories.results.checks import stored_checks
+from bnp_dask.trajectories.results.posterior import Posterior
+from bnp_storage.layout import Layout
+
+N_DRAWS = 40
+
+
+@dataclass(frozen=True)
+class PriorDraws:
+    recipe: Recipe
+    ids: list[int]
+    """Of the classes that have a prior of their own."""
+    coefficients: np.ndarray
+    """(draw, class, target, term) in the user's units. The last class stands for any other."""
+    checks: xr.DataTree
+    """Under one class, the checks that a fit stores are a summary of the whole cohort."""
+
+
+def draw_prior(settings: TrajectorySettings, data: Any, layout: Layout) -> PriorDraws:
+    job = TrajectoryJob(settings)
+    source = Posterior.from_tree(job.prior_run.tree) if job.prior_run else None
+    with fitting.scratch() as scratch:
+        cohort = Cohort(sites_of(fitting.read(job, data, scratch, layout)))
+        with Engine(cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}) as engine:
+            shards = cohort.shards(SHARD_SIZES)
+            scan = Scan(engine, shards, settings, layout.distinct_labels)
+            design = scan.design(source.design.recipe if source else scan.recipe())
+            prior = job.prior(design, source)
+            single = Ascent(engine, shards, design, prior.of_a_new_class())
+            checks = build_tree(stored_checks(check_fit(single, single.prior_start(), scan)))
+    rng, drawn = stream(settings.seed, "prior"), []
+    for outcome, priors in zip(design.outcomes, prior.outcomes, strict=True):
+        normal = priors[COEFFICIENTS]
+        inner = normal.means + np.matvec(normal.roots, rng.standard_normal((N_DRAWS, *normal.means.shape)))
+        drawn.append(Coefficients.at(inner).to_user(outcome.units))
+    ids = job.prior_run.ids.tolist() if job.prior_run else list(range(1, prior.n_pinned + 1))
+    return PriorDraws(design.recipe, ids, np.stack(drawn, axis=2), checks)

@@ -1,0 +1,7 @@
+"""What can be asked of a run of trajectories, or of its prior."""
+
+from bnp_dask.trajectories.queries.forecasts import predict
+from bnp_dask.trajectories.queries.membership import assign, assign_with_new_shares
+from bnp_dask.trajectories.queries.new_data import check_new, ingest_new
+
+__all__ = ["assign", "assign_with_new_shares", "check_new", "ingest_new", "predict"]

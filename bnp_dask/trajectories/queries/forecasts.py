@@ -1,0 +1,60 @@
+"""Forecasts of any subject's visits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.formula.terms import columns_of as columns_in
+from bnp_dask.runs import queries
+from bnp_dask.runs.run import INTERVAL, Run
+from bnp_dask.trajectories.inference.local_step import reduce_rows, responsibilities_of
+from bnp_dask.trajectories.queries.new_data import as_fitted, columns_of
+from bnp_dask.trajectories.results.posterior import Posterior
+from bnp_storage.layout import Layout
+from bnp_storage.stores.block import Block
+from bnp_storage.stores.ragged import Ragged
+from bnp_storage.tables.rows import read_rows
+
+
+def forecast(posterior: Posterior, history: Block, future: Block) -> dict[str, np.ndarray]:
+    """Columns for `future`'s rows, given `history`, which holds the same subjects in the same order."""
+    design, recipe, owners, columns = posterior.design, posterior.design.recipe, future.owners, {}
+    first_visits = recipe.first_visits(history).fillna(recipe.first_visits(future)) if recipe.dates else None
+    rows, frame = design.rows(future, first_visits), recipe.frame(future, first_visits)
+    x, seen = np.where(rows.usable[:, None], recipe.predictors(frame).fixed, 0), recipe.target_values(frame)
+    statistics = reduce_rows(design.rows(history), design)
+    responsibilities = responsibilities_of(statistics, design, posterior.model)[0].T[:, owners]
+    for d, outcome in enumerate(design.outcomes):
+        given = (statistics.outcomes[d], posterior.model.outcomes[d], posterior.covariances[d])
+        (mean, variance), units = outcome.linear_predictor(*given, rows.outcomes[d], owners), outcome.units
+        found = outcome.family.predictive(
+            responsibilities, x @ units.centre + units.scale * mean, units.scale**2 * variance
+        )
+        figures = (found.mean(), *map(found.quantile, INTERVAL), found.log_density(seen[:, d]))
+        for kind, values in zip(("mean", "lower", "upper", "log_density"), figures, strict=True):
+            columns[f"{outcome.name}_{kind}"] = np.where(rows.usable, values, np.nan)
+    return columns
+
+
+def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
+    posterior, keys = Posterior.from_tree(run.tree), queries.key_names(layout)
+    recipe = posterior.design.recipe
+    _, targets, categories = columns_of(recipe)
+    labels = [name for name in keys if name not in recipe.kinds]
+    rows = read_rows(
+        source, layout, text=labels, values=list(recipe.kinds), optional=[*labels, *targets], categories=categories
+    )
+    absent = [name for name, node in recipe.formulas.targets.items() if set(columns_in([node])) - set(rows.parsed)]
+    unscored = [f"{name}_log_density" for name in absent]
+
+    def of_batch(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        numbers, sizes, history = batch
+        future = replace(history, sizes=sizes, rows=rows.parsed.iloc[numbers].reset_index(drop=True))
+        columns = forecast(posterior, as_fitted(history, recipe), as_fitted(future, recipe))
+        return numbers, {name: values for name, values in columns.items() if name not in unscored}
+
+    batches = queries.with_histories(rows, layout, stores, recipe.no_rows())
+    return queries.beside(rows, queries.in_parallel(of_batch, batches))

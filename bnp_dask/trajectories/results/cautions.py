@@ -1,0 +1,78 @@
+"""What the user of a fit should be careful of."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.privacy import MIN_GROUP_SIZE
+from bnp_dask.trajectories.allocation.dirichlet import Dirichlet
+from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.design.scan import Scan
+from bnp_dask.trajectories.evaluation.residuals import Checks
+from bnp_dask.trajectories.inference.state import Fits, Prior
+from bnp_storage.labels import listed
+
+CORRELATED = 0.05
+JUDGED_PER_CLASS = 20
+"""A smaller site's validation is too noisy to warn about."""
+
+
+def about_the_data(design: Design, scan: Scan) -> Iterator[str]:
+    recipe, rows = design.recipe, scan.rows
+    if rows["incomplete"]:
+        names = ", ".join(name for name in recipe.formulas.predictors if rows[f"missing {name}"])
+        yield f"{rows['incomplete']:,} rows were dropped for a missing predictor ({names})."
+    if rows["idle"]:
+        yield f"{rows['idle']:,} subjects have no usable row, so they have no class and count in no figure."
+    if scan.set_aside:
+        yield (
+            f"Subjects who fit no class were left out of the estimates: {scan.set_aside:,}. Look for typing errors "
+            "and codes such as 999 in the rows that `predict` gives the lowest log density."
+        )
+    for name, learned in recipe.learned.items():
+        if (others := learned.get("others")) is not None:
+            yield (
+                f"In {name}, levels that fewer than {MIN_GROUP_SIZE} subjects have count as "
+                f"{others or 'the nearest one'}, and so will new ones."
+            )
+
+
+def about_the_residuals(design: Design, checks: Checks) -> Iterator[str]:
+    for outcome, target in zip(design.outcomes, checks.targets, strict=True):
+        pairs = max(target.pairs[0], 1)
+        correlation = target.pairs[1] / pairs
+        # Classes that have soaked up the subjects' levels leave little behind, so a small one counts.
+        if (
+            outcome.takes_random_effects
+            and not outcome.n_effects
+            and correlation > max(CORRELATED, 3 * np.sqrt(2 / pairs))
+        ):
+            flag = f"1 + {checks.time}" if checks.time else "1"
+            yield (
+                f"The residuals of {outcome.name} correlate within subjects ({correlation:.2f}), so some classes may "
+                f'only reflect each subject\'s own level. Pass --random "{flag}" to allow for that.'
+            )
+
+
+def about_the_classes(
+    fits: Fits, prior: Prior, identified: bool, withheld: np.ndarray, tables: dict[str, pd.DataFrame]
+) -> Iterator[str]:
+    if not fits.converged[0]:
+        yield "The fit was still improving slowly when it stopped, as happens when classes overlap heavily."
+    if isinstance(prior.allocation, Dirichlet):
+        yield "The data do not need this many classes, so a finite prior kept them all in use. Some may be copies."
+    elbo = tables["evidence"].set_index("classes")["elbo"]
+    if (elbo[elbo.index < fits.n_classes] > elbo[fits.n_classes]).any():
+        yield "The evidence favours fewer classes, so these and their intervals are not reliable."
+    if not identified:
+        yield "Some classes can hardly be told apart, so their intervals are rough."
+    if len(withheld):
+        yield (
+            f"In class {listed(withheld.astype(str))}, some coefficients would rest on fewer than {MIN_GROUP_SIZE} "
+            "subjects. They keep their prior, with its wide interval. --shared estimates a term from all the classes."
+        )
+    if (sites := tables.get("validation")) is not None:
+        failed = sites["site"][~sites["holds"] & (sites["subjects"] >= JUDGED_PER_CLASS * fits.n_classes)]
+        if len(failed):
+            yield f"The classes learned at the other sites do not hold at: {listed(failed)}."

@@ -1,0 +1,66 @@
+"""The run's tables, in the user's units."""
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.numerics.normal import Z95
+from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.evaluation.classification import Classification
+from bnp_dask.trajectories.evaluation.criteria import Criteria
+from bnp_dask.trajectories.inference.state import Expectations
+from bnp_dask.trajectories.parameters.covariance import EFFECTS
+from bnp_dask.trajectories.parameters.precision import RESIDUAL
+from bnp_dask.trajectories.results.draws import in_user_units
+
+MAX_ODDS = 1e6
+
+
+def _bounds(draws: np.ndarray) -> np.ndarray:
+    return np.quantile(draws, [0.025, 0.975], axis=0)
+
+
+def coefficient_table(design: Design, ids: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> pd.DataFrame:
+    keys = pd.MultiIndex.from_product([ids, design.recipe.targets, design.terms], names=["component", "target", "term"])
+    figures = {"mean": mean, "sd": sd, "lower": mean - Z95 * sd, "upper": mean + Z95 * sd}
+    return pd.DataFrame({name: values.ravel() for name, values in figures.items()}, keys).reset_index()
+
+
+def class_table(ids: np.ndarray, draws: Expectations, classification: Classification) -> pd.DataFrame:
+    """With the average posterior probability, and the odds of correct classification."""
+    confusion = classification.confusion
+    assigned, shares = confusion.sum(axis=1), confusion.sum(axis=0) / confusion.sum()
+    lower, upper = _bounds(np.exp(draws.log_shares))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        average = np.minimum(np.diag(confusion) / assigned, 1)
+        odds = average / (1 - average) * (1 - shares) / shares
+    columns = {"size": assigned.round().astype(int), "share": shares, "lower": lower, "upper": upper}
+    quality = {"average_probability": average, "odds_of_correct": np.minimum(odds, MAX_ODDS)}
+    return pd.DataFrame({"component": ids, **columns, **quality})
+
+
+def variance_table(design: Design, ids: np.ndarray, model: Expectations, draws: Expectations) -> pd.DataFrame:
+    def figures(parameter: str) -> dict[str, np.ndarray]:
+        """By target: the mean and its bounds, on the first axis."""
+        means, drawn = (in_user_units(design, models, parameter) for models in (model, draws))
+        return {target: np.concatenate([means[target], _bounds(drawn[target])]) for target in means}
+
+    spreads, rows = figures(RESIDUAL), []
+    for k, name in enumerate(ids):
+        rows += [(name, target, "residual_sd", None, None, *values[:, k]) for target, values in spreads.items()]
+    terms = {outcome.name: outcome.units.random.terms for outcome in design.outcomes}
+    for target, values in figures(EFFECTS).items():
+        for a, b in zip(*np.triu_indices(len(terms[target])), strict=True):
+            kind = "random_variance" if a == b else "random_covariance"
+            rows.append((None, target, kind, terms[target][a], terms[target][b], *values[:, 0, a, b]))
+    columns = ["component", "target", "parameter", "term", "other_term", "mean", "lower", "upper"]
+    return pd.DataFrame(rows, columns=columns).astype({"component": "Int64"})
+
+
+def evidence_table(rows: list[Criteria], chosen: int) -> pd.DataFrame:
+    table = pd.DataFrame(rows).sort_values("classes", ignore_index=True)
+    return table.assign(chosen=table["classes"] == chosen)
+
+
+def site_table(by_site: dict[str, np.ndarray], ids: np.ndarray) -> pd.DataFrame:
+    rows = [(site, name, *row) for site, figures in by_site.items() for name, row in zip(ids, figures.T, strict=True)]
+    return pd.DataFrame(rows, columns=["site", "component", "share", "lower", "upper"])

@@ -1,0 +1,1 @@
+"""Bytes in and out: files, their access and locks, CSV and records."""

@@ -1,0 +1,1 @@
+"""Cohorts, checkpoints and their commits, in Zarr."""

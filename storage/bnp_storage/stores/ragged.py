@@ -1,0 +1,204 @@
+"""Subjects and their rows in Zarr, as CF contiguous ragged arrays, so cost follows what was observed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+from zarr.codecs import BloscCodec
+
+from bnp_storage.io import files
+from bnp_storage.stores.block import NO_SITE, Block, row_positions
+from bnp_storage.stores.checked import CheckedStore
+
+SUBJECT_CHUNK = 2**14
+ROW_CHUNK = 2**18
+SECONDS = "datetime64[s]"
+
+
+@dataclass(frozen=True)
+class SiteRange:
+    """The subjects `start` to `stop` of a store belong to this site."""
+
+    name: str
+    start: int
+    stop: int
+    n_rows: int
+
+
+class _Appender:
+    """One array, written in whole chunks so that its bytes do not depend on how the rows arrived."""
+
+    def __init__(self, group: zarr.Group, name: str, like: np.ndarray, axis: str, **attrs: Any) -> None:
+        self.chunk = ROW_CHUNK if axis == "row" else SUBJECT_CHUNK
+        inner = like.shape[1:]
+        self.array = group.create_array(
+            name,
+            shape=(0, *inner),
+            chunks=(self.chunk, *(max(size, 1) for size in inner)),
+            dtype=str if like.dtype == object else like.dtype,
+            dimension_names=[axis, *(["component"] if inner else [])],
+            compressors=BloscCodec(cname="lz4", shuffle="shuffle"),
+            attributes=attrs,
+            config={"write_empty_chunks": True},
+        )
+        self.waiting: list[np.ndarray] = []
+
+    def add(self, values: np.ndarray) -> None:
+        self.waiting.append(values)
+        count = sum(map(len, self.waiting))
+        self.flush(count - count % self.chunk)
+
+    def flush(self, count: int) -> None:
+        if count:
+            values = np.concatenate(self.waiting)
+            self.array.append(values[:count])
+            self.waiting = [values[count:].copy()]
+
+
+class RaggedWriter:
+    """Writes blocks, which must arrive sorted by site and id, to a fresh store.
+
+    Columns are stored as `column_<i>` unless their name is a plain word, since Zarr names are paths.
+    A categorical column has the same categories in every block. If it is ordered, its entry says so.
+    """
+
+    def __init__(self, address: files.Address) -> None:
+        self.store = CheckedStore.create(address)
+        self.group = zarr.open_group(self.store, mode="w")
+        self.arrays: dict[str, _Appender] = {}
+        self.columns: dict[str, dict[str, Any]] = {}
+        self.sites: dict[str, list[int]] = {}
+        self.per_subject: list[str] = []
+
+    def append(self, block: Block) -> None:
+        self._add("subject", block.subjects, "subject")
+        self._add("site", block.sites, "subject")
+        self._add("row_size", block.sizes.astype(np.int32), "subject", sample_dimension="row")
+        self.per_subject = list(block.per_subject)
+        for name, values in block.per_subject.items():
+            self._add(name, values, "subject")
+        for name, column in block.rows.items():
+            self._add_column(str(name), column)
+        for site, sizes in pd.Series(block.sizes).groupby(block.sites, sort=False):
+            totals = self.sites.setdefault(str(site), [0, 0])
+            totals[0] += len(sizes)
+            totals[1] += int(sizes.sum())
+
+    def _add_column(self, name: str, column: pd.Series) -> None:
+        plain = name.isascii() and name.isidentifier() and name.islower() and not name.startswith("_")
+        taken = name in ("subject", "site", "row", "row_size", "component", *self.per_subject)
+        array = name if plain and not taken and not name.startswith("column_") else None
+        entry = self.columns.setdefault(name, {"array": array or f"column_{len(self.columns)}"})
+        attrs = {"long_name": name}
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            entry.update(kind="category", levels=column.cat.categories.tolist())
+            if column.cat.ordered:
+                entry.update(ordered=True)
+            values = column.cat.codes.to_numpy().astype(np.int32)
+        elif column.dtype.kind == "M":
+            entry.update(kind="date")
+            attrs.update(units="seconds since 1970-01-01")
+            values = column.to_numpy().astype(SECONDS).view(np.int64)
+        else:
+            entry.update(kind="number")
+            values = column.to_numpy()
+        self._add(entry["array"], values, "row", **attrs)
+
+    def _add(self, name: str, values: np.ndarray, axis: str, **attrs: Any) -> None:
+        if name not in self.arrays:
+            self.arrays[name] = _Appender(self.group, name, values, axis, **attrs)
+        self.arrays[name].add(values)
+
+    def close(self, **attrs: Any) -> "Ragged":
+        for appender in self.arrays.values():
+            appender.flush(sum(map(len, appender.waiting)))
+        layout: dict[str, Any] = {
+            "columns": [{"name": name, **entry} for name, entry in self.columns.items()],
+            "sites": [[name, *totals] for name, totals in self.sites.items()],
+            "per_subject": self.per_subject,
+        }
+        self.group.attrs.update({**attrs, **layout, "format": files.FORMAT})
+        zarr.consolidate_metadata(self.store)
+        self.store.seal()
+        return Ragged(self.store.address)
+
+
+class Ragged:
+    """A sealed store. Opening it reads only its metadata."""
+
+    def __init__(self, address: files.Address) -> None:
+        self.address = files.absolute(address)
+        store = CheckedStore.sealed(address)
+        self.fingerprint = store.fingerprint
+        self._group = zarr.open_group(store, mode="r", use_consolidated=True)
+        self.attrs: dict[str, Any] = dict(self._group.attrs)
+        self.columns: dict[str, dict[str, Any]] = {entry["name"]: entry for entry in self.attrs["columns"]}
+        self.sites: list[SiteRange] = []
+        self.n_subjects = self.n_rows = 0
+        for name, n_subjects, n_rows in self.attrs["sites"]:
+            self.sites.append(SiteRange(name, self.n_subjects, self.n_subjects + n_subjects, n_rows))
+            self.n_subjects += n_subjects
+            self.n_rows += n_rows
+
+    @property
+    def has_sites(self) -> bool:
+        return any(site.name != NO_SITE for site in self.sites)
+
+    @cached_property
+    def _arrays(self) -> dict[str, Any]:
+        return dict(self._group.arrays())
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self._arrays["row_size"][:], dtype=np.int64)])
+
+    @cached_property
+    def _keys(self) -> pd.MultiIndex:
+        everyone = self.read(slice(0, self.n_subjects), columns=())
+        return pd.MultiIndex.from_arrays([everyone.sites, everyone.subjects])
+
+    def find(self, sites: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+        """Each subject's position in the store, or -1."""
+        return self._keys.get_indexer(pd.MultiIndex.from_arrays([sites, subjects]))
+
+    def read(self, subjects: slice | np.ndarray, columns: Sequence[str] | None = None, ids: bool = True) -> Block:
+        """The subjects in a range, or at rising positions, with all their columns or the chosen ones.
+
+        Without `ids`, which are slow to read, positions stand in for them.
+        """
+        rows: slice | np.ndarray
+        if isinstance(subjects, slice):
+            positions = np.arange(self.n_subjects)[subjects]
+            rows = slice(self.offsets[subjects.start], self.offsets[subjects.start + len(positions)])
+        else:
+            positions, rows = subjects, row_positions(self.offsets, subjects)
+        sizes = self.offsets[positions + 1] - self.offsets[positions]
+        table = {name: self._column(name, rows) for name in (self.columns if columns is None else columns)}
+        site_of = np.searchsorted([site.stop for site in self.sites], positions, side="right")
+        return Block(
+            subjects=self._arrays["subject"].oindex[subjects].astype(object) if ids else positions,
+            sites=np.array([site.name for site in self.sites], dtype=object)[site_of],
+            sizes=sizes,
+            rows=pd.DataFrame(table, index=pd.RangeIndex(sizes.sum()), copy=False),
+            per_subject={name: self._arrays[name].oindex[subjects] for name in self.attrs["per_subject"]},
+        )
+
+    def _column(self, name: str, rows: slice | np.ndarray) -> Any:
+        entry = self.columns[name]
+        values = self._arrays[entry["array"]].oindex[rows]
+        if entry["kind"] == "category":
+            levels = pd.Index(entry["levels"], dtype=str)
+            return pd.Categorical.from_codes(values, categories=levels, ordered=entry.get("ordered", False))
+        return values.view(SECONDS) if entry["kind"] == "date" else values
+
+    def blocks(self, rows: int = 2**20, columns: Sequence[str] | None = None) -> Iterator[Block]:
+        """Everyone, in blocks of about this many rows."""
+        cuts = np.searchsorted(self.offsets, np.arange(rows, self.n_rows, rows))
+        bounds = np.unique([0, *cuts, self.n_subjects])
+        for start, stop in pairwise(bounds):
+            yield self.read(slice(int(start), int(stop)), columns)
