@@ -93,7 +93,7 @@ def read_rows(
     for name in frame:
         if name in text:
             frame[name] = frame[name].fillna("")
-        elif parser.kinds[name] in ("category", "sign"):
+        elif parser.kinds.get(name) in ("category", "sign"):
             frame[name] = frame[name].mask(frame[name] == "").astype("category")
     return Rows(pd.concat(raw, ignore_index=not isinstance(source, pd.DataFrame)), frame, places)
 
