@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from bnp_dask.trajectories.assessment import measure_waic
-from bnp_dask.trajectories.posterior import Posterior
 from measure import Rows
 
 import bnp_dask as bnp
@@ -24,7 +22,9 @@ from bnp_dask.patterns.mcmc.sampler import Sampler
 from bnp_dask.patterns.model.priors import Priors, default_hyperpriors
 from bnp_dask.patterns.model.state import Chain
 from bnp_dask.patterns.results.posterior import Posterior as PatternPosterior
-from bnp_dask.trajectories import local as trajectories
+from bnp_dask.trajectories.evaluation.criteria import measure_waic
+from bnp_dask.trajectories.inference.local_step import Scoring, sum_subjects
+from bnp_dask.trajectories.results.posterior import Posterior
 
 
 def _best(work: Callable[[], Any], repeats: int = 7) -> float:
@@ -83,10 +83,10 @@ def _trajectory_costs(work: Path, size: int) -> Rows:
         posterior = Posterior.from_tree(model.run_.tree)
         with _engine(model, work, InProcess()) as engine:
             job = (
-                trajectories.weigh_subjects,
+                sum_subjects,
                 engine.cohort.shards((size, size)),
                 posterior.design,
-                trajectories.weights_of(posterior.model),
+                Scoring.of(posterior.design, posterior.model),
                 None,
             )
             yield _row(

@@ -27,6 +27,11 @@ def exp(value: float) -> float:
     value = min(max(value, MIN_EXPONENT), MAX_EXPONENT)
     halvings = np.floor(value / LOG_2 + 0.5)
     t = value - halvings * LOG_2
-    series = 1 / 720 + t * (1 / 5040 + t * (1 / 40320 + t * (1 / 362880 + t * (1 / 3628800 + t / 39916800))))
-    series = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * series)))))
+    # Taylor's series, grouped by Estrin's scheme so that its terms need not wait for each other.
+    t2 = t * t
+    t4 = t2 * t2
+    low = (1 + t) + t2 * (1 / 2 + t * (1 / 6))
+    middle = (1 / 24 + t * (1 / 120)) + t2 * (1 / 720 + t * (1 / 5040))
+    high = (1 / 40320 + t * (1 / 362880)) + t2 * (1 / 3628800 + t * (1 / 39916800))
+    series = low + t4 * (middle + t4 * high)
     return series * reinterpret(np.int64(np.int32(halvings) + 1023) << 52)

@@ -15,7 +15,7 @@ def new_strips(*shape: int, fill: float | None = 0.0) -> np.ndarray:
     """An array (*shape, STRIP) that starts on a cache line. Scratch needs no `fill`."""
     size = math.prod(shape) * STRIP
     flat = np.empty(size + _LINE) if fill is None else np.full(size + _LINE, fill)
-    start = -(flat.__array_interface__["data"][0] // 8) % _LINE
+    start = -(flat.ctypes.data // 8) % _LINE
     return flat[start : start + size].reshape(*shape, STRIP)
 
 
@@ -42,38 +42,35 @@ def fill(out: np.ndarray, at: int, value: float) -> None:
 
 
 @helper
+def _four(f: int, size: int) -> tuple[int, int, int, int]:
+    """Four places from f on. Past the end the last repeats, since a loop over fewer costs nearly as much."""
+    return f, min(f + 1, size - 1), min(f + 2, size - 1), min(f + 3, size - 1)
+
+
+@helper
 def add_product(out: np.ndarray, at: int, weights: np.ndarray, values: np.ndarray, first: int) -> None:
     """out[at] += weights @ values[first:]. At these sizes it is three times as fast as BLAS."""
-    whole = len(weights) // 4 * 4
-    for f in range(0, whole, 4):
-        a, b, c, d, i = weights[f], weights[f + 1], weights[f + 2], weights[f + 3], first + f
+    for start in range(0, len(weights), 4):
+        e, f, g, h = _four(start, len(weights))
+        a, b, c, d = weights[e], weights[f] * (f > e), weights[g] * (g > f), weights[h] * (h > g)
+        e, f, g, h = first + e, first + f, first + g, first + h
         for j in range(STRIP):
-            out[at, j] += a * values[i, j] + b * values[i + 1, j] + c * values[i + 2, j] + d * values[i + 3, j]
-    for f in range(whole, len(weights)):
-        a = weights[f]
-        for j in range(STRIP):
-            out[at, j] += a * values[first + f, j]
+            out[at, j] += a * values[e, j] + b * values[f, j] + c * values[g, j] + d * values[h, j]
 
 
 @helper
 def add_weighted(sums: np.ndarray, values: np.ndarray, first: int, by: np.ndarray, at: int) -> None:
     """sums += values[first:] @ by[at]."""
-    whole = len(sums) // 4 * 4
-    for f in range(0, whole, 4):
-        a, b, c, d, i = 0.0, 0.0, 0.0, 0.0, first + f
+    for start in range(0, len(sums), 4):
+        (e, f, g, h), a, b, c, d = _four(start, len(sums)), 0.0, 0.0, 0.0, 0.0
         for j in range(STRIP):
             weight = by[at, j]
-            a, b = a + weight * values[i, j], b + weight * values[i + 1, j]
-            c, d = c + weight * values[i + 2, j], d + weight * values[i + 3, j]
-        sums[f] += a
-        sums[f + 1] += b
-        sums[f + 2] += c
-        sums[f + 3] += d
-    for f in range(whole, len(sums)):
-        a = 0.0
-        for j in range(STRIP):
-            a += by[at, j] * values[first + f, j]
-        sums[f] += a
+            a, b = a + weight * values[first + e, j], b + weight * values[first + f, j]
+            c, d = c + weight * values[first + g, j], d + weight * values[first + h, j]
+        sums[e] += a
+        sums[f] += b * (f > e)
+        sums[g] += c * (g > f)
+        sums[h] += d * (h > g)
 
 
 @helper

@@ -13,22 +13,20 @@ FORMULA = "y1 + b1 ~ time + I(time**2)"
 
 @pytest.mark.parametrize("random", [None, "1 + time"])
 def test_95_percent_intervals_cover(random):
+    """A fit's intervals miss together, so the Monte Carlo error is that between fits."""
     covered, certainty = [], []
     for seed in range(20):
         cohort = bnp.simulate_trajectories(
             500, 4, 2, targets=1, binary=1, separation=1.2, random_sd=0.5 * bool(random), seed=seed
         )
         model = bnp.TrajectoryModel(FORMULA, random=random, components=2, verbose=False).fit(cohort.visits)
-        if any("favours fewer" in note for note in model.summary_["cautions"]):
-            continue  # such a fit says that its intervals are not to be trusted
         ids, _ = pair_classes(model, cohort.classes)
         found, shares = (table.set_index("component").loc[ids] for table in (model.components_, model.classes_))
-        for table, truth in ((found, cohort.coefficients.ravel()), (shares[:1], 2 / 3)):
-            covered += ((table["lower"] <= truth) & (truth <= table["upper"])).tolist()
+        checked = ((found, cohort.coefficients.ravel()), (shares[:1], 2 / 3))
+        covered.append(pd.concat((rows["lower"] <= truth) & (truth <= rows["upper"]) for rows, truth in checked).mean())
         certainty.append(shares["average_probability"].mean())
-    assert len(certainty) >= 14
     assert np.mean(certainty) < 0.93
-    assert 0.9 <= np.mean(covered) <= 0.99
+    assert np.mean(covered) == pytest.approx(0.95, abs=3 * np.std(covered, ddof=1) / np.sqrt(len(covered)))
 
 
 def test_the_bch_correction_removes_the_bias_of_plain_assignment():

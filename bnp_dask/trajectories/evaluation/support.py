@@ -42,7 +42,7 @@ def withhold(uncertainty: Uncertainty, thin: np.ndarray, ascent: Ascent) -> Unce
     by_outcome = zip(ascent.design.outcomes, ascent.prior.outcomes, model.outcomes, model.layout.places, strict=True)
     for outcome, priors, expected, places in by_outcome:
         prior, at = priors[COEFFICIENTS], places[COEFFICIENTS]
-        for k in np.flatnonzero(thin.any(axis=1)):
+        for k in np.flatnonzero(thin.any(axis=1)).tolist():
             terms, own = outcome.units.fixed.to_user[thin[k]], of_classes(prior.roots, k + 1)[k, :, : prior.n_own]
             spread = own @ np.linalg.pinv(own) @ root[k, at]  # Only the class's own part, so that shared ones stay.
             gain = spread @ np.linalg.pinv(terms @ spread) @ terms

@@ -3,8 +3,27 @@
 import numpy as np
 
 from bnp_dask.numerics.elementary import exp, log
-from bnp_dask.numerics.jit import kernel
+from bnp_dask.numerics.jit import helper, kernel
 from bnp_dask.numerics.strips import STRIP, fill
+
+
+@helper
+def _exponentiate(
+    scores: np.ndarray, strip: int, first: int, log_shares: np.ndarray, candidate: int, spare: np.ndarray
+) -> None:
+    """One candidate's joint densities over their largest. spare[0] gets the log of that, and spare[1] their sum."""
+    n_classes = log_shares.shape[1]
+    fill(spare, n_classes % 2, -1e300)
+    for k in range(n_classes):  # The two rows take turns, since a maximum in place compiles to a slow masked store.
+        log_share, before, after = log_shares[candidate, k], (n_classes - k) % 2, (n_classes - k - 1) % 2
+        for j in range(STRIP):
+            spare[after, j] = max(spare[before, j], scores[strip, first + k, j] + log_share)
+    fill(spare, 1, 0.0)
+    for k in range(n_classes):
+        log_share = log_shares[candidate, k]
+        for j in range(STRIP):
+            scores[strip, first + k, j] = exp(scores[strip, first + k, j] + log_share - spare[0, j])
+            spare[1, j] += scores[strip, first + k, j]
 
 
 @kernel
@@ -24,27 +43,17 @@ def normalise(
     n_candidates, n_classes = log_shares.shape
     for strip in range(len(scores)):
         for candidate in range(n_candidates):
-            mine, top = scores[strip, candidate * n_classes : (candidate + 1) * n_classes], evidence[strip]
-            fill(top, candidate, -1e300)
-            fill(spare, 0, 0.0)
-            for k in range(n_classes):
-                log_share = log_shares[candidate, k]
-                for j in range(STRIP):
-                    mine[k, j] += log_share
-                    top[candidate, j] = max(top[candidate, j], mine[k, j])
-            for k in range(n_classes):
-                for j in range(STRIP):
-                    mine[k, j] = exp(mine[k, j] - top[candidate, j])
-                    spare[0, j] += mine[k, j]
+            _exponentiate(scores, strip, candidate * n_classes, log_shares, candidate, spare)
             total = 0.0
             for j in range(STRIP):
-                top[candidate, j] = (top[candidate, j] + log(spare[0, j])) * present[strip, j]
-                spare[0, j] = present[strip, j] / spare[0, j]
-                total += top[candidate, j]
+                evidence[strip, candidate, j] = (spare[0, j] + log(spare[1, j])) * present[strip, j]
+                total += evidence[strip, candidate, j]
             total_evidence[candidate] += total
+            for j in range(STRIP):
+                spare[1, j] = present[strip, j] / spare[1, j]
             for k in range(n_classes):
-                total = 0.0
+                row, total = candidate * n_classes + k, 0.0
                 for j in range(STRIP):
-                    mine[k, j] *= spare[0, j]
-                    total += mine[k, j]
+                    scores[strip, row, j] *= spare[1, j]
+                    total += scores[strip, row, j]
                 counts[candidate, k] += total

@@ -14,7 +14,7 @@ from bnp_dask.trajectories.inference import kernels
 from bnp_dask.trajectories.inference.state import Expectations, Totals
 from bnp_dask.trajectories.outcomes.base import Arrays
 
-TILE_NUMBERS = 2**17
+TILE_NUMBERS = 2**18
 """What a tile may touch, so that it stays in the processor's cache between scoring and adding."""
 
 
@@ -79,7 +79,7 @@ class Pass:
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Each tile, with its responsibilities (strip, row, STRIP) and log evidence (strip, candidate, STRIP)."""
-        log_shares, spare = self.scoring.log_shares, new_strips(1)
+        log_shares, spare = self.scoring.log_shares, new_strips(2)
         all_scores, all_evidence = (
             new_strips(self._n_strips, n, fill=None) for n in (log_shares.size, len(log_shares))
         )

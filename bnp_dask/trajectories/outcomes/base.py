@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -48,15 +49,15 @@ class Outcome(ABC):
     """By term: whether all classes have one coefficient. The inner basis has those last."""
     n_observed: int
 
-    @property
+    @cached_property
     def n_terms(self) -> int:
         return len(self.units.fixed.terms)
 
-    @property
+    @cached_property
     def n_effects(self) -> int:
         return len(self.units.random.terms)
 
-    @property
+    @cached_property
     def n_own(self) -> int:
         return int((~self.shared).sum())
 

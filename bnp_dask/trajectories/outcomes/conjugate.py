@@ -3,6 +3,7 @@
 q(u) depends on the class and on w, so the effects never widen or narrow what they should not.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +47,11 @@ class Conjugate(Outcome):
             priors[EFFECTS] = WishartPrior(EFFECT_SCALE * np.eye(self.n_effects), float(self.n_effects))
         return priors
 
-    @property
+    @cached_property
     def _width(self) -> int:
         return packed_size(self.n_terms + 1)
 
-    @property
+    @cached_property
     def _n_moments(self) -> int:
         return self._width + 1 + packed_size(self.n_effects) + self.n_effects * (self.n_terms + 1)
 

@@ -14,7 +14,7 @@ FOLLOWED = (0.005, 0.99)
 
 def stored_checks(checks: Checks) -> Stored:
     extent = checks.extents.get(checks.time or "")
-    edges = np.linspace(*((extent.low, extent.high) if extent else (0, 1)), TIME_BINS + 1)
+    edges = np.linspace(extent.low if extent else 0, extent.high if extent else 1, TIME_BINS + 1)
     observed, residuals, subjects = (
         np.stack([getattr(target, name) for target in checks.targets], axis=-2)
         for name in ("observed", "residuals", "subjects")
