@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from distributed import Client, Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
-TASKS_A_THREAD = 10
+TASKS_PER_THREAD = 10
 """Dask takes an unknown task to need 0.5 s, and wants a thread for each 5 s of them."""
 MAX_TASKS = 10_000
 
@@ -14,7 +14,7 @@ MAX_TASKS = 10_000
 @contextlib.contextmanager
 def asking_for(client: Client, threads: int) -> Iterator[None]:
     """By tasks that no worker can run, so that the demand lasts until we withdraw it."""
-    count = min(TASKS_A_THREAD * threads, MAX_TASKS)
+    count = min(TASKS_PER_THREAD * threads, MAX_TASKS)
     tasks = client.map(int, range(count), pure=False, key="wait-for-workers", resources={"bnp-dask-wait": 1})
     try:
         yield

@@ -1,6 +1,7 @@
 """Rounds on a Dask cluster: state stays resident, and each round is one task for each worker."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import itertools
 import sys
@@ -8,21 +9,21 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, wait
-from concurrent.futures import Future as Pending
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from bnp_dask.engine import adaptive, dashboard, sizing, worker
-from bnp_dask.engine.resident import Answer, Order, combine
+from bnp_dask.engine import adaptive, dashboard, dask_internals, sizing, worker
+from bnp_dask.engine.resident import PartialSums, RoundRequest, combine
 from bnp_dask.engine.runner import WorkerLostError
 from bnp_dask.engine.shards import Shard, Site
 from bnp_storage.errors import InputError, UserError
 
-PATIENCE = 60
+WAIT_SECONDS = 60
 """Seconds to wait for the next worker, or for one that has paused for lack of memory."""
 
+Pending = concurrent.futures.Future
+"""A round in flight, as against one of Dask's own futures."""
 Task = tuple[str, Callable[..., Any], tuple]
 """The name that the dashboard shows, a function and its arguments."""
 
@@ -44,18 +45,18 @@ class OnCluster:
         self._serial = itertools.count()
         self._tokens: dict[str, str] = {}
         self._rounds_done: dict[str, int] = {}
-        self._holders: dict[Shard, str] = {}
+        self._locations: dict[Shard, str] = {}
         self._pending: Pending = Pending()
         self._memory = 0
         self._held: set[str] = set()
         # A scheduler does not say whether it adapts. One that starts with no worker is taken to.
-        self._may_grow = may_grow or getattr(client.cluster, "_adaptive", None) is not None
+        self._may_grow = may_grow or dask_internals.is_adaptive(client)
         self.dashboard = dashboard.add_fit_page(client)
 
     def _workers(self) -> dict[str, dict[str, Any]]:
         if self._client.status == "running":
             with contextlib.suppress(OSError, TimeoutError):
-                return self._client.sync(self._client.scheduler.identity, n_workers=-1, callback_timeout=30)["workers"]
+                return dask_internals.workers_of(self._client)
         raise ClusterError("The Dask scheduler has gone. Once it is back, the same command resumes.")
 
     def _await_workers(self, count: int = 1) -> dict[str, dict[str, Any]]:
@@ -64,14 +65,14 @@ class OnCluster:
             self._may_grow = True
             threads = max((info["nthreads"] for info in workers.values()), default=1)
             with adaptive.asking_for(self._client, count * threads):
-                most, deadline = len(workers), time.monotonic() + PATIENCE
+                arrived, deadline = len(workers), time.monotonic() + WAIT_SECONDS
                 while len(workers := self._workers()) < count and time.monotonic() < deadline:
-                    if len(workers) > most:
-                        most, deadline = len(workers), time.monotonic() + PATIENCE
+                    if len(workers) > arrived:
+                        arrived, deadline = len(workers), time.monotonic() + WAIT_SECONDS
                     time.sleep(0.2)
                 self._hold(set(workers))
         if not workers:
-            raise ClusterError(f"The Dask cluster has had no worker for {PATIENCE} s. Start one.")
+            raise ClusterError(f"The Dask cluster has had no worker for {WAIT_SECONDS} s. Start one.")
         self._hold(set(workers))
         return dict(sorted(workers.items()))
 
@@ -98,16 +99,16 @@ class OnCluster:
         )
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
-        self._vacate()
+        self._close_shards()
         workers = self._await_workers()
         self._tokens = {address: f"{self._name}-{next(self._serial)}" for address in workers}
         self._rounds_done = dict.fromkeys(workers, 0)
-        self._holders = {}
+        self._locations = {}
         tasks: dict[str, Task] = {}
         for at, info in workers.items():
             room = _limit(info) * sizing.USABLE_MEMORY
             threads = sizing.threads_within(room, self._memory / len(workers), info["nthreads"])
-            tasks[at] = ("open", worker.settle, (self._tokens[at], sites, workspace, code, threads))
+            tasks[at] = ("open", worker.open_shards, (self._tokens[at], sites, workspace, code, threads))
         self._results(self._launch(tasks), list(tasks))
 
     def _assign(self, shards: Sequence[Shard]) -> dict[str, list[Shard]]:
@@ -116,20 +117,20 @@ class OnCluster:
         held = defaultdict(list)
         for shard in shards:
             place = int((passed + shard.n_subjects / 2) / total * len(addresses))
-            held[self._holders.setdefault(shard, addresses[place])].append(shard)
+            held[self._locations.setdefault(shard, addresses[place])].append(shard)
             passed += shard.n_subjects
         return held
 
-    def start(self, order: Order) -> Callable[[], Answer]:
+    def start(self, request: RoundRequest) -> Callable[[], PartialSums]:
         tasks, adding = {}, None
-        for address, shards in self._assign(order.shards).items():
-            args = (self._tokens[address], self._rounds_done[address], Order(order.step, order.jobs, shards))
-            tasks[address] = (order.step.__name__, worker.run_round, args)
+        for address, shards in self._assign(request.shards).items():
+            args = (self._tokens[address], self._rounds_done[address], RoundRequest(request.step, request.jobs, shards))
+            tasks[address] = (request.step.__name__, worker.run_round, args)
             self._rounds_done[address] += 1
         if self._private and len(tasks) > 1:
-            adding = ("add_at_site", worker.add_at_site, (list(order.shards),))
+            adding = ("add_at_site", worker.add_at_site, (list(request.shards),))
         pending = self._launch(tasks, adding)
-        return lambda: combine(self._results(pending, list(tasks)), order.shards)
+        return lambda: combine(self._results(pending, list(tasks)), request.shards)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         address = next(iter(self._await_workers()))
@@ -150,8 +151,7 @@ class OnCluster:
 
         if self._client.status != "running":
             self._workers()
-        loop: Any = self._client.loop
-        self._pending = asyncio.run_coroutine_threadsafe(run(), loop.asyncio_loop)
+        self._pending = asyncio.run_coroutine_threadsafe(run(), dask_internals.event_loop(self._client))
         return self._pending
 
     def _submit(self, address: str, task: Task, *inputs: Future) -> Future:
@@ -164,20 +164,20 @@ class OnCluster:
         """A task pinned to a dead worker would wait for ever, so look at the workers while waiting."""
         paused_for = 0
         try:
-            while not wait([pending], timeout=1).done and not pending.cancelled():
+            while not concurrent.futures.wait([pending], timeout=1).done and not pending.cancelled():
                 workers = self._workers()
                 if not set(addresses) <= set(workers):
                     raise WorkerLostError
                 paused = any(workers[address].get("status") == "paused" for address in addresses)
                 paused_for = paused_for + 1 if paused else 0
-                if paused_for > PATIENCE:
+                if paused_for > WAIT_SECONDS:
                     raise ClusterError("A Dask worker is out of memory. Raise its limit: on one machine, use fewer.")
         finally:
             pending.cancel()
         # Tasks never raise, so this is Dask reporting a loss, or that it could not load one.
-        if fault := CancelledError() if pending.cancelled() else pending.exception():
+        if fault := concurrent.futures.CancelledError() if pending.cancelled() else pending.exception():
             self._workers()
-            if isinstance(fault, CancelledError | KilledWorker | OSError):
+            if isinstance(fault, concurrent.futures.CancelledError | KilledWorker | OSError):
                 raise WorkerLostError
             raise worker.cannot_load(fault)
         results = pending.result()
@@ -192,15 +192,15 @@ class OnCluster:
                 self._client.log_event(dashboard.TOPIC, figures)
 
     def close(self) -> None:
-        self._vacate()
+        self._close_shards()
         if self._client.status == "running":
             self._hold(set())
 
-    def _vacate(self) -> None:
+    def _close_shards(self) -> None:
         self._pending.cancel()  # Another site may have failed first, so that nobody waited for this round.
         if self._tokens and self._client.status == "running":
             with contextlib.suppress(OSError, TimeoutError):
-                self._client.run(worker.vacate, self._name, on_error="ignore", callback_timeout=10)
+                self._client.run(worker.close_shards, self._name, on_error="ignore", callback_timeout=10)
         self._tokens = {}
 
 

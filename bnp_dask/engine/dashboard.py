@@ -10,6 +10,8 @@ from tornado.httputil import HTTPHeaders, HTTPMessageDelegate, HTTPServerRequest
 from tornado.routing import Router
 from tornado.web import Application, OutputTransform, RedirectHandler, RequestHandler
 
+from bnp_dask.engine.dask_internals import web_applications
+
 TOPIC = "bnp-dask"
 PAGE = "fit"
 
@@ -76,7 +78,7 @@ def _trace(points: list[tuple[float, float]]) -> dict[str, Any]:
 
 
 def _install(dask_scheduler: Scheduler) -> None:
-    applications = dask_scheduler.http_application.applications
+    applications = web_applications(dask_scheduler)
     if any(application.settings.get(TOPIC) for application in applications):
         return
     page = Application([(f"(?:/.*)?/{PAGE}", FitPage, {"scheduler": dask_scheduler})])

@@ -7,13 +7,13 @@ import signal
 import socket
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import dask
-from distributed import Client, Nanny, Scheduler, SpecCluster, Worker, WorkerPlugin
-from distributed.system import MEMORY_LIMIT
+from distributed import Client, Nanny, SpecCluster, Worker, WorkerPlugin
 
-from bnp_dask.engine.connect import BATCH_SECONDS
+from bnp_dask.engine import dask_internals
 from bnp_dask.engine.dashboard import TokenGate
 from bnp_dask.engine.keys import fresh_keys
 from bnp_dask.machine import LOOPBACK
@@ -43,9 +43,8 @@ def local_cluster(workers: int, threads: int = 1) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         client.wait_for_workers(workers)
-        scheduler = cluster.scheduler
-        for comm in (client.scheduler_comm, *scheduler.client_comms.values(), *scheduler.stream_comms.values()):
-            comm.interval = BATCH_SECONDS
+        dask_internals.send_without_batching(client)
+        dask_internals.send_without_batching(cluster.scheduler)
         client.register_plugin(_WorkerSetup())
         yield client
 
@@ -56,15 +55,16 @@ class _OwnCluster(SpecCluster):
     def __init__(self, workers: int, threads: int) -> None:
         self._token, keys = secrets.token_hex(16), fresh_keys()
         link = {"host": LOOPBACK, "protocol": "tls://", "security": keys}
-        scheduler = link | {"port": 0, "dashboard_address": _dashboard_address(), "token": self._token}
+        pages = {"http_prefix": f"/{self._token}", "gate": partial(TokenGate, token=self._token)}
+        scheduler = link | pages | {"port": 0, "dashboard_address": _dashboard_address()}
         nanny = link | {
-            "worker_class": _WorkerWithoutPages,
+            "worker_class": dask_internals.WorkerWithoutPages,
             "nthreads": threads,
-            "memory_limit": MEMORY_LIMIT // workers,
+            "memory_limit": dask_internals.memory_limit() // workers,
             "silence_logs": logging.CRITICAL,
         }
         super().__init__(
-            scheduler={"cls": _GatedScheduler, "options": scheduler},
+            scheduler={"cls": dask_internals.GatedScheduler, "options": scheduler},
             workers={index: {"cls": Nanny, "options": nanny} for index in range(workers)},
             security=keys,
             silence_logs=logging.CRITICAL,
@@ -75,21 +75,9 @@ class _OwnCluster(SpecCluster):
         return f"{super().dashboard_link.removesuffix('/status')}/{self._token}/status"
 
 
-class _GatedScheduler(Scheduler):
-    def __init__(self, token: str, **options: Any) -> None:
-        super().__init__(http_prefix=f"/{token}", **options)
-        # This runs on the server's own loop, so no request is served before the gate is in place.
-        self.http_server.request_callback = TokenGate(self.http_application, token)
-
-
-class _WorkerWithoutPages(Worker):
-    def start_http_server(self, *_: Any, **__: Any) -> None:
-        """Dask has no setting that leaves a worker's HTTP port shut. Nannies open none."""
-
-
 class _WorkerSetup(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
-        worker.batched_stream.interval = BATCH_SECONDS
+        dask_internals.send_without_batching(worker)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the driver, which then stops the cluster.
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar
 
 from bnp_dask.engine.progress import Progress
-from bnp_dask.engine.resident import Order, Resident
+from bnp_dask.engine.resident import Resident, RoundRequest
 from bnp_dask.engine.runner import Runner, WorkerLostError
 from bnp_dask.engine.shards import PACKED, POOLED, Cohort, Shard, Site
 from bnp_dask.engine.summary import add_all
@@ -80,14 +80,16 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.progress.close()
-        self.vacate()
+        self.release_all()
 
-    def vacate(self) -> None:
+    def release_all(self) -> None:
         """Free every shard."""
         for home in self.homes.values():
             home.runner.close()
         self._is_open = False
         self._live.clear()
+
+    vacate = release_all
 
     def total(self, step: Callable[..., T], shards: Sequence[Shard], *args: Any) -> T:
         """The sum of `step(resident, *args)` over the shards."""
@@ -119,10 +121,10 @@ class Engine:
         start, waits, sums = time.perf_counter(), [], {}
         for name, home in self.homes.items():
             if mine := [shard for shard in shards if self.cohort.ranges[shard.site].home == name]:
-                waits.append(home.runner.start(Order(step, jobs, mine)))
-        for answer in [wait() for wait in waits]:
-            sums.update({key: next(iter(spans.values())) for key, spans in answer.sums.items()})
-            self.seconds.update(answer.seconds)
+                waits.append(home.runner.start(RoundRequest(step, jobs, mine)))
+        for part in [wait() for wait in waits]:
+            sums.update({key: next(iter(spans.values())) for key, spans in part.sums.items()})
+            self.seconds.update(part.seconds)
         self._live.update(dict.fromkeys(shards))
         self.round += 1
         self.round_seconds += time.perf_counter() - start

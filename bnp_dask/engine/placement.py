@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from bnp_dask.engine import sizing
 from bnp_dask.engine.progress import Progress
-from bnp_dask.engine.resident import Answer, Order
-from bnp_dask.engine.runner import InProcess, Runner, SamplesAtHome
+from bnp_dask.engine.resident import PartialSums, RoundRequest
+from bnp_dask.engine.runner import InProcess, Runner, SamplesInProcess
 from bnp_dask.engine.shards import Site
 from bnp_dask.settings import Compute
 from bnp_storage.errors import InputError
@@ -44,7 +44,7 @@ def _on_cluster(
     from bnp_dask.engine import cluster, connect
 
     threads = sizing.threads_within(spare or sizing.machine_memory(), 0, min(compute.workers or cores(), cores()))
-    with closing(SamplesAtHome(cluster.OnCluster(client, may_grow=spare is not None), threads)) as runner:
+    with closing(SamplesInProcess(cluster.OnCluster(client, may_grow=spare is not None), threads)) as runner:
         if runner.dashboard:
             progress.say(f"Dask dashboard: {runner.dashboard} (this fit: {runner.dashboard.rsplit('/', 1)[0]}/fit)")
         if not runner.call(files.exists, out):
@@ -67,10 +67,10 @@ class OnThisMachine:
         self._place(memory)
 
     def _place(self, memory: int) -> None:
-        asked, most = self._compute.workers, self._compute.workers or cores()
-        threads = sizing.threads_here(memory, most)
-        wanted = most > 1 and (asked or memory > sizing.PROCESS_BYTES)
-        self._size = size = sizing.cluster_size(memory, most) if wanted else None
+        asked, max_cores = self._compute.workers, self._compute.workers or cores()
+        threads = sizing.threads_here(memory, max_cores)
+        wanted = max_cores > 1 and (asked or memory > sizing.PROCESS_BYTES)
+        self._size = size = sizing.cluster_size(memory, max_cores) if wanted else None
         if asked and asked > (size.workers if size else 1):
             self._progress.say(
                 f"{asked} workers would not fit in this machine's {sizing.machine_memory() / 1e9:.1f} GB. Using "
@@ -98,8 +98,8 @@ class OnThisMachine:
         self._opened = sites, workspace, code
         self._runner.open(*self._opened)
 
-    def start(self, order: Order) -> Callable[[], Answer]:
-        return self._runner.start(order)
+    def start(self, request: RoundRequest) -> Callable[[], PartialSums]:
+        return self._runner.start(request)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._runner.call(function, *args)

@@ -59,7 +59,7 @@ class Resident:
 
 
 @dataclass(frozen=True)
-class Order:
+class RoundRequest:
     """Call `step(resident, *job)` for each job on each shard."""
 
     step: Step
@@ -68,26 +68,26 @@ class Order:
 
 
 @dataclass
-class Answer:
+class PartialSums:
     """Partial sums by job and site, and the seconds that each site's steps took."""
 
     sums: dict[tuple[int, str], Spans] = field(default_factory=lambda: defaultdict(dict))
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
 
-def combine(answers: Sequence[Answer], shards: Sequence[Shard]) -> Answer:
-    whole = Answer()
-    for answer in answers:
-        for key, spans in answer.sums.items():
+def combine(parts: Sequence[PartialSums], shards: Sequence[Shard]) -> PartialSums:
+    whole = PartialSums()
+    for part in parts:
+        for key, spans in part.sums.items():
             whole.sums[key].update(spans)
-        for site, seconds in answer.seconds.items():
+        for site, seconds in part.seconds.items():
             whole.seconds[site] += seconds
     counts = {shard.site: shard.count for shard in shards}
     sums = {(job, site): add_spans(spans, 0, counts[site]) for (job, site), spans in whole.sums.items()}
-    return Answer(sums, dict(whole.seconds))
+    return PartialSums(sums, dict(whole.seconds))
 
 
-class Residence:
+class ResidentShards:
     """All of one fit's shards in this process."""
 
     def __init__(self, sites: dict[str, Site], workspace: str, threads: int) -> None:
@@ -110,20 +110,20 @@ class Residence:
             self._residents[shard] = Resident(shard, self._sites[shard.site], self._stores, self._workspace)
         return self._residents[shard]
 
-    def run(self, order: Order) -> Answer:
+    def run(self, request: RoundRequest) -> PartialSums:
         def call(unit: tuple[int, Resident]) -> tuple[Any, float]:
             start = time.perf_counter()
-            return order.step(unit[1], *order.jobs[unit[0]]), time.perf_counter() - start
+            return request.step(unit[1], *request.jobs[unit[0]]), time.perf_counter() - start
 
-        residents = [self._resident(shard) for shard in order.shards]
-        units = [(job, resident) for job in range(len(order.jobs)) for resident in residents]
+        residents = [self._resident(shard) for shard in request.shards]
+        units = [(job, resident) for job in range(len(request.jobs)) for resident in residents]
         results = self._pool.map(call, units) if self._pool and len(units) > 1 else map(call, units)
-        answer = Answer()
+        part = PartialSums()
         for (job, resident), (summary, seconds) in zip(units, results, strict=True):
             shard = resident.shard
-            answer.sums[job, shard.site][shard.index, shard.index + 1] = summary
-            answer.seconds[shard.site] += seconds
-        return combine([answer], order.shards)
+            part.sums[job, shard.site][shard.index, shard.index + 1] = summary
+            part.seconds[shard.site] += seconds
+        return combine([part], request.shards)
 
     def close(self) -> None:
         self.use_threads(1)

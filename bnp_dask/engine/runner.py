@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from bnp_dask.engine.resident import Answer, Order, Residence, combine
+from bnp_dask.engine.resident import PartialSums, ResidentShards, RoundRequest, combine
 from bnp_dask.engine.shards import PACKED, Site
 from bnp_dask.engine.sizing import threads_here
 
@@ -25,7 +25,7 @@ class Runner(Protocol):
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         """Start with no resident state, and the module `code` imported."""
 
-    def start(self, order: Order) -> Callable[[], Answer]:
+    def start(self, request: RoundRequest) -> Callable[[], PartialSums]:
         """Begin a round. The result waits for it."""
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -43,22 +43,22 @@ class InProcess:
 
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
-        self._residence: Residence | None = None
+        self._shards: ResidentShards | None = None
 
     def reserve(self, memory: int) -> None:
         threads = threads_here(memory, self._threads)
-        if self._residence and threads < self._threads:
-            self._residence.use_threads(threads)
+        if self._shards and threads < self._threads:
+            self._shards.use_threads(threads)
         self._threads = threads
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         self.close()
-        self._residence = Residence(sites, workspace, self._threads)
+        self._shards = ResidentShards(sites, workspace, self._threads)
 
-    def start(self, order: Order) -> Callable[[], Answer]:
-        residence = self._residence
-        assert residence is not None
-        return lambda: residence.run(order)
+    def start(self, request: RoundRequest) -> Callable[[], PartialSums]:
+        shards = self._shards
+        assert shards is not None
+        return lambda: shards.run(request)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
@@ -67,12 +67,12 @@ class InProcess:
         """There is no dashboard."""
 
     def close(self) -> None:
-        if self._residence:
-            self._residence.close()
-            self._residence = None
+        if self._shards:
+            self._shards.close()
+            self._shards = None
 
 
-class SamplesAtHome:
+class SamplesInProcess:
     """A cluster for the cohort, and this process for its small samples, which take most of a fit's rounds.
 
     Only for rows that this process may read.
@@ -80,7 +80,7 @@ class SamplesAtHome:
 
     def __init__(self, cluster: Runner, threads: int) -> None:
         self._cluster, self._here = cluster, InProcess(threads)
-        self._most: dict[str, float] = {}
+        self._max_sizes: dict[str, float] = {}
         self.dashboard = cluster.dashboard
 
     def reserve(self, memory: int) -> None:
@@ -88,17 +88,17 @@ class SamplesAtHome:
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         share = SMALL_SAMPLE / sum(site.n_subjects for name, site in sites.items() if name != PACKED)
-        self._most = {name: min(share * site.n_subjects, site.n_subjects - 1) for name, site in sites.items()}
+        self._max_sizes = {name: min(share * site.n_subjects, site.n_subjects - 1) for name, site in sites.items()}
         self._cluster.open(sites, workspace, code)
         self._here.open(sites, workspace, code)
 
-    def start(self, order: Order) -> Callable[[], Answer]:
+    def start(self, request: RoundRequest) -> Callable[[], PartialSums]:
         waits = [
-            runner.start(replace(order, shards=shards))
+            runner.start(replace(request, shards=shards))
             for runner, small in ((self._here, True), (self._cluster, False))
-            if (shards := [shard for shard in order.shards if (shard.size <= self._most[shard.site]) == small])
+            if (shards := [shard for shard in request.shards if (shard.size <= self._max_sizes[shard.site]) == small])
         ]
-        return lambda: combine([wait() for wait in waits], order.shards)
+        return lambda: combine([wait() for wait in waits], request.shards)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._cluster.call(function, *args)

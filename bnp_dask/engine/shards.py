@@ -1,13 +1,13 @@
 """Sites, and their division into shards. Bounds depend on the data alone, never on the workers."""
 
 import math
-import zlib
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from bnp_dask.numerics.streams import stream
 from bnp_storage.io.digests import digest
 from bnp_storage.io.records import Record
 from bnp_storage.stores.ragged import Ragged
@@ -18,7 +18,7 @@ POOLED = ""
 """The home of every site whose rows the coordinator may read."""
 PACKED = " all sites"
 """Stands for all the pooled sites, one after another. No real site's name starts with a space."""
-FEW_SITES = 8
+MAX_UNPACKED_SITES = 8
 SHARD_ROWS = 2**19
 """About the most, which bounds a step's memory."""
 
@@ -46,12 +46,6 @@ class Site:
 def sites_of(store: Ragged, home: str = POOLED) -> list[Site]:
     shared = (store.fingerprint, store.columns, store.attrs.get("floor", 0), home)
     return [Site(s.name, store.address, s.start, s.stop, s.n_rows, *shared) for s in store.sites]
-
-
-def stream(*key: int | str) -> np.random.Generator:
-    """The random stream with this key."""
-    words = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in key]
-    return np.random.Generator(np.random.SFC64(np.array([len(words), *words], np.uint32)))
 
 
 @dataclass(frozen=True)
@@ -104,10 +98,10 @@ class Cohort:
         self.columns = [name for name in sites[0].columns if all(name in site.columns for site in sites)]
         self.ranges = dict(self.sites)
         """What a shard can be a part of."""
-        if len(pooled := [site for site in self.sites.values() if site.home == POOLED]) > FEW_SITES:
+        if len(pooled := [site for site in self.sites.values() if site.home == POOLED]) > MAX_UNPACKED_SITES:
             self.ranges[PACKED] = _packed(pooled)
-        marks = "".join(site.fingerprint for site in self.sites.values())
-        self.fingerprint = digest(marks.encode())
+        fingerprints = "".join(site.fingerprint for site in self.sites.values())
+        self.fingerprint = digest(fingerprints.encode())
 
     def levels(self, column: str) -> list[str]:
         """But for the rare ones of sites that keep their rows."""

@@ -19,26 +19,26 @@ USABLE_MEMORY = 0.75
 
 def machine_memory() -> int:
     """Within the container's quota."""
-    from distributed.system import MEMORY_LIMIT
+    from bnp_dask.engine.dask_internals import memory_limit
 
-    return MEMORY_LIMIT
+    return memory_limit()
 
 
-def threads_within(room: float, memory: float, most: int) -> int:
+def threads_within(room: float, memory: float, max_threads: int) -> int:
     """For one process that holds `memory` and may use `room`."""
-    return max(1, min(most, 1 + int((room - BASE_BYTES - memory) // THREAD_BYTES)))
+    return max(1, min(max_threads, 1 + int((room - BASE_BYTES - memory) // THREAD_BYTES)))
 
 
-def threads_here(memory: int, most: int) -> int:
+def threads_here(memory: int, max_threads: int) -> int:
     """For a fit in this process, which is refused if even one thread is too many."""
     if memory <= SMALL_BYTES:
-        return most
+        return max_threads
     if BASE_BYTES + memory > (machine := machine_memory()):
         raise InputError(
             f"This fit needs about {(BASE_BYTES + memory) / 1e9:.1f} GB of memory, and this machine or container has "
             f"{machine / 1e9:.1f} GB. Use a larger one, or a Dask cluster of several with --scheduler."
         )
-    return threads_within(machine, memory, most)
+    return threads_within(machine, memory, max_threads)
 
 
 def worker_limit(memory: int, workers: int) -> float:

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from bnp_dask.engine.resident import Answer, Order, Residence, combine
+from bnp_dask.engine.resident import PartialSums, ResidentShards, RoundRequest, combine
 from bnp_dask.engine.runner import WorkerLostError
 from bnp_dask.engine.shards import Shard, Site
 from bnp_storage.errors import InputError, StoreError, UserError
@@ -17,7 +17,7 @@ from bnp_storage.errors import InputError, StoreError, UserError
 VERSION = version("bnp-dask")
 INSTALL = "Install the same version of bnp-dask here, on the scheduler and on every worker."
 
-_residences: dict[str, Residence] = {}
+_shards: dict[str, ResidentShards] = {}
 _rounds_done: dict[str, int] = {}
 
 
@@ -71,25 +71,25 @@ def without_values(error: BaseException) -> str:
     return f"{type(error).__name__} at {places}"
 
 
-def settle(token: str, sites: dict[str, Site], workspace: str, code: str, threads: int) -> None:
+def open_shards(token: str, sites: dict[str, Site], workspace: str, code: str, threads: int) -> None:
     importlib.import_module(code)
-    _residences[token] = Residence(sites, workspace, threads)
+    _shards[token] = ResidentShards(sites, workspace, threads)
     _rounds_done[token] = 0
 
 
-def run_round(token: str, rounds_done: int, order: Order) -> Answer:
+def run_round(token: str, rounds_done: int, request: RoundRequest) -> PartialSums:
     if _rounds_done.get(token) != rounds_done:
         raise WorkerLostError
     _rounds_done[token] += 1
-    return _residences[token].run(order)
+    return _shards[token].run(request)
 
 
-def add_at_site(shards: list[Shard], *answers: Answer | Failure) -> Answer | Failure:
-    failures = [answer for answer in answers if isinstance(answer, Failure)]
-    return failures[0] if failures else combine([a for a in answers if isinstance(a, Answer)], shards)
+def add_at_site(shards: list[Shard], *parts: PartialSums | Failure) -> PartialSums | Failure:
+    failures = [part for part in parts if isinstance(part, Failure)]
+    return failures[0] if failures else combine([a for a in parts if isinstance(a, PartialSums)], shards)
 
 
-def vacate(prefix: str) -> None:
-    for token in [token for token in _residences if token.startswith(prefix)]:
-        _residences.pop(token).close()
+def close_shards(prefix: str) -> None:
+    for token in [token for token in _shards if token.startswith(prefix)]:
+        _shards.pop(token).close()
         del _rounds_done[token]

@@ -1,6 +1,7 @@
 """The embedded Prefect server: on loopback, behind a password, and gone when the command is, however it ends.
 
 Prefect's own temporary server runs no schedules, outlives a killed command, and dies first on Ctrl-C.
+Every use of Prefect's internals is here.
 """
 
 import importlib

@@ -8,10 +8,19 @@ import numpy as np
 from bnp_storage.errors import InputError, StoreError
 from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed
-from bnp_storage.stores import cohort as cohorts
 from bnp_storage.stores import commits
 from bnp_storage.stores.block import NO_SITE
 from bnp_storage.stores.checked import CHECKSUMS
+from bnp_storage.stores.cohort import (
+    VERSIONS,
+    check_writable,
+    discard,
+    latest_commit,
+    new_version,
+    open_store,
+    sweep,
+    version_folders,
+)
 from bnp_storage.stores.ragged import Ragged
 from bnp_storage.stores.rewriting import rewrite, unused_levels
 from bnp_storage.stores.withdrawn import Withdrawn
@@ -24,11 +33,11 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
     """
     subject, site = clean_label(subject), clean_label(site) if site else None
     if missing_ok:
-        cohorts.check_writable(cohort)
+        check_writable(cohort)
     else:
-        cohorts.latest_commit(cohort)
-    withdrawn, begun = Withdrawn(cohort), cohorts.version_folders(cohort)
-    stores = [cohorts.open_store(cohort, commit) for commit in commits.history(cohort)]
+        latest_commit(cohort)
+    withdrawn, begun = Withdrawn(cohort), version_folders(cohort)
+    stores = [open_store(cohort, commit) for commit in commits.history(cohort)]
     found = sorted({name for store in stores for name in sites_of(store, subject, site)})
     site = _one_site(found, subject) or site
     if found or not withdrawn.holds(subject, site):
@@ -42,7 +51,7 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
         withdrawn.fence()
     if not commits.numbers(cohort):  # Looked at anew: a first ingest either shows here, or sees the changed list.
         for version in begun:
-            cohorts.discard(cohort, version)
+            discard(cohort, version)
         return 0
     fence = _fence(cohort)
     scrubbed: dict[str, dict] = {}
@@ -55,15 +64,15 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
             if commits.numbers(cohort)[-1] != fence:
                 raise commits.ConflictError(f"{cohort} changed during the erasure. Run it again to finish.")
             files.write_json(commits.address_of(cohort, commit["number"]), revised)
-    cohorts.sweep(cohort)
+    sweep(cohort)
     verify_gone(cohort, subject, site)
     return sum(map(bool, scrubbed.values()))
 
 
 def verify_gone(cohort: files.Address, subject: str, site: str | None) -> None:
     """Read back every whole store in the cohort's folder, whether or not a commit names it."""
-    for version in files.names(files.join(cohort, cohorts.VERSIONS)):
-        folder = files.join(cohort, cohorts.VERSIONS, version)
+    for version in files.names(files.join(cohort, VERSIONS)):
+        folder = files.join(cohort, VERSIONS, version)
         for store in (files.join(folder, name) for name in files.names(folder)):
             if files.exists(files.join(store, CHECKSUMS)) and sites_of(Ragged(store), subject, site):
                 raise StoreError(f"The subject is still in {folder}. If it is a copy, delete it. Then erase again.")
@@ -104,7 +113,7 @@ def _position(store: Ragged, subject: str, site: str | None) -> int:
 def _fence(cohort: files.Address) -> int:
     """Commit the latest version again, so that an ingest that began before the erasure cannot publish."""
     while True:
-        latest = cohorts.latest_commit(cohort)
+        latest = latest_commit(cohort)
         with suppress(commits.ConflictError):
             # Its own mark, or two erasures would take one commit for their own.
             number = commits.append(cohort, latest | {"fence": uuid.uuid4().hex}, latest)["number"]
@@ -115,15 +124,15 @@ def _fence(cohort: files.Address) -> int:
 
 def _scrub(cohort: files.Address, commit: commits.Commit, subject: str, site: str | None, number: int) -> dict:
     """Write a clean copy of a version, and return what its commit must now say; nothing if it is clean."""
-    version, fingerprints = cohorts.new_version(number), {}
+    version, fingerprints = new_version(number), {}
     for name in commit["stores"]:
-        store = cohorts.open_store(cohort, commit, name)
+        store = open_store(cohort, commit, name)
         position = _position(store, subject, site)
         if position < 0:
             return {}
-        target = files.join(cohort, cohorts.VERSIONS, version, name)
+        target = files.join(cohort, VERSIONS, version, name)
         # A level that only this subject held, such as a note, is their data too.
         fingerprints[name] = rewrite(store, target, position, unused_levels(store, position)).fingerprint
-    old, new = (files.join(cohort, cohorts.VERSIONS, name) for name in (commit["version"], version))
+    old, new = (files.join(cohort, VERSIONS, name) for name in (commit["version"], version))
     files.give_access(new, files.access_of(old))
     return {"version": version, "stores": fingerprints}

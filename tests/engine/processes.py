@@ -14,6 +14,9 @@ import psutil
 
 COMMAND = [sys.executable, "-c", "from bnp_dask.cli import main; main()"]
 
+# A shell ignores SIGINT for a job that it starts in the background, and every descendant inherits that.
+_HEED_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+
 # Python reports each rename and link before it happens, so a kill can land inside a write.
 _AT_A_WRITE = """
 import os, re, resource, signal, sys
@@ -39,7 +42,7 @@ def filling_at(pattern, count=1):
 
 
 def start(*words, prelude="", env=None):
-    command = [*COMMAND[:-1], prelude + COMMAND[-1], *map(str, words)]
+    command = [*COMMAND[:-1], _HEED_CTRL_C + prelude + COMMAND[-1], *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, start_new_session=True, env=os.environ | (env or {}), **pipes)
 
@@ -64,6 +67,17 @@ def until(condition, seconds=180, pause=0.02):
         assert time.monotonic() < deadline, "Waited too long."
         time.sleep(pause)
     return result
+
+
+def reaches(process, condition):
+    """Waits while the command runs. If it ends or hangs instead, the test fails with what it printed."""
+    with suppress(AssertionError):
+        until(lambda: condition() or process.poll() is not None)
+    if not condition():
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        code, output = finish(process)
+        raise AssertionError(f"The command did not get that far. Its exit code is {code}, and it printed:\n{output}")
 
 
 def alive(processes):

@@ -10,7 +10,7 @@ from bnp_dask.engine import worker
 from bnp_dask.engine.cluster import OnCluster
 from bnp_dask.engine.connect import remote_cluster
 from bnp_dask.engine.loop import Engine, Home
-from bnp_dask.engine.runner import InProcess, SamplesAtHome
+from bnp_dask.engine.runner import InProcess, SamplesInProcess
 from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Cohort, sites_of
 from bnp_dask.settings import Compute
 from bnp_storage.errors import InputError
@@ -87,7 +87,7 @@ def test_a_cluster_with_other_code_is_refused(client, monkeypatch):
 def test_small_samples_stay_in_the_process_and_add_up_alike(cohort, client, tmp_path):
     far, sample, whole = OnCluster(client), cohort.shards((4, 4), sample=60), cohort.shards((4, 4))
     totals = []
-    for runner in (SamplesAtHome(far, 2), InProcess()):
+    for runner in (SamplesInProcess(far, 2), InProcess()):
         with Engine(cohort, {POOLED: Home(runner, str(tmp_path))}) as engine:
             totals.append([engine.total(subjects_and_sum, shards).tolist() for shards in (sample, whole)])
     assert totals[0] == totals[1]

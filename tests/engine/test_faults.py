@@ -5,7 +5,7 @@ import signal
 
 import psutil
 import pytest
-from engine.processes import alive, command, dying_at, filling_at, finish, start, until
+from engine.processes import alive, command, dying_at, filling_at, finish, reaches, start, until
 
 from bnp_dask.engine.progress import Progress
 from bnp_dask.settings import Compute
@@ -49,7 +49,7 @@ def resumes(case, out, compute=None):
 
 def test_a_fit_resumes_after_its_scheduler_is_killed(trajectories, cluster, tmp_path):
     driver = start(*trajectories.words(tmp_path, "--scheduler", cluster.address))
-    until((tmp_path / "checkpoints").exists)
+    reaches(driver, (tmp_path / "checkpoints").exists)
     cluster.scheduler.kill()
     code, output = finish(driver, 90)
     cluster.stop()
@@ -66,15 +66,15 @@ def test_a_fit_resumes_after_its_scheduler_is_killed(trajectories, cluster, tmp_
 )
 def test_a_fit_resumes_after_a_kill_inside_a_write(request, tmp_path, model, place, count):
     case = request.getfixturevalue(model)
-    code, _ = command(*case.words(tmp_path), prelude=dying_at(place, count))
-    assert code == -signal.SIGKILL
+    code, output = command(*case.words(tmp_path), prelude=dying_at(place, count))
+    assert code == -signal.SIGKILL, output
     resumes(case, tmp_path)
 
 
 @pytest.mark.parametrize("blow", ["Ctrl-C", "kill"])
 def test_a_local_cluster_ends_with_its_driver(trajectories, tmp_path, blow):
     driver = start(*trajectories.words(tmp_path, "--workers", 2))
-    until((tmp_path / "checkpoints").exists)
+    reaches(driver, (tmp_path / "checkpoints").exists)
     children = psutil.Process(driver.pid).children(recursive=True)
     assert len(children) >= 2
     os.killpg(driver.pid, signal.SIGINT) if blow == "Ctrl-C" else driver.kill()

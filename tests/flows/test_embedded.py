@@ -8,7 +8,7 @@ import signal
 import httpx
 import psutil
 import pytest
-from engine.processes import alive, finish, free_port, start, until
+from engine.processes import alive, finish, free_port, reaches, start, until
 from flows.studies import TRAJECTORIES, cli
 
 
@@ -23,7 +23,7 @@ def family(process):
 
 def test_the_demo_finds_what_it_planted_and_leaves_no_process(bare, tmp_path, capsys):
     demo = start("demo", "--out", tmp_path, env=bare)
-    until(lambda: any(tmp_path.glob("store/work/*/.work/members")))
+    reaches(demo, lambda: any(tmp_path.glob("store/work/*/.work/members")))
     children = family(demo)
     until(lambda: not alive([psutil.Process(demo.pid)]), pause=0.2)
     until(lambda: not alive(children), 5)
@@ -65,7 +65,7 @@ def test_the_server_ends_with_an_interrupted_run(bare, study, blow):
     before = study.status()
     study.write(TRAJECTORIES + "checkpoint_seconds = 0\ncomponents = 4")
     run = start("study", "run", study.path, env=bare)
-    until(lambda: any(study.store.glob("work/*/checkpoints")))
+    reaches(run, lambda: any(study.store.glob("work/*/checkpoints")))
     children = family(run)
     os.killpg(run.pid, blow)
     code, output = finish(run, 60)

@@ -20,9 +20,9 @@ from bnp_storage.shapes.merging import Overlap
 from bnp_storage.shapes.shape import Request, Shape
 from bnp_storage.shapes.sorting import Sorter
 from bnp_storage.shapes.visits import Visits
-from bnp_storage.stores import cohort as cohorts
 from bnp_storage.stores import commits
 from bnp_storage.stores.block import Block
+from bnp_storage.stores.cohort import ROWS, TRIALS, VERSIONS, check_writable, discard, new_version, open_store
 from bnp_storage.stores.ragged import Ragged, RaggedWriter
 from bnp_storage.stores.rewriting import rewrite, unused_levels
 from bnp_storage.stores.withdrawn import Withdrawn
@@ -51,36 +51,36 @@ def ingest(
     """
     if kind not in SHAPES:
         raise InputError(f"A cohort holds counts, events or visits, not '{kind}'.")
-    cohorts.check_writable(cohort)
+    check_writable(cohort)
     existed, latest = files.exists(cohort), commits.latest(cohort)
     request = Request(source, layout, columns, optional, site_name, floor)
     origin = _origin(kind, request, cohort) if replace else None
     if origin and latest and latest.get("origin") == origin:
-        return cohorts.open_store(cohort, latest)
+        return open_store(cohort, latest)
     stored = None if latest is None or replace else _rows_to_extend(cohort, latest, kind)
     if latest and stored and not layout.visit:
         layout = dataclasses.replace(layout, visit=latest["visit"])
     shape = SHAPES[kind](dataclasses.replace(request, layout=layout), stored)
-    version = cohorts.new_version(latest["number"] + 1 if latest else 1)
+    version = new_version(latest["number"] + 1 if latest else 1)
     withdrawn = Withdrawn(cohort)
     try:
         with Sorter(shape.columns, shape.sort_keys) as sorter:
             gather(shape, sorter)
             blocks = _merged(shape, sorter, withdrawn)
-            stores = _write(shape, blocks, files.join(cohort, cohorts.VERSIONS, version))
+            stores = _write(shape, blocks, files.join(cohort, VERSIONS, version))
         if not latest:
             _check_nobody_erased(cohort, withdrawn)
     except BaseException:
         with suppress(OSError):  # The first fault is the one to report, and a later erasure or prune sweeps up.
-            cohorts.discard(cohort, version)
+            discard(cohort, version)
             if not existed and files.is_local(cohort):
-                os.rmdir(files.join(cohort, cohorts.VERSIONS))
+                os.rmdir(files.join(cohort, VERSIONS))
                 os.rmdir(files.absolute(cohort))
         raise
     fingerprints = {name: store.fingerprint for name, store in stores.items()}
     if latest and latest["stores"] == fingerprints:
-        cohorts.discard(cohort, version)
-        return cohorts.open_store(cohort, latest)
+        discard(cohort, version)
+        return open_store(cohort, latest)
     content = {"cohort": kind, "version": version, "stores": fingerprints, "visit": layout.visit}
     if origin and origin == _origin(kind, request, cohort):  # Or else a file changed while it was read.
         content["origin"] = origin
@@ -89,9 +89,9 @@ def ingest(
         if not latest:
             _check_nobody_erased(cohort, withdrawn, published=True)
     except commits.ConflictError:  # After any other failure the commit may exist, so its folder stays.
-        cohorts.discard(cohort, version)
+        discard(cohort, version)
         raise
-    return stores[cohorts.ROWS]
+    return stores[ROWS]
 
 
 def _check_nobody_erased(cohort: files.Address, withdrawn: Withdrawn, published: bool = False) -> None:
@@ -112,7 +112,7 @@ def _origin(kind: str, request: Request, cohort: files.Address) -> str | None:
 def _rows_to_extend(cohort: files.Address, latest: commits.Commit, kind: str) -> Ragged:
     if latest["cohort"] != kind:
         raise InputError(f"{cohort} holds {latest['cohort']}, not {kind}. Choose another folder.")
-    return cohorts.open_store(cohort, latest, cohorts.TRIALS if kind == "events" else cohorts.ROWS)
+    return open_store(cohort, latest, TRIALS if kind == "events" else ROWS)
 
 
 def _merged(shape: Shape, sorter: Sorter, withdrawn: Withdrawn) -> Iterator[Block]:
@@ -126,18 +126,18 @@ def _merged(shape: Shape, sorter: Sorter, withdrawn: Withdrawn) -> Iterator[Bloc
 
 
 def _write(shape: Shape, blocks: Iterator[Block], folder: str) -> dict[str, Ragged]:
-    attrs: dict[str, dict[str, Any]] = {cohorts.ROWS: {"kind": "visits" if isinstance(shape, Visits) else "counts"}}
+    attrs: dict[str, dict[str, Any]] = {ROWS: {"kind": "visits" if isinstance(shape, Visits) else "counts"}}
     if isinstance(shape, Events):
         rule = shape.mastery
-        attrs[cohorts.ROWS] |= {"mastery": str(rule)} | ({} if rule.percent else {"floor": rule.length})
-        attrs[cohorts.TRIALS] = {"kind": "trials", "mastery": str(rule), "by_rows": shape.by_rows}
+        attrs[ROWS] |= {"mastery": str(rule)} | ({} if rule.percent else {"floor": rule.length})
+        attrs[TRIALS] = {"kind": "trials", "mastery": str(rule), "by_rows": shape.by_rows}
     writers: dict[str, RaggedWriter] = {}
     for block in blocks:
         writers = writers or {name: RaggedWriter(files.join(folder, name)) for name in attrs}
         if isinstance(shape, Events):
-            writers[cohorts.TRIALS].append(block)
+            writers[TRIALS].append(block)
             block = shape.mastery.learn_units(block)
-        writers[cohorts.ROWS].append(block)
+        writers[ROWS].append(block)
     if not writers:
         raise shape.tables[0].name.error("every subject here has been erased, so there is nothing to store.")
     stores = {name: writer.close(**attrs[name]) for name, writer in writers.items()}

@@ -1,6 +1,6 @@
 """Zarr stores whose every object is checked against `checksums.json`.
 
-Plain Zarr reads a missing chunk as fill values without a word.
+Plain Zarr reads a missing chunk as fill values without a word. Every use of Zarr's internals is here.
 """
 
 import asyncio
@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
 
 from bnp_storage.errors import StoreError
 from bnp_storage.io import access, files

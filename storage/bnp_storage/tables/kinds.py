@@ -18,7 +18,7 @@ YES, NO = ("true", "yes"), ("false", "no")
 CONVINCING_ROWS = 10_000
 
 
-def survey(selections: Sequence[Selection], names: Sequence[str], missing: Sequence[str]) -> dict[str, Kind]:
+def infer_kinds(selections: Sequence[Selection], names: Sequence[str], missing: Sequence[str]) -> dict[str, Kind]:
     """Each column's kind, by the majority of its cells in all the tables."""
     tallies = count_cells(selections, names, missing)
     return {name: _decide(tallies[name]) for name in names}

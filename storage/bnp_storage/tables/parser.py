@@ -13,7 +13,7 @@ from bnp_storage.layout import Layout
 from bnp_storage.limits import MAX_COUNT
 from bnp_storage.tables import dates, numerals
 from bnp_storage.tables.declared import Declared
-from bnp_storage.tables.kinds import NO, YES, Kind, survey
+from bnp_storage.tables.kinds import NO, YES, Kind, infer_kinds
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.table import Batch, Table
 from bnp_storage.tables.text import MISSING, Labels, among, is_date, is_number, is_text, plain
@@ -45,7 +45,7 @@ class Parser:
         headers = {name: one.table.header[column] for one in selections for name, column in one.values.items()}
         unknown = {name: header for name, header in headers.items() if name not in self.kinds}
         for missing, alike in by_missing_words(unknown, layout).items():
-            self.kinds |= survey(selections, alike, missing)
+            self.kinds |= infer_kinds(selections, alike, missing)
         self._short_years: dict[str, set[int]] = defaultdict(set)
         self._shown: dict[tuple[Table, Callable], str | None] = {}
 
