@@ -1,40 +1,69 @@
-"""Everything that can be asked of a finished run. The command, the estimators and the flows all call these."""
+"""A fit, and everything that can be asked of its run. The command, the estimators and the flows all call these."""
 
-import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
-from bnp_dask.fit import pipeline as fitting
+from bnp_dask.engine.progress import Progress
+from bnp_dask.fit import pipeline, reading
 from bnp_dask.fit.job import Job
+from bnp_dask.models import MODELS, PATTERNS, TRAJECTORIES, Settings, model_for
 from bnp_dask.runs import queries
-from bnp_dask.runs.run import KINDS, Run
-from bnp_dask.settings import PatternSettings, TrajectorySettings
+from bnp_dask.runs.run import Run
+from bnp_dask.settings import Compute
+from bnp_storage.io import files
 from bnp_storage.layout import Layout
 from bnp_storage.stores.ragged import Ragged
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Say = Callable[[str], None]
 
 
-def job_for(settings: PatternSettings | TrajectorySettings, earlier: Run | None = None) -> Job:
-    """Each model is imported only when it is needed: its libraries take a while to load."""
-    if isinstance(settings, PatternSettings):
-        from bnp_dask.patterns.job import PatternJob
+class Queries(Protocol):
+    """What each model's `queries` package offers."""
 
-        return PatternJob(settings, earlier)
-    from bnp_dask.trajectories.job import TrajectoryJob
+    def ingest_new(self, run: Run, source: Any, cohort: str, layout: Layout) -> Ragged:
+        """A table, read as the fit read its own."""
 
-    return TrajectoryJob(settings, earlier)
+    def check_new(self, run: Run, store: Ragged, say: Say) -> None:
+        """Refuse data that the run cannot use, and say what it will leave out."""
+
+    def assign(self, run: Run, store: Ragged) -> Iterator[pd.DataFrame]: ...
+
+    def predict(self, run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
+        """Given each subject's data in the first store that has them."""
 
 
-def _queries(run: Run) -> ModuleType:
-    return importlib.import_module(
-        {name: f"bnp_dask.{name}.queries" + ".forecasts" * (name == "patterns") for name in KINDS}[run.model]
-    )
+def job_for(settings: Settings, earlier: Run | None = None) -> Job:
+    return model_for(settings).load("job")(settings, earlier)
+
+
+def fit(
+    job: Job,
+    data: Any,
+    out: files.Address,
+    layout: Layout,
+    compute: Compute,
+    progress: Progress,
+    overwrite: bool = False,
+) -> Run:
+    return pipeline.fit(job, data, out, layout, compute, progress, render_report, overwrite)
+
+
+def render_report(tree: "xr.DataTree") -> str:
+    """Matplotlib takes a while to load, and no query needs it."""
+    from bnp_dask.report.page import render_run
+
+    return render_run(tree)
+
+
+def _queries(run: Run) -> Queries:
+    return MODELS[run.model].load("queries")
 
 
 def layout_for(run: Run, given: Layout | None) -> Layout:
@@ -45,8 +74,8 @@ def layout_for(run: Run, given: Layout | None) -> Layout:
 
 @contextmanager
 def new_data(run: Run, data: Any, layout: Layout, say: Say) -> Iterator[Ragged]:
-    with fitting.scratch() as scratch:
-        store = fitting.open_data(run.model, data, lambda: _queries(run).ingest_new(run, data, scratch, layout))
+    with reading.scratch() as scratch:
+        store = reading.open_data(MODELS[run.model], data, lambda: _queries(run).ingest_new(run, data, scratch, layout))
         _queries(run).check_new(run, store, say)
         yield store
 
@@ -57,9 +86,11 @@ def assign(run: Run, data: Any, layout: Layout | None, say: Say) -> Iterator[pd.
 
 
 def assign_with_new_shares(run: Run, data: Any, layout: Layout | None, say: Say) -> tuple[pd.DataFrame, pd.DataFrame]:
-    run.require("trajectories", "--refit-shares")
+    run.require(TRAJECTORIES.name, "--refit-shares")
+    from bnp_dask.trajectories.queries import membership
+
     with new_data(run, data, layout_for(run, layout), say) as store:
-        return _queries(run).assign_with_new_shares(run, store)
+        return membership.assign_with_new_shares(run, store)
 
 
 def predict(run: Run, rows: Any, given: Any, layout: Layout | None, say: Say) -> pd.DataFrame:
@@ -75,11 +106,11 @@ def plan(
     run: Run, syllabus: Any, given: Any, limit: int | None, layout: Layout | None, say: Say
 ) -> Iterator[pd.DataFrame]:
     from bnp_dask.patterns.queries.plan import Planner
+    from bnp_dask.patterns.results.schema import TASKS
     from bnp_dask.patterns.syllabus import read_syllabus
 
-    run.require("patterns", "A plan")
-    tasks = run.tree["draws"].attrs["tasks"]
-    planner = Planner(run, None if syllabus is None else read_syllabus(syllabus, tasks), limit)
+    run.require(PATTERNS.name, "A plan")
+    planner = Planner(run, None if syllabus is None else read_syllabus(syllabus, TASKS.read(run.tree)), limit)
     with ExitStack() as stack:
         store = (
             run.require_subjects()
@@ -90,6 +121,6 @@ def plan(
 
 
 def relate(run: Run, data: Any, variables: list[str], layout: Layout | None) -> pd.DataFrame:
-    from bnp_dask.trajectories.queries.relate import relate as relate_classes
+    import bnp_dask.trajectories.queries.relate
 
-    return relate_classes(run, data, variables, layout_for(run, layout))
+    return bnp_dask.trajectories.queries.relate.relate(run, data, variables, layout_for(run, layout))

@@ -17,11 +17,11 @@ import pandas as pd
 from bnp_dask import api
 from bnp_dask.engine.progress import Progress
 from bnp_dask.erasure import saving
-from bnp_dask.fit import pipeline as fitting
+from bnp_dask.models import PATTERNS, TRAJECTORIES, Model
 from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
-from bnp_dask.runs import run as runs
-from bnp_dask.runs.run import Run
-from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
+from bnp_dask.runs.run import Run, table_of
+from bnp_dask.runs.summary import RunSummary
+from bnp_dask.settings import Compute, TrajectorySettings
 from bnp_storage.io import files
 from bnp_storage.layout import Layout
 
@@ -47,12 +47,11 @@ def _build(kind: type, values: dict[str, Any]) -> Any:
 class Estimator:
     """Its arguments carry the names of the command's flags. `verbose=False` hides the progress."""
 
-    _settings: ClassVar[type]
-    _overview: ClassVar[str]
+    _model: ClassVar[Model]
     __signature__: ClassVar[inspect.Signature]
 
     def __init_subclass__(cls) -> None:
-        declared = [f for kind in (cls._settings, Layout, Compute) for f in fields(kind)]
+        declared = [f for kind in (cls._model.settings, Layout, Compute) for f in fields(kind)]
         kinds = inspect.Parameter
         parameters = [
             kinds(f.name, kinds.POSITIONAL_OR_KEYWORD)
@@ -93,7 +92,9 @@ class Estimator:
         (opening,) = run_page(self.run_.tree).openings
         words = "".join(f"<p>{html.escape(text)}</p>" for text in (opening.found, opening.sure))
         cautions = "".join(f"<li>{html.escape(text)}</li>" for text in opening.cautions)
-        table = self._table(self._overview).to_html(index=False, float_format="{:.3g}".format, border=0)
+        table = self._table(next(iter(self._model.printed))).to_html(
+            index=False, float_format="{:.3g}".format, border=0
+        )
         return f"{heading}{words}<ul>{cautions}</ul>{table}"
 
     def fit(
@@ -106,10 +107,10 @@ class Estimator:
         """
         values = self.get_params()
         earlier = warm.run_ if isinstance(warm, Estimator) else warm and Run(warm)
-        job = api.job_for(_build(self._settings, values), earlier)
+        job = api.job_for(_build(self._model.settings, values), earlier)
         folder = None if out else tempfile.TemporaryDirectory(prefix="bnp-dask-")
         address = folder.name if folder else str(out)
-        self._run = fitting.fit(
+        self._run = api.fit(
             job, data, address, _build(Layout, values), _build(Compute, values), self._progress, overwrite
         )
         if folder:
@@ -135,7 +136,7 @@ class Estimator:
         return "_run" in vars(self)
 
     @property
-    def summary_(self) -> dict[str, Any]:
+    def summary_(self) -> RunSummary:
         """The content of `summary.json`."""
         return self.run_.summary
 
@@ -169,7 +170,7 @@ class Estimator:
         return tree
 
     def _table(self, name: str) -> pd.DataFrame:
-        table = runs.table_of(self.run_.tree, name)
+        table = table_of(self.run_.tree, name)
         if table is None:
             raise AttributeError(f"This fit has no table of {name}.")
         return table
@@ -196,7 +197,7 @@ def _layout(values: dict[str, Any]) -> Layout:
 class PatternModel(Estimator, PatternPlots):
     """Learning patterns in children-by-tasks counts."""
 
-    _settings, _overview = PatternSettings, "patterns"
+    _model = PATTERNS
 
     @property
     def patterns_(self) -> pd.DataFrame:
@@ -220,7 +221,7 @@ class PatternModel(Estimator, PatternPlots):
 class TrajectoryModel(Estimator, TrajectoryPlots):
     """Classes of trajectories over repeated visits."""
 
-    _settings, _overview = TrajectorySettings, "classes"
+    _model = TRAJECTORIES
 
     @property
     def classes_(self) -> pd.DataFrame:
@@ -272,7 +273,7 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
 def load(address: files.Address) -> Any:
     """The fitted estimator of a run folder, or of its `model.zarr` alone."""
     run = Run(address)
-    kind = PatternModel if run.model == "patterns" else TrajectoryModel
+    kind = {kind._model.name: kind for kind in (PatternModel, TrajectoryModel)}[run.model]
     model = kind(**run.arguments)
     model._run = run
     return model

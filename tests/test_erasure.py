@@ -10,8 +10,8 @@ import pytest
 
 import bnp_dask as bnp
 from bnp_dask.cli.app import app
-from bnp_dask.erasure import from_runs as erasure
-from bnp_dask.erasure.from_runs import erase_subject
+from bnp_dask.erasure import from_runs
+from bnp_dask.erasure.everywhere import erase_subject
 from bnp_dask.runs import folders
 from bnp_storage.ingest import ingest
 from bnp_storage.io import files
@@ -131,7 +131,7 @@ def test_a_level_that_only_the_subject_had_goes_with_them(tmp_path, monkeypatch,
     model().fit(tmp_path / "c", out=tmp_path / "run")
     assert "Jamie" in Ragged(tmp_path / "run/subjects.zarr").columns["note"]["levels"]
     if named:
-        monkeypatch.setattr(erasure, "_levels_of_model", lambda _: {"Jamie"})
+        monkeypatch.setattr(from_runs, "_levels_of_model", lambda _: {"Jamie"})
         for _ in range(2):
             with pytest.raises(bnp.StoreError, match="only an erased subject had"):
                 erase_subject(str(tmp_path / "c"), CHILD, None)
@@ -157,7 +157,7 @@ def test_files_written_outside_the_stores_are_named(project, capsys):
 
 
 def test_an_erasure_that_left_the_subject_is_an_error(project, monkeypatch):
-    monkeypatch.setattr(erasure, "write_members", lambda *_: None)
+    monkeypatch.setattr(from_runs, "write_tables", lambda *_: None)
     with pytest.raises(bnp.StoreError, match="still in"):
         erase_subject(str(project / "runs/a"), CHILD, None)
     monkeypatch.undo()
@@ -174,5 +174,5 @@ def test_a_table_is_closed_before_it_is_replaced(project, monkeypatch):
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", as_on_windows)
-    assert erasure.erase_from_run(str(project / "runs/a"), CHILD, None)
+    assert from_runs.erase_from_run(str(project / "runs/a"), CHILD, None)
     assert table.read_text() == "subject,before,after\nother,1,2\n"

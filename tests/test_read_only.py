@@ -11,7 +11,7 @@ from bnp_dask.machine import spare_home
 
 KERNEL = """
 import os
-from bnp_dask.compiled import kernel
+from bnp_dask.numerics.jit import kernel
 
 @kernel
 def double(x):

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import bnp_dask as bnp
-from bnp_dask.erasure.from_runs import erase_subject
+from bnp_dask.erasure.everywhere import erase_subject
 from bnp_storage.ingest import ingest
 from bnp_storage.io import files
 

@@ -4,7 +4,7 @@ from importlib.metadata import entry_points, version
 
 from cyclopts import App, Parameter
 
-from bnp_dask.cli import data, fit, report, results
+from bnp_dask.cli import data, erase, fit, report, results, simulate
 
 app = App(
     name="bnp-dask",
@@ -15,10 +15,10 @@ app = App(
 )
 for command in (
     fit.fit,
-    data.simulate,
+    simulate.simulate,
     data.ingest,
     data.inspect,
-    data.erase,
+    erase.erase,
     results.assign,
     results.predict,
     results.plan,

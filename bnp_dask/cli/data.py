@@ -1,123 +1,11 @@
-"""Commands that make, show and change data."""
+"""Commands that read tables, and show what was understood."""
 
 import dataclasses
-from importlib.metadata import entry_points
-from typing import Annotated, Any, Literal
-
-from cyclopts import App, Parameter
+from typing import Any, Literal
 
 from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show, show_json, show_run
 
 Kind = Literal["counts", "events", "visits"]
-simulate = App(name="simulate", help="Write a simulated cohort whose structure is known.")
-
-
-def _check_new(out: str, truth: str | None, overwrite: bool) -> None:
-    """A simulated table is named like a real one, so it replaces nothing unasked."""
-    from bnp_dask.runs.outputs import check_output
-    from bnp_storage.errors import InputError
-    from bnp_storage.io import files
-    from bnp_storage.stores import uses
-
-    if truth and uses.real(truth) == uses.real(out):
-        raise InputError(f"--out and --truth both name {out}. Give each its own file.")
-    for address in filter(None, (out, truth)):
-        check_output(address)
-        if files.exists(address) and not overwrite:
-            raise InputError(f"{address} exists already. Choose another name, or pass --overwrite.")
-
-
-@simulate.command(name="patterns")
-def simulate_patterns(
-    *,
-    out: str,
-    subjects: int = 500,
-    tasks: int = 60,
-    components: int = 6,
-    missing: float = 0.3,
-    dispersion: float = 5.0,
-    scale: float = 1.0,
-    sites: int = 1,
-    seed: int = 0,
-    truth: str | None = None,
-    overwrite: Switch = False,
-) -> None:
-    """Counts of children by tasks, with planted patterns.
-
-    Args:
-        out: The CSV file to write.
-        missing: The share of cells that are missing.
-        dispersion: Of the negative binomial noise; 0 gives Poisson counts.
-        scale: Multiplies every rate.
-        truth: A CSV file for who has which pattern.
-        overwrite: Replace these files if they exist.
-    """
-    from bnp_dask import simulate
-    from bnp_storage.io.csv_out import write_csv
-
-    _check_new(out, truth, overwrite)
-    made = simulate.simulate_patterns(
-        subjects, tasks, components, missing=missing, dispersion=dispersion, scale=scale, sites=sites, seed=seed
-    )
-    write_csv(out, made.counts)
-    if truth:
-        write_csv(truth, made.members.astype(int).add_prefix("pattern_").reset_index(names="subject"))
-    say(f"Simulated {subjects:,} children with {components} patterns. Next: bnp-dask fit patterns {out} --out run")
-
-
-@simulate.command(name="trajectories")
-def simulate_trajectories(
-    *,
-    out: str,
-    subjects: int = 500,
-    visits: int = 5,
-    components: int = 3,
-    targets: int = 2,
-    binary: int = 0,
-    separation: float = 3.0,
-    random_sd: float = 0.0,
-    missing: float = 0.0,
-    sites: int = 1,
-    seed: int = 0,
-    truth: str | None = None,
-    overwrite: Switch = False,
-) -> None:
-    """Visits on quadratic curves, with planted classes.
-
-    Args:
-        out: The CSV file to write.
-        targets: The number of continuous targets.
-        binary: The number of binary targets.
-        separation: Between neighbouring classes, in residual standard deviations.
-        random_sd: The spread of each subject's own level.
-        missing: The share of target cells that are missing.
-        truth: A CSV file for each subject's class.
-        overwrite: Replace these files if they exist.
-    """
-    from bnp_dask import simulate
-    from bnp_storage.io.csv_out import write_csv
-
-    _check_new(out, truth, overwrite)
-    made = simulate.simulate_trajectories(
-        subjects,
-        visits,
-        components,
-        targets=targets,
-        binary=binary,
-        separation=separation,
-        random_sd=random_sd,
-        missing=missing,
-        sites=sites,
-        seed=seed,
-    )
-    write_csv(out, made.visits)
-    if truth:
-        write_csv(truth, made.classes.rename("class").rename_axis("subject").reset_index())
-    formula = " + ".join(made.visits.filter(regex=r"^[yb]\d")) + " ~ time + I(time**2)"
-    say(
-        f"Simulated {subjects:,} subjects in {components} classes. "
-        f'Next: bnp-dask fit trajectories {out} --out run --formula "{formula}"'
-    )
 
 
 def ingest(
@@ -160,9 +48,9 @@ def inspect(
         source: A table file, a cohort or a run folder.
         kind: What a file holds. By default its columns decide; a wide sheet needs `counts`.
     """
-    from bnp_dask.fit import pipeline as fitting
+    from bnp_dask.fit import reading
     from bnp_dask.runs import folders
-    from bnp_dask.runs import run as runs
+    from bnp_dask.runs.run import Run, is_run
     from bnp_storage.ingest import guess_kind
     from bnp_storage.ingest import ingest as ingest_files
     from bnp_storage.layout import ALL
@@ -172,9 +60,9 @@ def inspect(
 
     if cohort.is_cohort(source):
         return _show_cohort(cohort.describe(source), as_json)
-    if runs.is_run(source) or folders.is_marked(source):
-        return show_run(runs.Run(source), as_json)
-    with fitting.scratch() as scratch, showing_guesses():
+    if is_run(source) or folders.is_marked(source):
+        return show_run(Run(source), as_json)
+    with reading.scratch() as scratch, showing_guesses():
         kind = kind or guess_kind(source, layout)
         try:
             store = ingest_files(kind, source, scratch, layout)
@@ -214,32 +102,3 @@ def _first(names: list[str]) -> str:
     from bnp_storage.labels import listed
 
     return listed(names, 8)
-
-
-def erase(
-    store: str,
-    subject: Annotated[str, Parameter(allow_leading_hyphen=True)],
-    /,
-    *,
-    site: str | None = None,
-    forget: tuple[str, ...] = (),
-    as_json: JsonFlag = False,
-) -> None:
-    """Erase a subject from every stored version and run, and keep them out of later ingests.
-
-    Args:
-        store: A cohort, a run folder or a study file.
-        subject: The subject's id.
-        site: The subject's site, if the id is used at several.
-        forget: A run that was made from this store, and has since been deleted or moved away.
-    """
-    from bnp_dask.erasure.from_runs import describe, erase_subject
-    from bnp_storage.errors import InputError
-
-    if not store.lower().endswith(".toml"):
-        result = erase_subject(store, subject, site, forget)
-    elif forget:
-        raise InputError("--forget is for a cohort or a run. A study keeps its own list of runs.")
-    else:
-        result = entry_points(group="bnp_dask.erasers")["study"].load()(store, subject, site)
-    return show_json(result) if as_json else show(describe(result))

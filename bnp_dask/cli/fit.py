@@ -14,6 +14,7 @@ from bnp_dask.cli.shared import (
     say,
     show_run,
 )
+from bnp_dask.models import Settings
 from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
 from bnp_storage.layout import Layout
 
@@ -23,7 +24,7 @@ _DEFAULT_PATTERNS = PatternSettings()
 
 
 def _fit(
-    settings: PatternSettings | TrajectorySettings,
+    settings: Settings,
     data: list[str],
     out: str,
     layout: Layout,
@@ -34,11 +35,10 @@ def _fit(
 ) -> None:
     from bnp_dask import api
     from bnp_dask.engine.progress import Progress
-    from bnp_dask.fit import pipeline as fitting
     from bnp_dask.runs.run import REPORT, Run
 
     job = api.job_for(settings, Run(warm) if warm else None)
-    run = fitting.fit(job, data[0] if len(data) == 1 else data, out, layout, compute, Progress(), overwrite)
+    run = api.fit(job, data[0] if len(data) == 1 else data, out, layout, compute, Progress(), overwrite)
     show_run(run, as_json)
     say(f"Report: {run.path(REPORT)}")
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from bnp_dask.models import MODELS
 from bnp_dask.settings import Compute
 from bnp_storage.layout import Layout
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bnp_dask.runs.run import Run
+    from bnp_dask.runs.summary import Overview
 
 LayoutFlags = Annotated[Layout, Parameter(name="*", group="Reading the table")]
 ComputeFlags = Annotated[Compute, Parameter(name="*", group="Where it runs")]
@@ -48,21 +50,16 @@ def show_run(run: "Run", as_json: bool) -> None:
     summary = run.summary
     if as_json:
         return show_json(summary)
-    count, patterns = summary["n_components"], run.model == "patterns"
-    noun = ("pattern", "patterns")[count != 1] if patterns else ("class", "classes")[count != 1]
-    state = "converged" if summary["converged"] else "not converged"
-    state += ", as judged in the earlier fit" * summary["diagnostics"].get("inherited", False)
+    model, count = MODELS[run.model], summary["n_components"]
+    overview: Overview = model.load("overview")
+    noun = model.noun if count == 1 else model.plural
+    state = ("converged" if summary["converged"] else "not converged") + overview.convergence_note(run.tree)
     show(
         f"{count} {noun} in {summary['n_subjects']:,} subjects and {summary['n_observations']:,} observations ({state})"
     )
-    for target, level in summary.get("counts_as_one", {}).items():
-        show(f"{target} is binary: its coefficients are log odds of {level}.")
-    views = {
-        "patterns": ["component", "prevalence", "stability", "hardest_tasks"],
-        "classes": ["component", "size", "share", "lower", "upper", "average_probability"],
-        "evidence": ["classes", "elbo", "bic", "icl", "chosen"],
-    }
-    for name, columns in views.items():
+    for remark in overview.remarks(run.tree):
+        show(remark)
+    for name, columns in model.printed.items():
         if (table := table_of(run.tree, name)) is not None:
             criteria = {
                 column: table[column].map("{:.1f}".format) for column in ("elbo", "bic", "icl") if column in table

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from bnp_dask.engine.shards import Cohort, sites_of
 from bnp_dask.runs import folders
-from bnp_dask.runs import run as runs
+from bnp_dask.runs.run import Run, has_summary
 from bnp_storage.errors import StoreError
 from bnp_storage.io import files
-from bnp_storage.stores import cohort as cohorts
 from bnp_storage.stores import commits, uses
+from bnp_storage.stores.cohort import is_cohort, open_store
 from bnp_storage.stores.uses import Link
 
 _TEMPORARY = re.compile(r"bnp-dask-[a-z0-9_]{8}")
@@ -90,14 +90,14 @@ def _opens(run: str) -> bool:
 
 def _fingerprint(run: str) -> str | None:
     with suppress(StoreError):
-        return runs.Run(run).summary["fingerprint"] if runs.has_summary(run) else None
+        return Run(run).summary["fingerprint"] if has_summary(run) else None
     return None
 
 
 def _fingerprints(store: str, links: list[Link]) -> set[str | None]:
     """Of the data that a run may have, if it came from this store."""
     known = {link.fingerprint for link in links}
-    if cohorts.is_cohort(store):
-        versions = (cohorts.open_store(store, commit) for commit in commits.history(store))
+    if is_cohort(store):
+        versions = (open_store(store, commit) for commit in commits.history(store))
         known |= {Cohort(sites_of(rows)).fingerprint for rows in versions if rows.n_subjects}
     return known - {None}

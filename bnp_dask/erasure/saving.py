@@ -1,9 +1,8 @@
 """Copying a run to another folder, where erasure can still reach it."""
 
-from bnp_dask.erasure.from_runs import study_lists
+from bnp_dask.erasure.tables import study_lists
 from bnp_dask.runs import folders, outputs, swap
-from bnp_dask.runs import run as runs
-from bnp_dask.runs.run import Run
+from bnp_dask.runs.run import MODEL, SUBJECTS, SUMMARY, Run, is_finished
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
 from bnp_storage.stores import checked, uses
@@ -13,12 +12,12 @@ def copy_run(run: Run, out: str, overwrite: bool) -> None:
     if uses.real(out) == uses.real(run.address):
         return
     outputs.check_output(out)
-    alone = not runs.is_finished(run.address)
-    if alone and files.names(out) == [runs.MODEL] and _same_model(run, out):
+    alone = not is_finished(run.address)
+    if alone and files.names(out) == [MODEL] and _same_model(run, out):
         return
     with folders.claimed(out):
         try:
-            if runs.is_finished(out) and not overwrite and Run(out).summary["identity"] != run.summary["identity"]:
+            if is_finished(out) and not overwrite and Run(out).summary["identity"] != run.summary["identity"]:
                 raise InputError(f"{out} holds another run. Choose another folder, or pass overwrite=True.")
             if not alone:
                 _link(run, out)
@@ -50,10 +49,10 @@ def _link(run: Run, out: str) -> None:
 
 def _stage(run: Run, stage: str, alone: bool, lists: set[str]) -> None:
     names = [] if alone else folders.owned(run.address) | lists
-    for name, source in ({name: run.path(name) for name in names} | {runs.MODEL: run.model_address}).items():
-        if name != runs.SUMMARY:
+    for name, source in ({name: run.path(name) for name in names} | {MODEL: run.model_address}).items():
+        if name != SUMMARY:
             swap.copy(source, files.join(stage, name))
-        if name in (runs.MODEL, runs.SUBJECTS):
+        if name in (MODEL, SUBJECTS):
             checked.verify(files.join(stage, name))
     if not alone:
-        swap.copy(run.path(runs.SUMMARY), files.join(stage, runs.SUMMARY))
+        swap.copy(run.path(SUMMARY), files.join(stage, SUMMARY))

@@ -1,7 +1,7 @@
 """What a model must offer to be fitted, and what it hands back."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.runs.members import Labeller
+from bnp_dask.runs.per_subject import Extras
 from bnp_dask.runs.run import Run, is_run
 from bnp_dask.runs.summary import FitSummary
 from bnp_storage.errors import InputError
@@ -31,7 +32,7 @@ def fitted_share(new: Run, old: Run) -> float:
 
 @dataclass(frozen=True)
 class FitResult:
-    """`shards` have each kept their subjects' membership, with columns in the order of `ids`."""
+    """`shards` have each kept their subjects' membership, with columns in the order of `ids`, and the `extras`."""
 
     tree: "xr.DataTree"
     summary: FitSummary
@@ -39,6 +40,7 @@ class FitResult:
     ids: np.ndarray
     shards: list[Shard]
     label: Labeller
+    extras: Extras = field(default_factory=Extras)
 
 
 class Job(ABC):

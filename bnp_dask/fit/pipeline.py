@@ -1,24 +1,24 @@
 """A fit from start to finish, for either model: read, choose workers, run, write the run folder."""
 
 import json
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bnp_dask.engine.loop import WORK, Engine, Home
 from bnp_dask.engine.placement import pooled_runner
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.fit.job import FitResult, Job
+from bnp_dask.fit.reading import read
+from bnp_dask.models import MODELS
 from bnp_dask.runs import folders, outputs
-from bnp_dask.runs import run as runs
-from bnp_dask.runs.folders import claim, tidy
 from bnp_dask.runs.members import write_subjects
-from bnp_dask.runs.run import Run, table_node
+from bnp_dask.runs.per_subject import SubjectTables
+from bnp_dask.runs.run import MODEL, REPORT, SUMMARY, Run, is_finished, table_node
+from bnp_dask.runs.summary import RunSummary
 from bnp_dask.runs.swap import STAGE
 from bnp_dask.settings import Compute
 from bnp_storage.errors import InputError, StoreError, UserError
@@ -28,11 +28,12 @@ from bnp_storage.io.digests import digest_json
 from bnp_storage.layout import Layout
 from bnp_storage.stores import checked, uses
 from bnp_storage.stores.cohort import is_cohort, open_cohort
-from bnp_storage.stores.ragged import Ragged
-from bnp_storage.tables.encoding import showing_guesses
 
-__all__ = ["claim", "fit", "fit_cohort", "identify", "open_data", "read", "scratch", "tidy"]
+if TYPE_CHECKING:
+    import xarray as xr
 
+Renderer = Callable[["xr.DataTree"], str]
+"""Makes a stored model's report."""
 LIBRARIES = ("bnp-dask", "numpy", "scipy", "numba", "pandas", "xarray", "zarr", "distributed")
 
 
@@ -43,6 +44,7 @@ def fit(
     layout: Layout,
     compute: Compute,
     progress: Progress,
+    render: Renderer,
     overwrite: bool = False,
 ) -> Run:
     """Fit `data`, a table or a cohort, or resume the interrupted fit in `out`."""
@@ -56,7 +58,7 @@ def fit(
             rows = read(job, data, files.join(out, WORK, "cohort"), layout)
             cohort = Cohort(sites_of(rows))
             identity = identify(job, cohort)
-            held = Run(out).summary["identity"] if runs.is_finished(out) and not overwrite else None
+            held = Run(out).summary["identity"] if is_finished(out) and not overwrite else None
             if held not in (None, identity):
                 raise InputError(
                     f"{out} holds a finished run made from other data or settings. "
@@ -73,7 +75,8 @@ def fit(
             else:
                 folders.check_checkpoints(out)
                 with pooled_runner(compute, job.memory(cohort), out, progress) as runner:
-                    fit_cohort(job, cohort, {POOLED: Home(runner, out)}, layout, compute.checkpoint_seconds, progress)
+                    locations = {POOLED: Home(runner, out)}
+                    fit_cohort(job, cohort, locations, layout, compute.checkpoint_seconds, progress, render)
         except UserError:
             folders.release(out)
             if record and not folders.is_ours(out):
@@ -81,7 +84,7 @@ def fit(
             raise
         if not (held or is_cohort(data)):
             files.remove(files.join(out, uses.HIDDEN, uses.COHORT))
-        tidy(out)
+        folders.tidy(out)
         return Run(out)
 
 
@@ -95,24 +98,8 @@ def _link(source: str, out: str, cohort: Cohort, progress: Progress) -> str | No
 
 
 def _staged_identity(out: str) -> str | None:
-    summary = files.join(out, STAGE, runs.SUMMARY)
+    summary = files.join(out, STAGE, SUMMARY)
     return files.read_json(summary)["identity"] if files.exists(summary) else None
-
-
-def open_data(model: str, data: Any, ingest: Callable[[], Ragged]) -> Ragged:
-    """A cohort as it is, or a table through `ingest`."""
-    with showing_guesses():
-        store = open_cohort(data) if is_cohort(data) else ingest()
-    if store.attrs["kind"] != runs.KINDS[model]:
-        raise InputError(f"{data} is a cohort of {store.attrs['kind']}, and {model} need {runs.KINDS[model]}.")
-    return store
-
-
-def read(job: Job, data: Any, scratch: str, layout: Layout) -> Ragged:
-    store = open_data(job.model, data, lambda: job.ingest(data, scratch, layout))
-    if not store.n_subjects:
-        raise InputError(f"{data} holds no subjects.")
-    return store
 
 
 def identify(job: Job, cohort: Cohort) -> str:
@@ -127,38 +114,45 @@ def identify(job: Job, cohort: Cohort) -> str:
 
 
 def fit_cohort(
-    job: Job, cohort: Cohort, homes: dict[str, Home], layout: Layout, checkpoint_seconds: float, progress: Progress
+    job: Job,
+    cohort: Cohort,
+    locations: dict[str, Home],
+    layout: Layout,
+    checkpoint_seconds: float,
+    progress: Progress,
+    render: Renderer,
 ) -> Run:
-    out, identity, start = homes[POOLED].run, identify(job, cohort), time.monotonic()
-    with folders.staging(out) as stage, Engine(cohort, homes, job.model, progress, type(job).__module__) as engine:
+    out, identity, start = locations[POOLED].run, identify(job, cohort), time.monotonic()
+    with folders.staging(out) as stage, Engine(cohort, locations, job.model, progress, type(job).__module__) as engine:
         engine.reserve(job.memory(cohort))
-        outcome = job.fit(engine, f"{identity}-{version('bnp-dask')}", checkpoint_seconds, layout)
+        result = job.fit(engine, f"{identity}-{version('bnp-dask')}", checkpoint_seconds, layout)
         engine.vacate()
-        write_subjects(engine, outcome.shards, job.model, outcome.ids, outcome.label, stage)
+        tables = SubjectTables(MODELS[job.model], result.ids.tolist(), result.extras)
+        write_subjects(engine, result.shards, tables, result.label, stage)
         engine.report("finished")
-        summary = _summarise(job, cohort, outcome, engine, layout, time.monotonic() - start)
-        _write(stage, outcome, json.loads(json.dumps(summary)))
+        summary = _summarise(job, cohort, result, engine, layout, time.monotonic() - start)
+        _write(stage, result, json.loads(json.dumps(summary)), render)
     folders.install(out)
-    for name, home in homes.items():
-        home.runner.call(tidy, home.run) if name != POOLED else tidy(out)
+    for name, location in locations.items():
+        location.runner.call(folders.tidy, location.run) if name != POOLED else folders.tidy(out)
     for caution in summary["cautions"]:
         progress.say(f"Note: {caution}")
     return Run(out)
 
 
 def _summarise(
-    job: Job, cohort: Cohort, outcome: FitResult, engine: Engine, layout: Layout, seconds: float
-) -> dict[str, Any]:
+    job: Job, cohort: Cohort, result: FitResult, engine: Engine, layout: Layout, seconds: float
+) -> RunSummary:
     return {
         "format": files.FORMAT,
         "model": job.model,
-        "n_components": len(outcome.ids),
-        "components": outcome.ids.tolist(),
-        "last_component_id": int(outcome.ids.max(initial=job.last_id)),
+        "n_components": len(result.ids),
+        "components": result.ids.tolist(),
+        "last_component_id": int(result.ids.max(initial=job.last_id)),
         "n_subjects": cohort.n_subjects,
         "n_observations": cohort.n_rows,
         "sites": {name: site.n_subjects for name, site in cohort.sites.items() if name},
-        **outcome.summary,
+        **result.summary,
         "rounds": engine.round,
         "resumed_from_round": engine.resumed_from_round,
         "seconds": {"fit": round(seconds, 2), "rounds": round(engine.round_seconds, 2)},
@@ -170,20 +164,11 @@ def _summarise(
     }
 
 
-def _write(out: str, outcome: FitResult, summary: dict[str, Any]) -> None:
-    from bnp_dask.report.page import render_run
-
-    outcome.tree.attrs["summary"] = summary
-    outcome.tree["tables"] = table_node(outcome.tables)
-    checked.write_tree(files.join(out, runs.MODEL), outcome.tree)
-    for name, table in outcome.tables.items():
+def _write(out: str, result: FitResult, summary: RunSummary, render: Renderer) -> None:
+    result.tree.attrs["summary"] = summary
+    result.tree["tables"] = table_node(result.tables)
+    checked.write_tree(files.join(out, MODEL), result.tree)
+    for name, table in result.tables.items():
         write_csv(files.join(out, f"{name}.csv"), table)
-    files.write_bytes(files.join(out, runs.REPORT), render_run(outcome.tree).encode())
-    files.write_json(files.join(out, runs.SUMMARY), summary)
-
-
-@contextmanager
-def scratch() -> Iterator[str]:
-    """A private folder for a cohort that is only needed during one command."""
-    with tempfile.TemporaryDirectory(prefix="bnp-dask-") as folder:
-        yield files.join(folder, "cohort")
+    files.write_bytes(files.join(out, REPORT), render(result.tree).encode())
+    files.write_json(files.join(out, SUMMARY), summary)

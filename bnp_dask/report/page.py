@@ -1,13 +1,17 @@
 """A run's report, from its `model.zarr` alone."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
+from bnp_dask.models import PATTERNS
+from bnp_dask.patterns.results.schema import TASKS
 from bnp_dask.patterns.syllabus import Syllabus, read_syllabus
 from bnp_dask.report.common.document import Page
-from bnp_dask.report.common.sites import site_sections
+from bnp_dask.report.pages import pages_of
+from bnp_dask.report.sites import site_sections
 from bnp_dask.runs import folders, outputs
 from bnp_dask.runs.run import REPORT, Run
 from bnp_storage.errors import InputError
@@ -22,23 +26,10 @@ def run_page(
     time: str | None = None,
     with_sites: bool = True,
 ) -> Page:
-    """Each model's report is imported only when it is needed, since that of trajectories loads formulaic."""
-    summary = tree.attrs["summary"]
-    if summary["model"] == "patterns":
-        from bnp_dask.report.patterns import sections as pattern_report
-
-        if at or time:
-            raise InputError("--at and --time apply to trajectories, and this is a run of patterns.")
-        title, subtitle = pattern_report.TITLE, pattern_report.subtitle(summary)
-        opening, sections = pattern_report.opening(tree), pattern_report.sections(tree, syllabus)
-    else:
-        from bnp_dask.report.trajectories import sections as class_report
-
-        title, subtitle = class_report.TITLE, class_report.subtitle(summary)
-        opening, sections = class_report.opening(tree), class_report.sections(tree, at, time)
-    *findings, methods = sections
+    page = pages_of(tree).run_page(tree, syllabus, at, time)
+    *findings, methods = page.parts[""]
     sites = site_sections(tree) if with_sites else []
-    return Page(title, subtitle, [opening], {"": [*findings, *sites, methods]})
+    return replace(page, parts={"": [*findings, *sites, methods]})
 
 
 def render_run(
@@ -55,9 +46,9 @@ def syllabus_for(runs: Sequence[Run], source: Any) -> Syllabus | None:
     """A table of tasks, read in the spelling of whichever run is one of patterns."""
     if source is None:
         return None
-    run = next((run for run in runs if run.model == "patterns"), runs[0])
-    run.require("patterns", "A syllabus")
-    return read_syllabus(source, run.tree["draws"].attrs["tasks"])
+    run = next((run for run in runs if run.model == PATTERNS.name), runs[0])
+    run.require(PATTERNS.name, "A syllabus")
+    return read_syllabus(source, TASKS.read(run.tree))
 
 
 def write_report(

@@ -1,40 +1,38 @@
 """A study's report: both models' reports, after the sites, the changes, and how the models relate."""
 
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 from matplotlib.colors import Normalize
 
+from bnp_dask.models import MODELS, Model
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.canvas import Chart
 from bnp_dask.report.common.document import Item, Page, Section, wide_tables
 from bnp_dask.report.common.marks import heat_panels
-from bnp_dask.report.common.sites import NOUNS, site_sections
 from bnp_dask.report.common.wording import counted, estimates, named, percent
 from bnp_dask.report.page import run_page
+from bnp_dask.report.sites import site_sections
+from bnp_dask.runs.changes import Changes
 from bnp_dask.runs.run import Run
 
-GROUPS = {"patterns": "subgroup", "trajectories": "class"}
 FALSE_ALARMS = 0.05
 
 
-def _change(model: str, change: dict[str, Any]) -> str:
-    noun = NOUNS[model]
-    if change["first"]:
+def _change(model: Model, change: Changes) -> str:
+    noun = model.noun
+    if change.first:
         return "this is the first run, so there is nothing to compare it with."
-    if not change["refitted"]:
+    if not change.refitted:
         return "the model was not refitted, so the last run's results stand."
-    text = [f"refitted, with {counted(change['added'], 'subject')} added and {change['removed']:,} removed."]
-    text += [
-        f"{word}: {named(noun, change[key])}." for key, word in (("born", "New"), ("retired", "Retired")) if change[key]
-    ]
-    if not change["born"] and not change["retired"]:
+    text = [f"refitted, with {counted(change.added, 'subject')} added and {change.removed:,} removed."]
+    text += [f"{word}: {named(noun, ids)}." for word, ids in (("New", change.born), ("Retired", change.retired)) if ids]
+    if not change.born and not change.retired:
         text.append(f"No {noun} is new or retired.")
-    if change["compared"]:
+    if change.compared:
         text.append(
-            f"Of the {counted(change['compared'], 'subject')} in both runs, {change['moved']:,} "
-            f"({percent(change['moved'] / change['compared'])}) changed {GROUPS[model]}."
+            f"Of the {counted(change.compared, 'subject')} in both runs, {change.moved:,} "
+            f"({percent(change.moved / change.compared)}) changed {model.group_noun}."
         )
     return " ".join(text)
 
@@ -73,12 +71,12 @@ def _relation(relation: pd.DataFrame) -> list[Item]:
 def render_study(
     name: str,
     runs: dict[str, Run],
-    changes: dict[str, dict],
+    changes: dict[str, Changes],
     relation: pd.DataFrame | None,
     syllabus: Syllabus | None = None,
 ) -> str:
     pages = {model: run_page(run.tree, syllabus, with_sites=False) for model, run in runs.items()}
-    changed = [f"{page.title}: {_change(model, changes[model])}" for model, page in pages.items()]
+    changed = [f"{page.title}: {_change(MODELS[model], changes[model])}" for model, page in pages.items()]
     study = [Section("What changed since the last run", changed)]
     for model, run in runs.items():
         study += site_sections(run.tree, f"{pages[model].title} by site")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bnp_dask.patterns.syllabus import Syllabus
-from bnp_dask.report.common.document import Opening, Page, Section
+from bnp_dask.report.common.document import Opening, Page
 from bnp_dask.report.page import page_address, syllabus_for
+from bnp_dask.report.pages import pages_of
 from bnp_dask.runs import outputs
 from bnp_dask.runs.run import Run, is_run
 from bnp_storage.erasure import sites_of
@@ -40,16 +40,6 @@ def require_subject(run: Run, subject: str, site: str | None) -> Block:
     return child
 
 
-def _describe(run: Run, child: Block, syllabus: Syllabus | None, time: str | None) -> tuple[Opening, list[Section]]:
-    if run.model == "patterns":
-        from bnp_dask.report.patterns.subject import describe_patterns
-
-        return describe_patterns(run, child, syllabus)
-    from bnp_dask.report.trajectories.subject import describe_course
-
-    return describe_course(run, child, time)
-
-
 def render_subject(
     runs: Sequence[Run], subject: str, site: str | None = None, syllabus: Any = None, time: str | None = None
 ) -> str:
@@ -62,7 +52,7 @@ def render_subject(
         if (child := find_subject(run, subject, site)) is None:
             openings.append(Opening(f"This child is not in the run of {run.model}."))
             continue
-        opening, parts = _describe(run, child, order, time)
+        opening, parts = pages_of(run.tree).describe_subject(run, child, order, time)
         openings.append(opening)
         sections += parts
     return Page(subject, f"An individual page{f' · {site}' if site else ''}", openings, {"": sections}, PRIVATE).html()

@@ -4,9 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from bnp_dask.runs import run as runs
+from bnp_dask.models import MODELS
 from bnp_dask.runs import swap
+from bnp_dask.runs.per_subject import MEMBERS, Extras
+from bnp_dask.runs.run import MODEL, REPORT, SUBJECTS, SUMMARY, is_finished, is_model
 from bnp_dask.runs.swap import STAGE, WORK
 from bnp_storage.errors import InputError, StoreError
 from bnp_storage.io import files
@@ -21,7 +24,7 @@ SCRUBBED = "subjects.scrubbed.zarr"
 CHECKPOINTS = (checkpoints.FOLDER, f"{checkpoints.FOLDER}.first")
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
 _CHECKPOINT = re.compile(rf"[0-9a-f]{{24}}-.+-\d{{9}}\.npz|{_DRAFT.pattern}")
-_PUBLISHED = re.compile(r"(.*)/runs/(?:patterns|trajectories)/\d{6}-[0-9a-f]{12}")
+_PUBLISHED = re.compile(rf"(.*)/runs/(?:{'|'.join(MODELS)})/\d{{6}}-[0-9a-f]{{12}}")
 
 
 def is_marked(folder: str) -> bool:
@@ -32,7 +35,7 @@ def is_marked(folder: str) -> bool:
 
 def is_ours(folder: str) -> bool:
     """A run, finished or not, or a site's part of one."""
-    return runs.is_finished(folder) or is_marked(folder) or study_of(folder) is not None
+    return is_finished(folder) or is_marked(folder) or study_of(folder) is not None
 
 
 def study_of(folder: str) -> str | None:
@@ -44,17 +47,32 @@ def study_of(folder: str) -> str | None:
 def owned(folder: str) -> set[str]:
     """The results in a folder of ours. A table is ours only if the store that it was made from says so."""
     present = set(files.names(folder))
-    names = {runs.MODEL, runs.SUBJECTS, SCRUBBED}
-    if runs.is_finished(folder):
-        names |= {runs.SUMMARY, runs.MEMBERS}
-    if present & {runs.SUBJECTS, SCRUBBED}:
-        names.add(runs.MEMBERS)
-    if runs.MODEL in present:
-        names.add(runs.REPORT)
-    with suppress(FileNotFoundError, StoreError):
-        tables = files.read_json(files.join(folder, runs.MODEL, "tables", "zarr.json"))["attributes"]
-        names |= {f"{name}.csv" for name in tables}
+    names = {MODEL, SUBJECTS, SCRUBBED}
+    if is_finished(folder):
+        names |= {SUMMARY, MEMBERS}
+    if present & {SUBJECTS, SCRUBBED}:
+        names |= _subject_tables(folder)
+    if MODEL in present:
+        names.add(REPORT)
+    names |= {f"{name}.csv" for name in _attributes(files.join(folder, MODEL, "tables"))}
     return names & present
+
+
+def subject_tables(folder: str) -> set[str]:
+    """Those of its results that list single subjects."""
+    return _subject_tables(folder) & owned(folder)
+
+
+def _subject_tables(folder: str) -> set[str]:
+    stores = (_attributes(files.join(folder, name)) for name in (SUBJECTS, SCRUBBED))
+    return {MEMBERS}.union(*(Extras.from_attrs(attrs).files for attrs in stores))
+
+
+def _attributes(group: str) -> dict[str, Any]:
+    """Of a Zarr group, which may be missing or half written."""
+    with suppress(FileNotFoundError, StoreError):
+        return files.read_json(files.join(group, "zarr.json"))["attributes"]
+    return {}
 
 
 def check_claim(out: str) -> None:
@@ -63,7 +81,7 @@ def check_claim(out: str) -> None:
         raise InputError(f"{out} is a study's published run, which never changes. Choose another folder.")
     system, path = files.locate(out)
     visible = [name for name in files.names(out) if not name.startswith(".")]
-    taken = system.isfile(path) or runs.is_model(out) or (visible and not is_ours(out))
+    taken = system.isfile(path) or is_model(out) or (visible and not is_ours(out))
     if taken or (files.exists(files.join(out, WORK)) and not _work_is_ours(out, set())):
         raise InputError(f"{out} holds something that is not a run. Choose a new or empty folder.")
 
@@ -130,8 +148,8 @@ def tidy(out: str, keep_mark: bool = False) -> None:
 
 def release(out: str) -> None:
     """After a refusal. What another attempt could resume from stays."""
-    if not any(files.exists(files.join(out, name)) for name in (checkpoints.FOLDER, f"{STAGE}/{runs.SUMMARY}")):
-        tidy(out, keep_mark=bool(owned(out)) and not runs.is_finished(out))
+    if not any(files.exists(files.join(out, name)) for name in (checkpoints.FOLDER, f"{STAGE}/{SUMMARY}")):
+        tidy(out, keep_mark=bool(owned(out)) and not is_finished(out))
         if not is_ours(out):
             files.remove(files.join(out, uses.HIDDEN))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import pandas as pd
 from bnp_dask.engine.loop import WORK, Engine
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import POOLED, Cohort, Shard
-from bnp_dask.runs.run import KINDS, MEMBERS, SUBJECTS, members_table
+from bnp_dask.runs.per_subject import LABEL, MEMBERS, MEMBERSHIP, SubjectTables
+from bnp_dask.runs.run import SUBJECTS
 from bnp_storage.io import files, records
 from bnp_storage.io.csv_out import write_csv
 from bnp_storage.io.threads import in_order
@@ -19,37 +21,45 @@ from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged, RaggedWriter
 
 Labeller = Callable[[np.ndarray], np.ndarray]
+"""Each subject's label, from their membership."""
 
 
-def _part(workspace: str, shard: Shard) -> str:
-    return files.join(workspace, "members", f"{shard.key}.npz")
+def _part(workspace: str, shard: Shard, name: str) -> str:
+    return files.join(workspace, "members", f"{shard.key}-{name}.npz")
 
 
-def keep_membership(resident: Resident, membership: np.ndarray) -> None:
-    records.save(_part(resident.workspace, resident.shard), membership)
+def keep(resident: Resident, name: str, values: np.ndarray) -> None:
+    """Save an array with a row for each of the shard's subjects: `MEMBERSHIP`, or one of the fit's `Extras`."""
+    records.save(_part(resident.workspace, resident.shard, name), values)
 
 
-def kept_membership(resident: Resident) -> np.ndarray:
-    return records.load(_part(resident.workspace, resident.shard))
+def kept(resident: Resident, name: str) -> np.ndarray:
+    return records.load(_part(resident.workspace, resident.shard, name))
 
 
-def write_subjects(
-    engine: Engine, shards: list[Shard], model: str, ids: np.ndarray, label: Labeller, stage: str | None = None
-) -> None:
-    """Gather what the shards kept into `subjects.zarr` and `members.csv`, in each home's run folder.
+def keep_membership(resident: Resident, membership: np.ndarray) -> None:  # OLD
+    keep(resident, MEMBERSHIP, membership)
 
-    Those of the pooled sites go to `stage`, if there is one.
+
+def kept_membership(resident: Resident) -> np.ndarray:  # OLD
+    return kept(resident, MEMBERSHIP)
+
+
+def write_subjects(engine: Engine, shards: list[Shard], tables: SubjectTables, label: Labeller, stage: str) -> None:
+    """Gather what the shards kept into `subjects.zarr` and its tables, in each location's run folder.
+
+    Those of the pooled sites go to `stage`.
     """
-    for name, home in engine.homes.items():
+    for name, location in engine.homes.items():
         if sites := [site for site in engine.cohort.sites.values() if site.home == name]:
             cohort = Cohort(sites)
             mine = [shard for shard in shards if shard.site in cohort.sites]
-            target = stage if stage and name == POOLED else home.run
-            engine.call(name, gather_subjects, cohort, mine, home.run, target, model, ids, label)
+            target = stage if name == POOLED else location.run
+            engine.call(name, gather_subjects, cohort, mine, location.run, target, tables, label)
 
 
 def gather_subjects(
-    cohort: Cohort, shards: list[Shard], run: str, target: str, model: str, ids: np.ndarray, label: Labeller
+    cohort: Cohort, shards: list[Shard], run: str, target: str, tables: SubjectTables, label: Labeller
 ) -> None:
     writer = RaggedWriter(files.join(target, SUBJECTS))
     stores = {address: Ragged(address) for address in dict.fromkeys(site.store for site in cohort.sites.values())}
@@ -61,12 +71,13 @@ def gather_subjects(
         for name, column in block.rows.items():
             if isinstance(column.dtype, pd.CategoricalDtype):
                 block.rows[name] = column.cat.set_categories(*categories[str(name)])
-        membership = records.load(_part(files.join(run, WORK), shard))
-        return replace(block, per_subject={"membership": membership, "label": label(membership)})
+        work = files.join(run, WORK)
+        arrays = {name: records.load(_part(work, shard, name)) for name in (MEMBERSHIP, *tables.extras.names)}
+        return replace(block, per_subject=arrays | {LABEL: label(arrays[MEMBERSHIP])})
 
     for block in in_order(read, shards, 1):  # The next is read while this one is written.
         writer.append(block)
-    write_members(writer.close(kind=KINDS[model], model=model, components=ids.tolist()), target)
+    write_tables(writer.close(**tables.attrs()), target)
 
 
 def _categories(columns: list[dict[str, Any]]) -> tuple[list[str], bool]:
@@ -76,6 +87,9 @@ def _categories(columns: list[dict[str, Any]]) -> tuple[list[str], bool]:
     return levels if ordered else sorted(levels), ordered
 
 
-def write_members(store: Ragged, run: str) -> None:
-    ids, model = np.array(store.attrs["components"]), store.attrs["model"]
-    write_csv(files.join(run, MEMBERS), (members_table(block, ids, model) for block in store.blocks(columns=())))
+def write_tables(store: Ragged, run: str) -> None:
+    """`members.csv`, and every other table that is made from `subjects.zarr`."""
+    tables = SubjectTables.from_attrs(store.attrs)
+    write_csv(files.join(run, MEMBERS), map(tables.members, store.blocks(columns=())))
+    for file, name in tables.extras.files.items():
+        write_csv(files.join(run, file), map(partial(tables.extra_table, name), store.blocks(columns=())))

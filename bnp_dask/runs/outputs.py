@@ -9,9 +9,10 @@ from typing import Any
 
 from fsspec.core import has_magic
 
+from bnp_dask.models import MODELS
 from bnp_dask.runs import folders
-from bnp_dask.runs import run as runs
-from bnp_dask.runs.run import Run
+from bnp_dask.runs.per_subject import MEMBERS
+from bnp_dask.runs.run import MODEL, REPORT, SUBJECTS, SUMMARY, Run
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
 from bnp_storage.stores import uses, withdrawn
@@ -19,7 +20,8 @@ from bnp_storage.stores.checked import CHECKSUMS
 from bnp_storage.stores.cohort import VERSIONS, is_cohort
 
 _OF_A_COHORT = {"commits", VERSIONS, withdrawn.FOLDER, uses.FOLDER}
-_OF_A_RUN = {runs.SUMMARY, runs.MODEL, runs.SUBJECTS, runs.MEMBERS, folders.WORK, uses.HIDDEN, *folders.CHECKPOINTS}
+_OF_A_RUN = {SUMMARY, MODEL, SUBJECTS, MEMBERS, folders.WORK, uses.HIDDEN, *folders.CHECKPOINTS}
+_TABLES = {name for model in MODELS.values() for name in model.tables}
 _OF_A_STUDY = re.compile(r"owner\.json|latest\.json|report\.html|commits/.*|reports/\d{6}-[0-9a-f]{12}\.html")
 
 
@@ -41,7 +43,7 @@ def _owner(folder: str, path: str) -> str | None:
         return "the cohort"
     if _OF_A_STUDY.fullmatch(path) and all(files.exists(f"{folder}/{own}") for own in ("owner.json", "latest.json")):
         return "the study"
-    may_be_a_runs = name in _OF_A_RUN or name == runs.REPORT or name.removesuffix(".csv") in runs.TABLES
+    may_be_a_runs = name in _OF_A_RUN or name == REPORT or name.removesuffix(".csv") in _TABLES
     if may_be_a_runs and folders.is_ours(folder) and (name in _OF_A_RUN or name in folders.owned(folder)):
         return "the run"
     if (files.is_local(folder) or folder.endswith(".zarr")) and all(

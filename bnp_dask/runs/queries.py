@@ -1,12 +1,16 @@
 """What `assign`, `predict` and `plan` share: finding subjects' data, and working through it in blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from bnp_dask.models import MODELS
+from bnp_dask.runs.per_subject import LABEL, MEMBERSHIP, Extras, SubjectTables
+from bnp_dask.runs.run import Run
 from bnp_storage.errors import InputError
 from bnp_storage.io.threads import cores, in_order
 from bnp_storage.labels import match_column
@@ -27,6 +31,14 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
 def blocks_of(store: Ragged) -> Iterator[Block]:
     return store.blocks(rows=int(np.clip(store.n_rows // (4 * cores()), 4096, 2**19)))
+
+
+def members_table(
+    run: Run, block: Block, membership: np.ndarray, label: np.ndarray, **columns: np.ndarray
+) -> pd.DataFrame:
+    """New subjects, laid out as `members.csv`. `columns` are the fit's `Extras.columns`."""
+    tables = SubjectTables(MODELS[run.model], run.ids.tolist(), Extras(list(columns)))
+    return tables.members(replace(block, per_subject={MEMBERSHIP: membership, LABEL: label, **columns}))
 
 
 def key_names(layout: Layout) -> list[str]:

@@ -7,30 +7,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bnp_dask.models import MODELS
 from bnp_dask.runs import swap
 from bnp_dask.runs.migrations import upgrade_summary, upgrade_tree
+from bnp_dask.runs.per_subject import SubjectTables, key_columns  # noqa: F401 OLD
+from bnp_dask.runs.summary import RunSummary, summary_in
 from bnp_storage.errors import InputError, StoreError
 from bnp_storage.io import files
 from bnp_storage.io.locks import locked
 from bnp_storage.layout import Layout
 from bnp_storage.stores import checked
-from bnp_storage.stores.block import NO_SITE, Block
+from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged
 
 if TYPE_CHECKING:
     import xarray as xr
 
 SUMMARY, MODEL, SUBJECTS = swap.SUMMARY, "model.zarr", "subjects.zarr"
-MEMBERS, REPORT = "members.csv", "report.html"
-TABLES = ("components", "patterns", "subgroups", "classes", "variances", "evidence", "sites", "validation")
+REPORT = "report.html"
 INTERVAL = (0.05, 0.95)
 """The levels of a forecast's bounds."""
-KINDS = {"patterns": "counts", "trajectories": "visits"}
-"""The cohort that each model needs."""
-LABELS = {"patterns": "subgroup", "trajectories": "component"}
-"""The column of `members.csv` that puts each subject in one group."""
-NO_GROUP = 0
-"""The label of a subject who is in none, which is an empty cell in that column."""
+KINDS = {name: model.kind for name, model in MODELS.items()}  # OLD
 
 
 def is_run(address: files.Address) -> bool:
@@ -82,9 +79,9 @@ class Run:
         return upgrade_tree(checked.read_tree(self.model_address))
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> RunSummary:
         if not files.exists(self.path(SUMMARY)):
-            return self.tree.attrs["summary"]
+            return summary_in(self.tree)
         summary = files.read_json(self.path(SUMMARY))
         files.check_format(summary["format"], self.address)
         return upgrade_summary(summary)
@@ -123,8 +120,9 @@ class Run:
         return self.subjects
 
     def members(self) -> pd.DataFrame:
-        blocks = self.require_subjects().blocks(columns=())
-        return pd.concat([members_table(block, self.ids, self.model) for block in blocks], ignore_index=True)
+        store = self.require_subjects()
+        tables = SubjectTables.from_attrs(store.attrs)
+        return pd.concat(map(tables.members, store.blocks(columns=())), ignore_index=True)
 
 
 def table_node(tables: dict[str, pd.DataFrame]) -> "xr.Dataset":
@@ -143,13 +141,5 @@ def table_of(tree: "xr.DataTree", name: str) -> pd.DataFrame | None:
     return stored and pd.DataFrame(stored["data"], columns=stored["columns"])
 
 
-def key_columns(block: Block, positions: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
-    sites = {"site": block.sites[positions]} if (block.sites != NO_SITE).any() else {}
-    return {"subject": block.subjects[positions], **sites}
-
-
-def members_table(block: Block, ids: np.ndarray, model: str) -> pd.DataFrame:
-    chances = {f"p_{name}": values for name, values in zip(ids, block.per_subject["membership"].T, strict=True)}
-    labels = block.per_subject["label"].astype(np.int64)
-    groups = pd.arrays.IntegerArray(labels, mask=labels == NO_GROUP)
-    return pd.DataFrame({**key_columns(block), **chances, LABELS[model]: groups})
+def members_table(block: Block, ids: np.ndarray, model: str) -> pd.DataFrame:  # OLD
+    return SubjectTables(MODELS[model], ids.tolist()).members(block)

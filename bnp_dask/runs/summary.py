@@ -1,6 +1,11 @@
 """The fields of `summary.json` that both models have. Each model's `results/schema.py` adds its own."""
 
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
+
+from bnp_dask.models import MODELS, Model
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class FitSummary(TypedDict):
@@ -40,3 +45,24 @@ class RunSummary(FitSummary):
     """Of the data."""
     identity: str
     """The same for two fits exactly if they must give the same answer."""
+
+
+def summary_in(tree: "xr.DataTree") -> RunSummary:
+    return tree.attrs["summary"]
+
+
+def model_of(tree: "xr.DataTree") -> Model:
+    return MODELS[summary_in(tree)["model"]]
+
+
+class Overview(Protocol):
+    """What a model's `results/overview.py` tells of a stored run, without loading the model's libraries."""
+
+    def convergence_note(self, tree: "xr.DataTree") -> str:
+        """What follows the word "converged", if anything."""
+
+    def remarks(self, tree: "xr.DataTree") -> list[str]:
+        """What a reader of the printed tables must know."""
+
+    def named_levels(self, tree: "xr.DataTree") -> set[str]:
+        """The data's own labels that the model holds."""

@@ -10,7 +10,7 @@ import xarray as xr
 from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.runner import InProcess
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of, stream
-from bnp_dask.fit import pipeline as fitting
+from bnp_dask.fit import reading
 from bnp_dask.runs.schema import build_tree
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories.design.recipe import Recipe
@@ -41,8 +41,8 @@ class PriorDraws:
 def draw_prior(settings: TrajectorySettings, data: Any, layout: Layout) -> PriorDraws:
     job = TrajectoryJob(settings)
     source = Posterior.from_tree(job.prior_run.tree) if job.prior_run else None
-    with fitting.scratch() as scratch:
-        cohort = Cohort(sites_of(fitting.read(job, data, scratch, layout)))
+    with reading.scratch() as scratch:
+        cohort = Cohort(sites_of(reading.read(job, data, scratch, layout)))
         with Engine(cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}) as engine:
             shards = cohort.shards(SHARD_SIZES)
             scan = Scan(engine, shards, settings, layout.distinct_labels)

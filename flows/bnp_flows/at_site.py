@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Site, sites_of
-from bnp_dask.erasure.from_runs import MOVED, PLAN
+from bnp_dask.erasure.tables import MOVED, PLAN
 from bnp_dask.fit.job import Job
 from bnp_dask.patterns.queries.plan import Planner
 from bnp_dask.privacy import MIN_GROUP_SIZE, count_holders
 from bnp_dask.runs import queries
-from bnp_dask.runs import run as runs
+from bnp_dask.runs.per_subject import LABEL, MEMBERSHIP, NO_GROUP, SubjectTables, key_columns
+from bnp_dask.runs.run import SUBJECTS
 from bnp_dask.trajectories.queries.relate import class_sums
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
@@ -25,17 +26,15 @@ from bnp_storage.stores.checked import CHECKSUMS
 from bnp_storage.stores.ragged import Ragged
 
 SUBJECTS_PER_LEVEL = 4
-MIN_SHIFT = {"patterns": 0.4, "trajectories": 0.0}
-"""A pattern's probability is sampled, so one near a half crosses it by chance alone."""
 
 
-def ingest_export(job: Job, kind: str, paths: list[str], cohort: str, layout: Layout, site: str, home: str) -> Site:
+def ingest_export(job: Job, kind: str, paths: list[str], cohort: str, layout: Layout, site: str, location: str) -> Site:
     if kind == "events":
         rows = ingest("events", paths, cohort, layout, site_name=site, replace=True)
     else:
         rows = job.ingest(paths, cohort, layout, site)
-    (found,) = sites_of(rows, home)
-    if home == POOLED:
+    (found,) = sites_of(rows, location)
+    if location == POOLED:
         return found
     _check_private(rows)
     return replace(found, columns={name: _without_rare_levels(rows, name) for name in rows.columns})
@@ -66,11 +65,11 @@ def _check_private(rows: Ragged) -> None:
 
 
 def has_subjects(run: str) -> bool:
-    return files.exists(files.join(run, runs.SUBJECTS, CHECKSUMS))
+    return files.exists(files.join(run, SUBJECTS, CHECKSUMS))
 
 
 def _subjects(run: str) -> Ragged:
-    return Ragged(files.join(run, runs.SUBJECTS))
+    return Ragged(files.join(run, SUBJECTS))
 
 
 def _everyone(store: Ragged) -> Block:
@@ -83,11 +82,16 @@ def write_plan(planner: Planner, run: str) -> None:
 
 def _groups(store: Ragged, block: Block) -> np.ndarray:
     """Each subject's likeliest class, or the patterns that they more likely have than not, as text."""
-    if store.attrs["model"] == "trajectories":
-        return np.where(block.per_subject["label"] > 0, block.per_subject["label"].astype(str), "none")
-    sets, which = np.unique(block.per_subject["membership"] > 0.5, axis=0, return_inverse=True)
-    ids = np.array(store.attrs["components"], str)
+    tables, labels = SubjectTables.from_attrs(store.attrs), block.per_subject[LABEL]
+    if tables.model.exclusive:
+        return np.where(labels == NO_GROUP, "none", labels.astype(str))
+    sets, which = np.unique(block.per_subject[MEMBERSHIP] > 0.5, axis=0, return_inverse=True)
+    ids = np.array(tables.ids, str)
     return np.array([" and ".join(ids[held]) or "none" for held in sets])[which]
+
+
+def _membership(store: Ragged, block: Block) -> pd.DataFrame:
+    return pd.DataFrame(block.per_subject[MEMBERSHIP], columns=SubjectTables.from_attrs(store.attrs).ids)
 
 
 def count_moves(run: str, earlier: str | None) -> Counter[str]:
@@ -102,28 +106,25 @@ def count_moves(run: str, earlier: str | None) -> Counter[str]:
     both = np.flatnonzero(places >= 0)
     then, now = _everyone(old).take(places[both]), block.take(both)
     before, after = _groups(old, then), _groups(new, now)
-    chances = [
-        pd.DataFrame(b.per_subject["membership"], columns=s.attrs["components"]) for s, b in ((old, then), (new, now))
-    ]
-    shift = chances[0].sub(chances[1], fill_value=0).abs().max(axis=1).to_numpy()
-    changed = (before != after) & (shift > MIN_SHIFT[new.attrs["model"]])
-    moved = pd.DataFrame(runs.key_columns(block, both) | {"before": before, "after": after})[changed]
+    shift = _membership(old, then).sub(_membership(new, now), fill_value=0).abs().max(axis=1).to_numpy()
+    changed = (before != after) & (shift > SubjectTables.from_attrs(new.attrs).model.min_shift)
+    moved = pd.DataFrame(key_columns(block, both) | {"before": before, "after": after})[changed]
     write_csv(files.join(run, MOVED), moved)
     return Counter(added=new.n_subjects - len(both), moved=len(moved), compared=len(both))
 
 
-def relation_sums(patterns: str, trajectories: str, home: str) -> dict[str, dict[int, tuple]]:
+def relation_sums(patterns: str, trajectories: str, location: str) -> dict[str, dict[int, tuple]]:
     """By site and pattern, what relating the two models needs, over the children who are in both."""
     if not (has_subjects(patterns) and has_subjects(trajectories)):
         return {}
     store, classes = _subjects(patterns), _everyone(_subjects(trajectories))
-    places, chances = store.find(classes.sites, classes.subjects), _everyone(store).per_subject["membership"]
+    places, membership = store.find(classes.sites, classes.subjects), _everyone(store).per_subject[MEMBERSHIP]
     sums = {}
     for site in store.sites:
         both = np.flatnonzero((places >= 0) & (classes.sites == site.name))
-        if len(both) >= (1 if home == POOLED else MIN_SAMPLE_SIZE):
+        if len(both) >= (1 if location == POOLED else MIN_SAMPLE_SIZE):
             sums[site.name] = {
-                pattern: class_sums(classes.per_subject["membership"][both], chances[places[both]][:, [k]])
-                for k, pattern in enumerate(store.attrs["components"])
+                pattern: class_sums(classes.per_subject[MEMBERSHIP][both], membership[places[both]][:, [k]])
+                for k, pattern in enumerate(SubjectTables.from_attrs(store.attrs).ids)
             }
     return sums

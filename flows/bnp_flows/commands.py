@@ -91,8 +91,8 @@ def rollback(file: str, /, *, to: int | None = None) -> None:
         file: The study file.
         to: Its number in `study status`. By default the one that the current one was built on.
     """
-    from bnp_flows.homes import settle
     from bnp_flows.ledger import exclusively
+    from bnp_flows.locations import settle
     from bnp_flows.study import Study
 
     opened = Study(file)

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bnp_dask import models
 from bnp_dask.cli.shared import say, show
+from bnp_dask.erasure.tables import PLAN
 from bnp_dask.fit.matching import match
 from bnp_dask.runs.run import Run
 from bnp_flows.demo_cohort import CLASSES, PATTERNS, SITES, DemoCohort, simulate_cohort
 from bnp_flows.launch import run_once
 from bnp_flows.ledger import Ledger
-from bnp_flows.store import REPORT
+from bnp_flows.store import REPORT, run_folder
 from bnp_flows.study import Study
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
@@ -31,16 +33,16 @@ def run_demo(out: str) -> None:
     study = Study(folder / STUDY)
     run_once(study)
     ledger = Ledger(study.store)
-    runs = {model: Run(ledger.status(model)["latest"]) for model in study.models}
+    runs = {model: Run(run_folder(study.store, model, ledger.latest[model].name)) for model in study.models}
     for model, run in runs.items():
         planted = cohort.truth[list(PATTERNS)]
-        if model == "trajectories":
+        if models.MODELS[model].exclusive:
             planted = pd.get_dummies(cohort.truth["trajectory"])[list(CLASSES)]
         show(f"\n{model.capitalize()}: {planted.shape[1]} planted, {len(run.ids)} found")
         show(beside_planted(run, planted).to_string(index=False))
     places = {"Report": files.join(study.store, REPORT), "Study file, to edit": study.path}
     if study.file.plan:
-        places["Each child's plan"] = runs["patterns"].path("plan.csv")
+        places["Each child's plan"] = runs[models.PATTERNS.name].path(PLAN)
     show("\n" + "\n".join(f"{name}: {path}" for name, path in places.items()))
 
 
@@ -63,9 +65,9 @@ def write_study(folder: Path, cohort: DemoCohort) -> None:
 
 def beside_planted(run: Run, planted: pd.DataFrame) -> pd.DataFrame:
     """`planted` says, by child, who has each component."""
-    chances = run.members().set_index("subject").filter(regex="^p_")
-    chances, planted = chances.align(planted, join="inner", axis=0)
-    found, truth = chances.to_numpy() > 0.5, planted.to_numpy()
+    membership = run.members().set_index("subject").filter(regex="^p_")
+    membership, planted = membership.align(planted, join="inner", axis=0)
+    found, truth = membership.to_numpy() > 0.5, planted.to_numpy()
     overlap = truth.T.astype(float) @ found / np.sqrt(np.outer(truth.sum(axis=0), found.sum(axis=0)) + 1e-9)
     rows = []
     for name, has, column in zip(planted, truth.T, match(overlap, 0.5), strict=True):

@@ -1,16 +1,17 @@
 """Erasing a subject from a study: from their site's cohorts, and from every run that lists them."""
 
-from typing import Any
-
 from bnp_dask.engine.shards import POOLED
-from bnp_dask.erasure.from_runs import erase_from_run, model_keeps_a_trace, outside_files, run_holds
+from bnp_dask.erasure.everywhere import outside_files
+from bnp_dask.erasure.from_runs import erase_from_run, model_keeps_a_trace, run_holds
+from bnp_dask.erasure.result import Erasure
+from bnp_dask.models import MODELS
 from bnp_dask.runs.run import SUBJECTS
 from bnp_flows import store
-from bnp_flows.homes import call_at, home_of, store_of
 from bnp_flows.ledger import Ledger, exclusively
+from bnp_flows.locations import call_at, location_of, store_of
 from bnp_flows.renames import Names
 from bnp_flows.study import Study
-from bnp_storage import erasure as erase
+from bnp_storage.erasure import erase, sites_of
 from bnp_storage.errors import InputError, StoreError
 from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed
@@ -20,7 +21,7 @@ from bnp_storage.stores.ragged import Ragged
 from bnp_storage.stores.withdrawn import Withdrawn
 
 
-def erase_from_study(study_file: str, subject: str, site: str | None) -> dict[str, Any]:
+def erase_from_study(study_file: str, subject: str, site: str | None) -> Erasure:
     study, subject = Study(study_file), clean_label(subject)
     if not files.exists(study.store):
         raise StoreError(f"The study's store, {study.store}, is not there. Nothing was erased.")
@@ -28,13 +29,15 @@ def erase_from_study(study_file: str, subject: str, site: str | None) -> dict[st
         names, pooled = Names.of(study, ledger), store.sites_in(study.store)
         named, site = bool(site), _locate(study, names, pooled, subject, site)
         aliases = names.aliases(site, sorted({site, *pooled}))
-        home = home_of(study, site) if named and site in study.sites else POOLED
-        here = [name for name in aliases if name in pooled or home == POOLED]
+        location = location_of(study, site) if named and site in study.sites else POOLED
+        here = [name for name in aliases if name in pooled or location == POOLED]
         results = [_erase_under(study.store, subject, here)]
-        if home != POOLED:
-            results.append(call_at(study, home, erase_at_site, store_of(study, home), subject, site))
+        if location != POOLED:
+            results.append(call_at(study, location, erase_at_site, store_of(study, location), subject, site))
         else:
-            if unasked := [name for name in names.aliases(site, list(study.sites)) if home_of(study, name) != POOLED]:
+            if unasked := [
+                name for name in names.aliases(site, list(study.sites)) if location_of(study, name) != POOLED
+            ]:
                 raise StoreError(
                     f"The subject may also be in the store of {listed(unasked)}. Name that with --site and erase again."
                 )
@@ -42,8 +45,11 @@ def erase_from_study(study_file: str, subject: str, site: str | None) -> dict[st
     if not (done := [result for result in results if result]):
         problem = "Check the id: case and leading zeros matter."
         raise InputError(f"{site} has no subject '{subject}'. {problem}", f"{site} has no such subject. {problem}")
-    counts = {key: sum(result[key] for result in done) for key in ("versions", "runs")}
-    return counts | {"outside": sorted({file for result in done for file in result["outside"]})}
+    return Erasure(
+        versions=sum(result["versions"] for result in done),
+        runs=sum(result["runs"] for result in done),
+        outside=sorted({file for result in done for file in result["outside"]}),
+    )
 
 
 def _locate(study: Study, names: Names, pooled: list[str], subject: str, site: str | None) -> str:
@@ -86,7 +92,7 @@ def _is_emptied(cohort: str) -> bool:
 def _runs(address: str) -> list[str]:
     """With any whole copy that lies among them."""
     found = []
-    for folder in (files.join(address, "runs", model) for model in store.MODELS):
+    for folder in (files.join(address, "runs", model) for model in MODELS):
         ours = store.numbered(folder)
         found += [run for name in files.names(folder) if _is_whole(run := files.join(folder, name)) or name in ours]
     return found
@@ -98,26 +104,26 @@ def _is_whole(run: str) -> bool:
 
 def knows(address: str, subject: str, site: str) -> bool:
     """One who has left the exports is still in old runs, and an interrupted erasure must finish."""
-    for cohort in (store.cohort_folder(address, site, model) for model in store.MODELS):
+    for cohort in (store.cohort_folder(address, site, model) for model in MODELS):
         versions = (open_store(cohort, commit) for commit in commits.history(cohort))
-        if Withdrawn(cohort).holds(subject, site) or any(erase.sites_of(v, subject, site) for v in versions):
+        if Withdrawn(cohort).holds(subject, site) or any(sites_of(v, subject, site) for v in versions):
             return True
     return any(run_holds(run, subject, site) for run in _runs(address) if _is_whole(run))
 
 
-def erase_at_site(address: str, subject: str, site: str) -> dict[str, Any] | None:
+def erase_at_site(address: str, subject: str, site: str) -> Erasure | None:
     """In a site's own store, every name is that site's."""
     if not files.exists(files.join(address, store.OWNER)) and not store.sites_in(address):
         raise StoreError(f"The store of {site}, {address}, is not there. Check `store` and its disk, and erase again.")
     return _erase_under(address, subject, sorted({site, *store.sites_in(address)}))
 
 
-def _erase_under(address: str, subject: str, sites: list[str]) -> dict[str, Any] | None:
+def _erase_under(address: str, subject: str, sites: list[str]) -> Erasure | None:
     """From one store, under each name of the subject's site. None if it never had them."""
     if not any(knows(address, subject, site) for site in sites):
         return None
-    cohorts = [(store.cohort_folder(address, site, model), site) for site in sites for model in store.MODELS]
-    versions = sum(erase.erase(cohort, subject, site, missing_ok=True) for cohort, site in cohorts)
+    cohorts = [(store.cohort_folder(address, site, model), site) for site in sites for model in MODELS]
+    versions = sum(erase(cohort, subject, site, missing_ok=True) for cohort, site in cohorts)
     store.drop_work(address)
     runs = 0
     for run in _runs(address):

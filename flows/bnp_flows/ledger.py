@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import TypedDict
 
 from pydantic import BaseModel, Field
 
 from bnp_dask.engine.shards import POOLED
+from bnp_dask.runs.changes import Changes
 from bnp_flows import store
 from bnp_flows.store import REPORT, REPORTS
 from bnp_storage.errors import InputError, StoreError
@@ -29,7 +30,7 @@ class Publication(BaseModel):
     name: str
     built_on: int | None
     runs: dict[str, Entry]
-    changes: dict[str, dict[str, Any]]
+    changes: dict[str, Changes]
     accepted: list[str]
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
@@ -41,6 +42,13 @@ class State(BaseModel):
     """The highest component id ever published, which a rollback does not lower."""
     rejected: list[str] = []
     """The inputs of runs that were rolled back. They are not fitted again."""
+
+
+class Status(TypedDict):
+    """The folders of a model's run in force, and of all that are kept."""
+
+    latest: str | None
+    runs: list[str]
 
 
 class Ledger:
@@ -107,10 +115,10 @@ class Ledger:
         kept = [f"{one.name}.html" for one in self.state.publications]
         store.remove_unnamed(files.join(self.store, REPORTS), kept, self.number)
 
-    def status(self, model: str) -> dict[str, Any]:
+    def status(self, model: str) -> Status:
         latest = self.latest.get(model)
         return {
-            "latest": latest and store.run_folder(self.store, model, latest.name),
+            "latest": store.run_folder(self.store, model, latest.name) if latest else None,
             "runs": [store.run_folder(self.store, model, name) for name in self.kept(model)],
         }
 

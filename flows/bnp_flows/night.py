@@ -11,13 +11,15 @@ from bnp_dask import api
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Site
 from bnp_dask.engine.summary import add_all
+from bnp_dask.models import PATTERNS, TRAJECTORIES
 from bnp_dask.patterns.syllabus import Syllabus
+from bnp_dask.runs.changes import Changes
 from bnp_dask.runs.run import Run
 from bnp_dask.trajectories.queries.relate import relation_table
 from bnp_flows import at_site, renames, store
-from bnp_flows.homes import call_at, home_of, homes_of, reach, settle, store_of
 from bnp_flows.ledger import Entry, Ledger, Publication, exclusively
-from bnp_flows.refit import UNCHANGED, Refit
+from bnp_flows.locations import call_at, location_of, locations_of, reach, settle, store_of
+from bnp_flows.refit import Refit
 from bnp_flows.study import Study
 from bnp_storage.errors import InputError, UserError
 from bnp_storage.io import files
@@ -70,27 +72,27 @@ class Night:
         return Outcome(publication, self.notes)
 
     def ingest(self, site: str) -> dict[str, Site]:
-        home, found = home_of(self.study, site), {}
-        address = store_of(self.study, home)
+        location, found = location_of(self.study, site), {}
+        address = store_of(self.study, location)
         store.claim(self.study.store, self.study.name, POOLED)
-        erased = self.erased_elsewhere(site, home)
-        with reach(self.study, home) as runner:
-            runner.call(store.claim, address, self.study.name, home)
-            runner.call(renames.keep_out, address, site, erased, home != POOLED)
+        erased = self.erased_elsewhere(site, location)
+        with reach(self.study, location) as runner:
+            runner.call(store.claim, address, self.study.name, location)
+            runner.call(renames.keep_out, address, site, erased, location != POOLED)
             for name, model in self.study.models.items():
                 if export := model.exports.get(site):
                     job, cohort = api.job_for(model.settings), store.cohort_folder(address, site, name)
                     found[name] = runner.call(
-                        at_site.ingest_export, job, export.kind, export.paths, cohort, model.layout, site, home
+                        at_site.ingest_export, job, export.kind, export.paths, cohort, model.layout, site, location
                     )
         return found
 
-    def erased_elsewhere(self, site: str, home: str) -> Lists:
+    def erased_elsewhere(self, site: str, location: str) -> Lists:
         """Who was erased from the coordinator's store while the site had another name, or still pooled its rows."""
         names = renames.Names.of(self.study, self.ledger)
         names.save(self.study.store)
         known = store.sites_in(self.study.store)
-        earlier = [name for name in names.aliases(site, known) if name != site or home != POOLED]
+        earlier = [name for name in names.aliases(site, known) if name != site or location != POOLED]
         erased = renames.erased_under(self.study.store, earlier)
         if erased and not any(site in entry.sizes for entry in self.ledger.latest.values()):
             self.notes.append(f"{site} may be {' or '.join(earlier)} renamed, so the ids erased there stay out of it.")
@@ -123,12 +125,12 @@ class Night:
         number = self.ledger.number + 1
         name = new_version(number)
         entries = {model: entry for model, entry in self.ledger.latest.items() if model in self.study.models}
-        changes = dict.fromkeys(self.study.models, UNCHANGED)
+        changes = {model: Changes() for model in self.study.models}
         for refit in refits:
             changes[refit.name] = refit.changes()
             entry = entries[refit.name] = Entry(name=name, inputs=refit.inputs, sizes=refit.sizes)
-            for home in refit.homes:
-                call_at(self.study, home, store.stage_run, refit.work(home), refit.published(home, entry))
+            for location in refit.locations:
+                call_at(self.study, location, store.stage_run, refit.work(location), refit.published(location, entry))
         runs = {model: Run(self._folder(POOLED, model, entries)) for model in self.study.models}
         page = render_study(self.study.name, runs, changes, self.relate(runs, entries), self.syllabus)
         files.write_bytes(self.ledger.report(name), page.encode())
@@ -141,20 +143,20 @@ class Night:
             accepted=self.accepted,
         )
 
-    def _folder(self, home: str, model: str, entries: dict[str, Entry]) -> str:
-        return store.run_folder(store_of(self.study, home), model, entries[model].name)
+    def _folder(self, location: str, model: str, entries: dict[str, Entry]) -> str:
+        return store.run_folder(store_of(self.study, location), model, entries[model].name)
 
     def relate(self, runs: dict[str, Run], entries: dict[str, Entry]) -> pd.DataFrame | None:
         """How common each pattern is in each class of trajectories."""
-        if len(runs) < 2 or not len(runs["patterns"].ids):
+        if len(runs) < 2 or not len(runs[PATTERNS.name].ids):
             return None
         by_site: dict[str, dict[int, tuple]] = {}
-        for home in homes_of(self.study, self.study.sites):
-            folders = [self._folder(home, model, entries) for model in store.MODELS]
-            by_site |= call_at(self.study, home, at_site.relation_sums, *folders, home)
+        for location in locations_of(self.study, self.study.sites):
+            folders = [self._folder(location, model, entries) for model in (PATTERNS.name, TRAJECTORIES.name)]
+            by_site |= call_at(self.study, location, at_site.relation_sums, *folders, location)
         if not by_site:
             return None
-        sums, classes = add_all([by_site[site] for site in sorted(by_site)]), runs["trajectories"].ids
+        sums, classes = add_all([by_site[site] for site in sorted(by_site)]), runs[TRAJECTORIES.name].ids
         try:
             table = pd.concat([relation_table(str(k), [""], classes, *sums[k]) for k in sums], ignore_index=True)
         except InputError:  # Some class has none of the children who are in both fits.

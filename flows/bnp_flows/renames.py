@@ -5,6 +5,7 @@ A subject who was erased under one such name must be gone under all.
 
 from dataclasses import dataclass
 
+from bnp_dask.models import MODELS
 from bnp_flows import store
 from bnp_flows.ledger import Ledger
 from bnp_flows.study import Study
@@ -34,7 +35,7 @@ class Names:
 
 
 def erased_under(address: str, sites: list[str]) -> Lists:
-    cohorts = [store.cohort_folder(address, site, model) for site in sites for model in store.MODELS]
+    cohorts = [store.cohort_folder(address, site, model) for site in sites for model in MODELS]
     found: Lists = {}
     for cohort in cohorts:
         for key, subjects in Withdrawn(cohort).lists().items():
@@ -45,6 +46,6 @@ def erased_under(address: str, sites: list[str]) -> Lists:
 def keep_out(address: str, site: str, erased: Lists, own_store: bool) -> None:
     """In a site's own store, every name is that site's."""
     earlier = erased_under(address, [name for name in store.sites_in(address) if name != site]) if own_store else {}
-    for model in store.MODELS:
+    for model in MODELS:
         for lists in filter(None, (erased, earlier)):
             Withdrawn(store.cohort_folder(address, site, model)).adopt(lists)

@@ -12,13 +12,13 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from bnp_dask.engine.shards import POOLED
+from bnp_dask.models import MODELS
 from bnp_dask.runs.run import SUMMARY
 from bnp_storage.errors import StoreError
 from bnp_storage.io import files
 from bnp_storage.stores import checked, commits
-from bnp_storage.stores import cohort as cohorts
+from bnp_storage.stores.cohort import is_cohort, prune
 
-MODELS = ("patterns", "trajectories")
 OWNER, LATEST = "owner.json", "latest.json"
 REPORTS, REPORT, SITE_NAMES = "reports", "report.html", "site-names.json"
 FOLDERS = ("cohorts", "work", "runs", "commits", REPORTS)
@@ -87,10 +87,10 @@ def claim(store: str, study: str, site: str) -> None:
         )
 
 
-def drop_work(store: str, models: Collection[str] = MODELS, but: str | None = None) -> None:
+def drop_work(store: str, models: Collection[str] = MODELS, spared: str | None = None) -> None:
     for name in files.names(files.join(store, "work")):
         found = re.fullmatch(r"(\w+)-([0-9a-f]{24})", name)
-        if found and found[1] in models and found[2] != but:
+        if found and found[1] in models and found[2] != spared:
             files.remove(files.join(store, "work", name))
 
 
@@ -117,5 +117,5 @@ def settle(store: str, latest: dict[str, str], kept: dict[str, list[str]], numbe
     for model in MODELS:
         remove_unnamed(files.join(store, "runs", model), kept.get(model, ()), number)
         for site in sites_in(store):
-            if cohorts.is_cohort(cohort := cohort_folder(store, site, model)):
-                cohorts.prune(cohort, keep=1)
+            if is_cohort(cohort := cohort_folder(store, site, model)):
+                prune(cohort, keep=1)

@@ -10,14 +10,12 @@ from zoneinfo import available_timezones
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
-from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
+from bnp_dask.models import MODELS, PATTERNS, TRAJECTORIES, Settings
+from bnp_dask.settings import Compute
 from bnp_dask.toml import Table, read_toml
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
 from bnp_storage.layout import Layout
-
-SETTINGS: dict[str, Any] = {"patterns": PatternSettings, "trajectories": TrajectorySettings}
-EXPORTS = {"patterns": ("counts", "events"), "trajectories": ("visits",)}
 
 
 def _plain_name(name: str) -> str:
@@ -95,7 +93,7 @@ def _flags_of(model: str) -> Any:
     """A model's table has the keys of the fit's flags, with hyphens or underscores."""
     keys: dict[str, Any] = {
         key.name: (get_type_hints(group)[key.name], ... if key.default is MISSING else key.default)
-        for group in (SETTINGS[model], Layout, Compute)
+        for group in (MODELS[model].settings, Layout, Compute)
         for key in fields(group)
     }
     return Annotated[create_model(model, __base__=Table, **keys) | None, BeforeValidator(_underscored)]
@@ -109,8 +107,8 @@ def _underscored(table: Any) -> Any:
     return {key.replace("-", "_"): v for key, v in table.items()} if isinstance(table, dict) else table
 
 
-PatternFlags: Any = _flags_of("patterns")
-TrajectoryFlags: Any = _flags_of("trajectories")
+PatternFlags: Any = _flags_of(PATTERNS.name)
+TrajectoryFlags: Any = _flags_of(TRAJECTORIES.name)
 
 
 class StudyFile(Table):
@@ -134,10 +132,10 @@ class Export:
 
 
 @dataclass(frozen=True)
-class Model:
+class StudyModel:
     """One model's flags, and what each site exports for it."""
 
-    settings: PatternSettings | TrajectorySettings
+    settings: Settings
     layout: Layout
     compute: Compute
     exports: dict[str, Export]
@@ -149,10 +147,10 @@ class Study:
         self.file = read_toml(path, StudyFile)
         self.name, self.store = self.file.name, self.resolve(self.file.store)
         self.sites = dict(sorted(self.file.sites.items()))
-        self.models = {name: self._model(name) for name in SETTINGS if getattr(self.file, name)}
+        self.models = {name: self._model(name) for name in MODELS if getattr(self.file, name)}
         if not self.models:
             raise InputError(f"{path}: there is nothing to fit. Add `[patterns]` or `[trajectories]`.")
-        if self.file.plan and "patterns" not in self.models:
+        if self.file.plan and PATTERNS.name not in self.models:
             raise InputError(f"{path}: `plan` needs `[patterns]`. Add that table, or remove this one.")
 
     def resolve(self, path: str) -> str:
@@ -160,21 +158,21 @@ class Study:
             return files.absolute(path)
         return files.absolute(os.path.join(os.path.dirname(self.path), os.path.expanduser(path)))
 
-    def _model(self, name: str) -> Model:
+    def _model(self, name: str) -> StudyModel:
         flags = dict(getattr(self.file, name))
         flags["prior"] = flags["prior"] and self.resolve(flags["prior"])
         try:
-            settings, layout, compute = (_pick(group, flags) for group in (SETTINGS[name], Layout, Compute))
+            settings, layout, compute = (_pick(group, flags) for group in (MODELS[name].settings, Layout, Compute))
         except InputError as error:
             problem = re.sub(r"--([\w-]+)", lambda flag: f"`{name}.{flag[1].replace('-', '_')}`", str(error))
             raise InputError(f"{self.path}: {problem}") from None
         exports = {
             site: Export(kind, paths if table.scheduler else [self.resolve(path) for path in paths])
             for site, table in self.sites.items()
-            for kind in EXPORTS[name]
+            for kind in MODELS[name].exports
             if (paths := getattr(table, kind))
         }
         if not exports:
-            wanted = " or ".join(f"`{kind}`" for kind in EXPORTS[name])
+            wanted = " or ".join(f"`{kind}`" for kind in MODELS[name].exports)
             raise InputError(f"{self.path}: `{name}` needs a site with {wanted}. Add one, or remove the table.")
-        return Model(settings, layout, compute, exports)
+        return StudyModel(settings, layout, compute, exports)

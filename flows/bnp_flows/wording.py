@@ -1,19 +1,18 @@
 """What a study has published, in words, for the terminal and for Prefect's UI. It names no subject."""
 
-from typing import Any
-
+from bnp_dask.runs.changes import Changes
 from bnp_flows.ledger import Publication
 
 
-def describe_changes(model: str, changes: dict[str, Any]) -> str:
-    if not changes["refitted"]:
+def describe_changes(model: str, changes: Changes) -> str:
+    if not changes.refitted:
         return f"{model.capitalize()}: unchanged."
-    if changes["first"]:
-        return f"{model.capitalize()}: first fit, {len(changes['born'])} found in {changes['added']:,} subjects."
-    born, retired = (", ".join(map(str, changes[key])) or "none" for key in ("born", "retired"))
+    if changes.first:
+        return f"{model.capitalize()}: first fit, {len(changes.born)} found in {changes.added:,} subjects."
+    born, retired = (", ".join(map(str, ids)) or "none" for ids in (changes.born, changes.retired))
     return (
-        f"{model.capitalize()}: born {born}; retired {retired}. Subjects: {changes['added']:,} new, "
-        f"{changes['removed']:,} gone, {changes['moved']:,} of {changes['compared']:,} moved."
+        f"{model.capitalize()}: born {born}; retired {retired}. Subjects: {changes.added:,} new, "
+        f"{changes.removed:,} gone, {changes.moved:,} of {changes.compared:,} moved."
     )
 
 

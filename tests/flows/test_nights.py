@@ -41,9 +41,9 @@ def test_a_refit_keeps_ids_and_lists_who_moved(study):
     visits.loc[rows[0], ["time", "y1", "y2"]] = visits.loc[rows[1], ["time", "y1", "y2"]].to_numpy()
     study.export(330)
     changes = study.night().publication.changes["trajectories"]
-    assert (changes["born"], changes["retired"], changes["added"], changes["compared"]) == ([], [], 30, 300)
+    assert (changes.born, changes.retired, changes.added, changes.compared) == ([], [], 30, 300)
     moved = pd.read_csv(Path(study.status()["latest"], "moved.csv")).set_index("subject")
-    assert len(moved) == changes["moved"] <= 3
+    assert len(moved) == changes.moved <= 3
     assert moved.loc[mover].tolist() == ["east", east[mover], east[model]]
 
 
@@ -64,7 +64,7 @@ def test_a_site_that_shrinks_or_leaves_must_be_accepted(study):
         study.night()
     assert study.status() == before
     publication = study.night(accept=True).publication
-    assert (publication.changes["trajectories"]["removed"], len(publication.accepted)) == (50, 1)
+    assert (publication.changes["trajectories"].removed, len(publication.accepted)) == (50, 1)
     study.path.write_text(study.path.read_text().replace("[sites.east]", "[sites.west]"))
     with pytest.raises(GateError, match=r"east .* fell from 100 to 0"):
         study.night()
@@ -76,7 +76,7 @@ def test_a_worse_model_must_be_accepted_and_can_be_rolled_back(study):
     with pytest.raises(GateError, match="log density is lower"):
         study.night()
     assert study.status()["runs"] == [first]
-    assert len(study.night(accept=True).publication.changes["trajectories"]["retired"]) >= 2
+    assert len(study.night(accept=True).publication.changes["trajectories"].retired) >= 2
     cli("study", "rollback", study.path)
     assert study.status()["latest"] == first
     assert Path(first).name in json.loads((study.store / "latest.json").read_text())["trajectories"]
@@ -93,10 +93,10 @@ def test_a_new_class_is_found_and_no_id_is_reused_after_a_rollback(study):
     visits = study.tables["visits"]
     visits.loc[visits["subject"].cat.codes >= 300, ["y1", "y2"]] = np.random.default_rng(0).normal(20, 1, (150, 2))
     study.export(330)
-    assert study.night().publication.changes["trajectories"]["born"] == [4]
+    assert study.night().publication.changes["trajectories"].born == [4]
     cli("study", "rollback", study.path, "--to", 1)
     study.export(329)
-    assert study.night().publication.changes["trajectories"]["born"] == [5]
+    assert study.night().publication.changes["trajectories"].born == [5]
 
 
 def test_only_the_newest_runs_are_kept(study):
@@ -153,7 +153,7 @@ def test_both_models_take_events_plans_and_an_erasure(tmp_path):
         pd.read_csv(run / "plan.csv"), plans[plans["subject"] != child].reset_index(drop=True)
     )
     changes = study.night().publication.changes
-    assert [(changes[model]["removed"], changes[model]["born"]) for model in changes] == [(1, [])] * 2
+    assert [(changes[model].removed, changes[model].born) for model in changes] == [(1, [])] * 2
     assert files_holding(child, study.store) == []
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import bnp_dask as bnp
 from bnp_dask.cli.app import app
+from bnp_dask.runs.changes import Changes
 
 SCRIPT = "</script><script>console.error('ran')</script><img src=x>"
 NAMES = {"task01": SCRIPT, "task02": "=1+1", "task03": r"$\frac{1$ 数える", "task04": "_counts to 10"}
@@ -64,6 +65,4 @@ def command():
 
 @pytest.fixture(scope="session")
 def first_run():
-    return {"first": True, "refitted": True, "born": [], "retired": []} | dict.fromkeys(
-        ("added", "removed", "moved", "compared"), 0
-    )
+    return Changes(first=True, refitted=True)

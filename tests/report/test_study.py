@@ -1,12 +1,13 @@
 from bnp_dask.report.study import render_study
+from bnp_dask.runs.changes import Changes
 from bnp_dask.trajectories.queries.relate import class_sums, relation_table
 
 
 def test_a_study_says_what_changed_and_how_the_models_relate(patterns, classes, first_run, words):
-    chances = classes.members_.filter(like="p_").to_numpy()
-    relation = relation_table("1", [""], classes.run_.ids, *class_sums(chances, chances[:, :1].round()))
-    change = {"born": [4, 5], "retired": [3], "added": 12, "removed": 1, "moved": 14, "compared": 140}
-    changes = {"patterns": first_run | change | {"first": False}, "trajectories": first_run}
+    membership = classes.members_.filter(like="p_").to_numpy()
+    relation = relation_table("1", [""], classes.run_.ids, *class_sums(membership, membership[:, :1].round()))
+    change = Changes(refitted=True, born=[4, 5], retired=[3], added=12, removed=1, moved=14, compared=140)
+    changes = {"patterns": change, "trajectories": first_run}
     page = render_study("<u>early</u>", {"patterns": patterns.run_, "trajectories": classes.run_}, changes, relation)
     for said in (
         "Study: <u>early</u>",
@@ -21,8 +22,8 @@ def test_a_study_says_what_changed_and_how_the_models_relate(patterns, classes, 
     assert not [subject for subject in patterns.members_["subject"] if subject in page]
 
 
-def test_a_study_of_one_model_that_was_not_refitted(classes, first_run, words):
-    changes = {"trajectories": first_run | {"first": False, "refitted": False}}
+def test_a_study_of_one_model_that_was_not_refitted(classes, words):
+    changes = {"trajectories": Changes()}
     text = words(render_study("lung", {"trajectories": classes.run_}, changes, None))
     assert "not refitted" in text
     assert "Learning patterns" not in text

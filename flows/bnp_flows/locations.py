@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from bnp_dask.engine.runner import InProcess, Runner
 from bnp_dask.engine.shards import POOLED
+from bnp_dask.models import MODELS
 from bnp_flows import store
 from bnp_flows.faults import public_words
 from bnp_flows.ledger import Ledger
@@ -15,27 +16,27 @@ from bnp_storage.io.threads import cores
 T = TypeVar("T")
 
 
-def home_of(study: Study, site: str) -> str:
+def location_of(study: Study, site: str) -> str:
     return site if study.sites[site].scheduler else POOLED
 
 
-def homes_of(study: Study, sites: Iterable[str]) -> list[str]:
+def locations_of(study: Study, sites: Iterable[str]) -> list[str]:
     """The coordinator always has a run folder, if only for the model."""
-    return sorted({POOLED, *(home_of(study, site) for site in sites)})
+    return sorted({POOLED, *(location_of(study, site) for site in sites)})
 
 
-def store_of(study: Study, home: str) -> str:
-    return study.store if home == POOLED else str(study.sites[home].store)
+def store_of(study: Study, location: str) -> str:
+    return study.store if location == POOLED else str(study.sites[location].store)
 
 
 @contextmanager
-def reach(study: Study, home: str, performance_report: str | None = None) -> Iterator[Runner]:
-    if home == POOLED:
+def reach(study: Study, location: str, performance_report: str | None = None) -> Iterator[Runner]:
+    if location == POOLED:
         yield InProcess(cores())
         return
     from bnp_dask.engine import cluster, connect
 
-    site = study.sites[home]
+    site = study.sites[location]
     tls = {name: study.resolve(path) for name, path in site.tls} if site.tls else None
     with (
         connect.remote_cluster(str(site.scheduler), tls) as client,
@@ -44,8 +45,8 @@ def reach(study: Study, home: str, performance_report: str | None = None) -> Ite
         yield cluster.OnCluster(client, private=True)
 
 
-def call_at(study: Study, home: str, function: Callable[..., T], *args: Any) -> T:
-    with reach(study, home) as runner:
+def call_at(study: Study, location: str, function: Callable[..., T], *args: Any) -> T:
+    with reach(study, location) as runner:
         return runner.call(function, *args)
 
 
@@ -55,13 +56,15 @@ def settle(study: Study, ledger: Ledger) -> list[str]:
     The commit has already decided everything, so the next run finishes whatever fails here.
     """
     latest, notes = {model: entry.name for model, entry in ledger.latest.items()}, []
-    kept = {model: ledger.kept(model) for model in store.MODELS}
-    for home in homes_of(study, study.sites):
+    kept = {model: ledger.kept(model) for model in MODELS}
+    for location in locations_of(study, study.sites):
         try:
-            if home == POOLED:
+            if location == POOLED:
                 ledger.settle_reports()
-            here = {m: name for m, name in latest.items() if home == POOLED or home in ledger.latest[m].sizes}
-            call_at(study, home, store.settle, store_of(study, home), here, kept, ledger.number)
+            here = {m: name for m, name in latest.items() if location == POOLED or location in ledger.latest[m].sizes}
+            call_at(study, location, store.settle, store_of(study, location), here, kept, ledger.number)
         except Exception as error:
-            notes.append(f"The next run will update the store of {home or 'the coordinator'}. {public_words(error)}")
+            notes.append(
+                f"The next run will update the store of {location or 'the coordinator'}. {public_words(error)}"
+            )
     return notes

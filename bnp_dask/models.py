@@ -1,0 +1,105 @@
+"""One record for each model: all that the rest of the code knows of it.
+
+A record names its model's code and does not import it, so `--help` loads no numerical library, and one model
+never loads the other's. Code below the models reads only a record's facts.
+"""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from bnp_dask.settings import PatternSettings, TrajectorySettings
+
+Settings = PatternSettings | TrajectorySettings
+Part = Literal["job", "queries", "overview", "pages"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    name: str
+    settings: type[Settings]
+    kind: str
+    """Of the cohort that it needs."""
+    exports: tuple[str, ...]
+    """The kinds of table from which a study makes such a cohort."""
+    noun: str
+    plural: str
+    """What one component is called, and several."""
+    group_noun: str
+    """What a subject's one group is called."""
+    label_column: str
+    """The column of `members.csv` that names that group."""
+    exclusive: bool
+    """Whether a subject belongs to exactly one component, or may have any number."""
+    min_shift: float
+    """A subject has moved between two runs only if a probability changed by more than this."""
+    tables: dict[str, str]
+    """Each CSV file that a run may have besides `members.csv`, without its ending, and what a row is."""
+    printed: dict[str, list[str]]
+    """The tables that the command prints, with their columns. A notebook shows the first."""
+    code: dict[Part, str]
+    """As `module:name`: its `Job`, and the modules that the protocols `Queries`, `Overview` and `Pages` describe."""
+
+    def load(self, part: Part) -> Any:
+        return resolve_name(self.code[part])
+
+
+PATTERNS = Model(
+    name="patterns",
+    settings=PatternSettings,
+    kind="counts",
+    exports=("counts", "events"),
+    noun="pattern",
+    plural="patterns",
+    group_noun="subgroup",
+    label_column="subgroup",
+    exclusive=False,
+    min_shift=0.4,  # A pattern's probability is sampled, so one near a half crosses it by chance alone.
+    tables={
+        "components": "A pattern's loading on a task",
+        "patterns": "A pattern",
+        "subgroups": "A common combination of patterns",
+    },
+    printed={"patterns": ["component", "prevalence", "stability", "hardest_tasks"]},
+    code={
+        "job": "bnp_dask.patterns.job:PatternJob",
+        "queries": "bnp_dask.patterns.queries:",
+        "overview": "bnp_dask.patterns.results.overview:",
+        "pages": "bnp_dask.report.patterns.pages:",
+    },
+)
+TRAJECTORIES = Model(
+    name="trajectories",
+    settings=TrajectorySettings,
+    kind="visits",
+    exports=("visits",),
+    noun="class",
+    plural="classes",
+    group_noun="class",
+    label_column="component",
+    exclusive=True,
+    min_shift=0.0,
+    tables={
+        "components": "A class's coefficient for a target and term",
+        "classes": "A class",
+        "variances": "A residual spread, or an entry of the random effects' covariance",
+        "evidence": "A number of classes that was tried",
+        "sites": "A class's share of a site",
+        "validation": "A site that was left out",
+    },
+    printed={
+        "classes": ["component", "size", "share", "lower", "upper", "average_probability"],
+        "evidence": ["classes", "elbo", "bic", "icl", "chosen"],
+    },
+    code={
+        "job": "bnp_dask.trajectories.job:TrajectoryJob",
+        "queries": "bnp_dask.trajectories.queries:",
+        "overview": "bnp_dask.trajectories.results.overview:",
+        "pages": "bnp_dask.report.trajectories.pages:",
+    },
+)
+MODELS = {model.name: model for model in (PATTERNS, TRAJECTORIES)}
+
+
+def model_for(settings: Settings) -> Model:
+    return next(model for model in MODELS.values() if isinstance(settings, model.settings))
