@@ -3,7 +3,6 @@ from engine.processes import Cluster
 
 from bnp_dask import api
 from bnp_dask.engine.progress import Progress
-from bnp_dask.fit import pipeline
 from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
 from bnp_dask.simulate import simulate_patterns, simulate_trajectories
 from bnp_storage.layout import Layout
@@ -29,7 +28,7 @@ class Case:
 
     def fit(self, out, compute, progress=None):
         job = api.job_for(SETTINGS[self.model])
-        return pipeline.fit(job, str(self.data), out, Layout(), compute, progress or Progress(shown=False))
+        return api.fit(job, str(self.data), out, Layout(), compute, progress or Progress(shown=False))
 
     def words(self, out, *flags):
         return ["fit", self.model, self.data, "--out", out, "--checkpoint-seconds", 0, *FLAGS[self.model], *flags]
