@@ -6,7 +6,8 @@ import numpy as np
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary
-from bnp_dask.runs.members import keep_membership
+from bnp_dask.runs.members import keep
+from bnp_dask.runs.per_subject import MEMBERSHIP
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.inference.local_step import membership_of, responsibilities_of, statistics_of
 from bnp_dask.trajectories.inference.state import Expectations
@@ -40,5 +41,5 @@ def assign_subjects(resident: Resident, design: Design, model: Expectations) -> 
         membership = responsibilities_of(statistics, design, model)[0]
     else:
         membership = membership_of(design.rows(design.unscreened.recipe.read(resident)), design, model)
-    keep_membership(resident, membership)
+    keep(resident, MEMBERSHIP, membership)
     return classify(membership)

@@ -1,13 +1,12 @@
 """The classes of new subjects."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from bnp_dask.runs import queries
-from bnp_dask.runs.run import Run, members_table
+from bnp_dask.runs.run import Run
 from bnp_dask.trajectories.allocation.base import shares_of
 from bnp_dask.trajectories.evaluation import shares
 from bnp_dask.trajectories.evaluation.classification import likeliest
@@ -25,8 +24,7 @@ def _membership(posterior: Posterior, model: Expectations, block: Block) -> np.n
 
 
 def _members(run: Run, block: Block, membership: np.ndarray) -> pd.DataFrame:
-    per_subject = {"membership": membership, "label": likeliest(run.ids, membership)}
-    return members_table(replace(block, per_subject=per_subject), run.ids, run.model)
+    return queries.members_table(run, block, membership, likeliest(run.ids, membership))
 
 
 def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
