@@ -11,7 +11,7 @@ from measure import Rows, command, fit, saved
 from sklearn.metrics import adjusted_rand_score
 
 import bnp_dask as bnp
-from bnp_dask.runs.run import KINDS
+from bnp_dask.models import MODELS
 from bnp_storage.ingest import ingest
 
 SMALL, LARGE = 500, 50_000
@@ -31,8 +31,8 @@ def _times(model: str, size: int, work: Path) -> dict[str, tuple[float, float]]:
     fitted = bnp.PatternModel(verbose=False) if model == "patterns" else bnp.TrajectoryModel(CURVES, verbose=False)
     cases: dict[str, tuple[list[object], Callable[[], object]]] = {
         "`ingest`": (
-            ["ingest", KINDS[model], data, "--out", work / f"cohort-{model}-{size}"],
-            lambda: ingest(KINDS[model], table, work / f"frame-{model}-{size}"),
+            ["ingest", MODELS[model].kind, data, "--out", work / f"cohort-{model}-{size}"],
+            lambda: ingest(MODELS[model].kind, table, work / f"frame-{model}-{size}"),
         ),
         "`fit`": (["fit", model, data, "--out", run, "--overwrite", *FLAGS[model]], lambda: fitted.fit(table)),
         "`assign` everyone": (["assign", run, data, "--out", out], lambda: fitted.assign(table)),
@@ -99,10 +99,10 @@ def _night(tables: dict[str, pd.DataFrame], folder: Path) -> float:
 def nights(work: Path, scale: float) -> Rows:
     """`study run` with both models and the plans, on its embedded Prefect server, once that has a database."""
     os.environ["PREFECT_HOME"] = str(work / "prefect")
-    _night({KINDS[model]: cohort_of(model, 60, 2) for model in FLAGS}, work / "warm-up")
+    _night({MODELS[model].kind: cohort_of(model, 60, 2) for model in FLAGS}, work / "warm-up")
     for full_size, sites in ((SMALL, 3), (LARGE, 3), (LARGE, 100)):
         size, folder = max(20 * sites, int(full_size * scale)), work / f"{full_size}-{sites}"
-        grown = {KINDS[model]: cohort_of(model, size, sites) for model in FLAGS}
+        grown = {MODELS[model].kind: cohort_of(model, size, sites) for model in FLAGS}
         first = {kind: before_growth(table) for kind, table in grown.items()}
         exports = {"First night, s": first, "Quiet night, s": first, "5% more children, s": grown}
         yield {"Children": f"{size:,}", "Sites": sites} | {name: _night(t, folder) for name, t in exports.items()}

@@ -14,7 +14,7 @@ from measure import Rows, Timing, command, fit, saved
 
 import bnp_dask as bnp
 from bnp_dask.machine import LOOPBACK
-from bnp_dask.runs.run import KINDS
+from bnp_dask.models import MODELS
 from bnp_storage.ingest import ingest
 
 
@@ -53,7 +53,7 @@ def workers(work: Path, scale: float) -> Rows:
 
 def _ingested(model: str, size: int, work: Path) -> Path:
     if not (cohort := work / f"cohort-{model}").exists():
-        ingest(KINDS[model], cohort_of(model, size), cohort)
+        ingest(MODELS[model].kind, cohort_of(model, size), cohort)
     return cohort
 
 

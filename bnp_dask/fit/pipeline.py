@@ -126,7 +126,7 @@ def fit_cohort(
     with folders.staging(out) as stage, Engine(cohort, locations, job.model, progress, type(job).__module__) as engine:
         engine.reserve(job.memory(cohort))
         result = job.fit(engine, f"{identity}-{version('bnp-dask')}", checkpoint_seconds, layout)
-        engine.vacate()
+        engine.release_all()
         tables = SubjectTables(MODELS[job.model], result.ids.tolist(), result.extras)
         write_subjects(engine, result.shards, tables, result.label, stage)
         engine.report("finished")

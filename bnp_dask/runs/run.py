@@ -27,7 +27,6 @@ SUMMARY, MODEL, SUBJECTS = swap.SUMMARY, "model.zarr", "subjects.zarr"
 REPORT = "report.html"
 INTERVAL = (0.05, 0.95)
 """The levels of a forecast's bounds."""
-KINDS = {name: model.kind for name, model in MODELS.items()}  # OLD
 
 
 def is_run(address: files.Address) -> bool:
