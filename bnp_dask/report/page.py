@@ -10,8 +10,8 @@ from bnp_dask.models import PATTERNS
 from bnp_dask.patterns.results.schema import TASKS
 from bnp_dask.patterns.syllabus import Syllabus, read_syllabus
 from bnp_dask.report.common.document import Page
-from bnp_dask.report.pages import pages_of
-from bnp_dask.report.sites import site_sections
+from bnp_dask.report.common.pages import pages_of
+from bnp_dask.report.common.sites import site_sections
 from bnp_dask.runs import folders, outputs
 from bnp_dask.runs.run import REPORT, Run
 from bnp_storage.errors import InputError

@@ -48,7 +48,7 @@ class Plots(ABC):
 
     def plot_sites(self) -> "Figure":
         """Each site's share of each pattern or class."""
-        return self._figure("sites", "site_shares")
+        return self._figure("common.sites", "site_shares")
 
 
 class PatternPlots(Plots):

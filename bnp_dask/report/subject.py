@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bnp_dask.report.common.document import Opening, Page
+from bnp_dask.report.common.pages import pages_of
 from bnp_dask.report.page import page_address, syllabus_for
-from bnp_dask.report.pages import pages_of
 from bnp_dask.runs import outputs
 from bnp_dask.runs.run import Run, is_run
 from bnp_storage.erasure import sites_of

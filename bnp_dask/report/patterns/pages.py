@@ -1,4 +1,4 @@
-"""The patterns' part of every page: see `report.pages.Pages`."""
+"""The patterns' part of every page: see `report.common.pages.Pages`."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -7,8 +7,8 @@ from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_dask.report.common.canvas import Chart
 from bnp_dask.report.common.document import Item, Section
 from bnp_dask.report.common.marks import heat_panels
+from bnp_dask.report.common.pages import pages_of
 from bnp_dask.report.common.wording import counted, natural_key, percent
-from bnp_dask.report.pages import pages_of
 from bnp_dask.runs.summary import model_of, summary_in
 
 MAX_ANNOTATED = 400
