@@ -9,13 +9,15 @@ import pandas as pd
 import pytest
 from support import engine_on
 
-from bnp_dask.patterns.mcmc import global_step as centre
-from bnp_dask.patterns.mcmc import local_step as local
+from bnp_dask.patterns.mcmc import local_step
+from bnp_dask.patterns.mcmc.ownership import FREE, KEPT
 from bnp_dask.patterns.mcmc.sampler import Sampler
-from bnp_dask.patterns.model import count_kernels, kernels
-from bnp_dask.patterns.model.encoding import Coding
+from bnp_dask.patterns.mcmc.shard import load_counts, strengths_of
+from bnp_dask.patterns.mcmc.state import Chain
+from bnp_dask.patterns.model.encoding import CountEncoding
+from bnp_dask.patterns.model.parameters import initial_parameters
 from bnp_dask.patterns.model.priors import Priors
-from bnp_dask.patterns.model.state import Chain
+from bnp_dask.patterns.model.rate import cell_rates
 
 CHILDREN, TASKS, SHARDS = 8, 3, 4
 MEDIANS = {
@@ -71,11 +73,11 @@ def from_the_prior(poisson, rng):
     return statistics(h, loadings, dispersion, np.column_stack([level, strengths]), poisson)
 
 
-def redraw_data(resident, setting, chain, rng):
-    cells, parameters, strengths = (setting.cells(resident), chain.parameters, local.strengths_of(resident, chain))
-    rates = count_kernels.cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
+def redraw_data(resident, stage, chain, rng):
+    cells, parameters, strengths = (stage.cells(resident), chain.parameters, strengths_of(resident, chain))
+    rates = cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
     dispersion = parameters.dispersion[cells.tasks]
-    counts = rng.poisson(rates if setting.poisson else rates * rng.gamma(dispersion, 1 / dispersion))
+    counts = rng.poisson(rates if stage.poisson else rates * rng.gamma(dispersion, 1 / dispersion))
     cells.censored[:] = (counts >= DEADLINE) & (cells.tasks == 0)
     cells.counts[:] = np.where(cells.censored, DEADLINE, counts)
     return [strengths]
@@ -85,16 +87,19 @@ def worst_z_score(folder, poisson, sweeps):
     rng = np.random.default_rng(0)
     cells = [(f"c{n}", f"t{v}", 1) for n in range(CHILDREN) for v in range(TASKS) if (n + v) % 4]
     with engine_on("counts", pd.DataFrame(cells, columns=["subject", "task", "count"]), folder) as engine:
-        shards, coding = engine.cohort.shards((CHILDREN // SHARDS,) * 2), Coding(engine.cohort.levels("task"), 0)
+        shards, encoding = (
+            engine.cohort.shards((CHILDREN // SHARDS,) * 2),
+            CountEncoding(engine.cohort.levels("task"), 0),
+        )
         assert len(shards) == SHARDS
-        tasks = engine.total(local.load_counts, shards, coding, 0)
+        tasks = engine.total(load_counts, shards, encoding, 0)
         priors = Priors({name: (median, SPREAD) for name, median in MEDIANS.items()}, poisson, background=True)
-        sampler = Sampler(engine, shards, coding, tasks, priors, seed=0)
-        (chain,) = sampler.sweep([Chain(0, centre.initial_parameters(priors, tasks.means))], exact=False)
+        sampler = Sampler(engine, shards, encoding, tasks, priors, seed=0)
+        (chain,) = sampler.sweep([Chain(0, initial_parameters(priors, tasks.means))], exact=False)
         visited = []
         for _ in range(sweeps):
             (chain,) = sampler.sweep([chain], exact=True)
-            strengths, p = (np.vstack(engine.total(redraw_data, shards, sampler.setting, chain, rng)), chain.parameters)
+            strengths, p = (np.vstack(engine.total(redraw_data, shards, sampler.stage, chain, rng)), chain.parameters)
             visited.append(statistics(p.hyper, p.loadings, p.dispersion, strengths, poisson))
     batches = np.array(visited)[sweeps // 21 :][: sweeps // 21 * 20].reshape(20, sweeps // 21, -1).mean(axis=1)
     prior = np.array([from_the_prior(poisson, rng) for _ in range(6000)])
@@ -112,11 +117,11 @@ def test_sweeps_leave_the_prior_invariant(tmp_path, poisson):
 
 
 def test_it_fails_when_shards_may_drop_a_pattern_unseen(tmp_path, monkeypatch):
-    exact = local.rules_for
-    monkeypatch.setattr(local, "rules_for", lambda *a: np.where(exact(*a) == kernels.KEPT, kernels.FREE, exact(*a)))
+    exact = local_step.rules_for
+    monkeypatch.setattr(local_step, "rules_for", lambda *a: np.where(exact(*a) == KEPT, FREE, exact(*a)))
     assert worst_z_score(tmp_path, False, 2100) > LIMIT
 
 
 def test_it_fails_when_tasks_in_progress_count_as_finished(tmp_path, monkeypatch):
-    monkeypatch.setattr(count_kernels, "complete_counts", lambda *_: None)
+    monkeypatch.setattr(local_step, "complete_counts", lambda *_: None)
     assert worst_z_score(tmp_path, False, 4200) > LIMIT

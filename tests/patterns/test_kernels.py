@@ -5,13 +5,18 @@ import pytest
 from scipy import stats
 
 from bnp_dask.engine.shards import stream
+from bnp_dask.numerics.gamma import LANES
+from bnp_dask.numerics.reseeding import reseedable
 from bnp_dask.patterns.evaluation.diagnostics import r_hat_and_ess
-from bnp_dask.patterns.mcmc import split_kernels
-from bnp_dask.patterns.model import count_kernels, kernels
-from bnp_dask.patterns.model.encoding import Coding, count_octaves
+from bnp_dask.patterns.mcmc.augmentation import allocate_counts, draw_uniforms
+from bnp_dask.patterns.mcmc.child_moves import Proposals, _bound_gains
+from bnp_dask.patterns.model.cells import Cells, Child
+from bnp_dask.patterns.model.encoding import CountEncoding, count_octaves
+from bnp_dask.patterns.model.noise import POISSON_DISPERSION, draw_at_least, log_densities
+from bnp_dask.patterns.model.parameters import Model
+from bnp_dask.patterns.model.rate import cell_rates
+from bnp_dask.patterns.predictive.quantiles import count_quantiles
 from bnp_dask.patterns.queries.forecasts import NO_CELLS
-from bnp_dask.patterns.results.forecast_kernels import count_quantiles
-from bnp_dask.patterns.results.posterior import reseedable
 from bnp_storage.stores.block import Block
 
 
@@ -25,7 +30,7 @@ def test_log_densities_match_scipy(poisson):
     rates, dispersion = 10 ** rng.uniform(-3, 6, 2000), 10 ** rng.uniform(-2, 4, 2000)
     counts = rng.poisson(rates * rng.gamma(2, 0.5, 2000)).astype(np.int32)
     expected = distribution(rates, dispersion, poisson).logpmf(counts)
-    np.testing.assert_allclose(count_kernels.log_densities(counts, rates, dispersion, poisson), expected, 1e-8, 1e-7)
+    np.testing.assert_allclose(log_densities(counts, rates, dispersion, poisson), expected, 1e-8, 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +39,7 @@ def test_log_densities_match_scipy(poisson):
 )
 def test_censored_counts_follow_the_truncated_distribution(least, rate, dispersion, poisson):
     rng, whole = stream(1), distribution(rate, dispersion, poisson)
-    drawn = np.array([count_kernels.draw_at_least(least, rate, dispersion, poisson, rng) for _ in range(8000)])
+    drawn = np.array([draw_at_least(least, rate, dispersion, poisson, rng) for _ in range(8000)])
     grid = least + np.arange(60)
     gaps = (drawn[:, None] <= grid).mean(axis=0) - (1 - whole.sf(grid) / whole.sf(least - 1))
     assert drawn.min() == least
@@ -44,7 +49,7 @@ def test_censored_counts_follow_the_truncated_distribution(least, rate, dispersi
 @pytest.mark.parametrize("count", [5, 100, 5000])
 def test_a_count_is_split_in_proportion_and_its_noise_is_gamma(count):
     children, loadings, r = 20_000, np.array([[1.0, 3.0, 6.0]]), 2.0
-    cells = kernels.Cells(
+    cells = Cells(
         np.arange(children + 1),
         np.zeros(children, np.int32),
         np.full(children, count, np.int32),
@@ -52,9 +57,9 @@ def test_a_count_is_split_in_proportion_and_its_noise_is_gamma(count):
         np.zeros(children, np.int8),
     )
     # A huge shape holds the strengths at 1, so that the exposures are sums of the noise alone.
-    model, rng = (kernels.Model(loadings, np.array([r]), np.zeros(3), np.full(3, 1e12), np.ones(3), False), stream(2))
-    darts = split_kernels.draw_darts(cells.counts, rng)
-    allocated, exposure = split_kernels.allocate_counts(cells, -1, model, np.ones((children, 3)), darts, rng)
+    model, rng = (Model(loadings, np.array([r]), np.zeros(3), np.full(3, 1e12), np.ones(3), False), stream(2))
+    uniforms = draw_uniforms(cells.counts, rng)
+    allocated, exposure = allocate_counts(cells, -1, model, np.ones((children, 3)), uniforms, rng)
     assert allocated.sum() == count * children
     assert stats.chisquare(allocated[0], count * children * loadings[0] / 10).pvalue > 1e-3
     assert abs(exposure[0, 0] * (r + 10) - children * (r + count)) < 4 * np.sqrt(children * (r + count))
@@ -91,23 +96,34 @@ def test_only_a_few_counts_far_beyond_their_task_are_capped():
         **{f"other {i}": ordinary for i in range(20)},
     }
     rows = pd.DataFrame([(task, n, False) for task in counts for n in counts[task]], columns=list(NO_CELLS))
-    block, coding = Block(np.zeros(1), np.zeros(1), np.array([len(rows)]), rows), Coding(list(counts), 0)
-    capped = coding.with_tops(count_octaves(coding.cells(block), len(counts))).cells(block).counts
+    block, encoding = Block(np.zeros(1), np.zeros(1), np.array([len(rows)]), rows), CountEncoding(list(counts), 0)
+    capped = encoding.with_caps(count_octaves(encoding.cells(block), len(counts))).cells(block).counts
     assert capped.tolist() == rows["count"].replace(9999, 32).tolist()
 
 
 @pytest.mark.parametrize("poisson", [False, True])
 def test_no_offer_gains_more_than_its_bound(poisson):
-    rng, lanes = np.random.default_rng(4), kernels.LANES
+    rng, lanes = np.random.default_rng(4), LANES
     for _ in range(200):
-        rates, r = 10 ** rng.uniform(-2, 3, 6), np.full(6, kernels.ENDLESS) if poisson else 10 ** rng.uniform(-1, 2, 6)
+        rates, r = (
+            10 ** rng.uniform(-2, 3, 6),
+            np.full(6, POISSON_DISPERSION) if poisson else 10 ** rng.uniform(-1, 2, 6),
+        )
         counts, loadings = rng.poisson(rates * rng.gamma(1, 2, 6)), rates[:, None] * rng.gamma(0.3, 3, (6, lanes))
-        offers = kernels.Offers(np.arange(lanes), np.ones(lanes), rng.gamma(3, 1 / 3, lanes), np.zeros(lanes))
-        bound_gains(offers, kernels.Child(counts * 1.0, r, rates, np.arange(6), loadings.T.copy()), loadings)
-        after = distribution(rates + (loadings * offers.strengths).T, r, poisson).logpmf(counts)
-        assert (offers.bounds >= (after - distribution(rates, r, poisson).logpmf(counts)).sum(axis=1) - 1e-6).all()
+        proposals = Proposals(np.arange(lanes), np.ones(lanes), rng.gamma(3, 1 / 3, lanes), np.zeros(lanes))
+        bound_gains(proposals, Child(counts * 1.0, r, rates, np.arange(6), loadings.T.copy()), loadings)
+        after = distribution(rates + (loadings * proposals.strengths).T, r, poisson).logpmf(counts)
+        assert (proposals.bounds >= (after - distribution(rates, r, poisson).logpmf(counts)).sum(axis=1) - 1e-6).all()
 
 
 @numba.njit
-def bound_gains(offers, child, loadings):
-    kernels._bound_gains(offers, child, len(loadings), loadings, 0)
+def bound_gains(proposals, child, loadings):
+    _bound_gains(proposals, child, len(loadings), loadings, 0)
+
+
+def test_a_rate_is_the_product_of_loadings_and_strengths():
+    rng = np.random.default_rng(5)
+    loadings, strengths = rng.gamma(1, 2, (40, 6)), rng.gamma(3, 1, (30, 6)) * (rng.random((30, 6)) < 0.5)
+    children, tasks = np.nonzero(rng.random((30, 40)) < np.linspace(0, 1, 30)[:, None])
+    rates = cell_rates(np.searchsorted(children, np.arange(31)), tasks.astype(np.int32), loadings, strengths)
+    np.testing.assert_allclose(rates, (strengths @ loadings.T)[children, tasks], rtol=1e-12, atol=1e-20)

@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 
 import bnp_dask as bnp
-from bnp_dask.patterns.evaluation import checks as assessment
+from bnp_dask.patterns.evaluation.checks import _hold_out
 from bnp_dask.patterns.evaluation.subgroups import Subgroups, count_combinations
-from bnp_dask.patterns.results.posterior import Posterior
+from bnp_dask.patterns.results import schema
+from bnp_dask.patterns.results.draws import read_posterior
+from bnp_dask.runs.schema import Attribute, Variable
 
 
 @pytest.fixture(scope="module")
@@ -105,8 +107,19 @@ def test_an_unfinished_count_is_scored_by_the_chance_of_more(model):
 
 
 def test_a_fit_owes_its_own_cells_about_one_nat_for_each_parameter(model, cohort, held):
-    posterior, block = Posterior.from_tree(model.run_.tree), model.run_.subjects.read(slice(0, 400))
+    posterior, block = read_posterior(model.run_.tree), model.run_.subjects.read(slice(0, 400))
     hidden = np.random.default_rng(1).random(len(block.rows)) < 0.15
-    _, optimism = posterior.waic(*assessment._hold_out(block, posterior, hidden))
+    _, optimism = posterior.waic(*_hold_out(block, posterior, hidden))
     parameters = (cohort.loadings > 0).sum(axis=None) + 2 * len(cohort.loadings)
     assert 0.5 * parameters < optimism.sum() / hidden.mean() < 3 * parameters
+
+
+def test_all_that_is_stored_is_declared_and_all_that_is_declared_is_stored(model):
+    tree, values = model.run_.tree, [*vars(schema).values(), *schema.DRAWN_HYPERPARAMETERS.values()]
+    groups = {name: node for name, node in tree.children.items() if name != "tables"}
+    variables = {(group, name, v.dims) for group, node in groups.items() for name, v in node.variables.items()}
+    assert variables == {(v.group, v.name, v.dims) for v in values if isinstance(v, Variable)}
+    attributes = {(group, name) for group, node in groups.items() for name in node.attrs}
+    assert attributes == {(a.group, a.name) for a in values if isinstance(a, Attribute)}
+    assert model.summary_.keys() == schema.PatternSummary.__required_keys__
+    assert model.summary_["diagnostics"].keys() == schema.DiagnosticsSummary.__required_keys__

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from support import pair_patterns
 
 import bnp_dask as bnp
-from bnp_dask.patterns.search import schedule
+from bnp_dask.patterns import schedule
+from bnp_dask.patterns.evaluation.diagnostics import MAX_R_HAT, MIN_ESS
 
 QUICK = {"max_sweeps": 240, "verbose": False}
 
@@ -24,15 +26,29 @@ def test_planted_patterns_and_their_children_are_found():
 
 
 def test_intervals_cover_the_planted_loadings():
-    """One cohort's 30 loadings are too few: their coverage moves by 0.1 with the sampler's seed alone."""
-    covered = []
+    """A pattern's loadings share one scale, so they miss together: the error comes from the spread between patterns."""
+    coverages = []
     for seed in (1, 2, 3):
         cohort = bnp.simulate_patterns(400, 40, 5, seed=seed)
         model = bnp.PatternModel(**QUICK).fit(cohort.counts)
-        table = model.components_.set_index(["component", "task"]).loc[pair_patterns(model, cohort.loadings)[0]]
-        planted = cohort.loadings.T.to_numpy().ravel()
-        covered += list(((table["lower"] <= planted) & (planted <= table["upper"]))[planted > 0])
-    assert np.mean(covered) > 0.85
+        table = model.components_.set_index(["component", "task"])
+        for found, planted in zip(pair_patterns(model, cohort.loadings)[0], cohort.loadings.T.to_numpy(), strict=True):
+            bounds = table.loc[found].loc[cohort.loadings.index]
+            coverages.append(((bounds["lower"] <= planted) & (planted <= bounds["upper"]))[planted > 0].mean())
+    error = stats.t.ppf(0.99, len(coverages) - 1) * stats.sem(coverages)
+    assert error < 0.1, "Too noisy to show anything."
+    assert np.mean(coverages) > 0.95 - error
+
+
+def test_a_fit_converges_under_the_default_settings():
+    import arviz
+
+    model = bnp.PatternModel(verbose=False).fit(bnp.simulate_patterns(300, 24, 3, seed=1).counts)
+    assert model.n_components_ == 3
+    assert model.summary_["converged"]
+    for prevalence in model.posterior_["posterior"]["prevalence"].transpose("component", ...).to_numpy():
+        assert arviz.rhat(prevalence) <= MAX_R_HAT
+        assert arviz.ess(prevalence) >= MIN_ESS
 
 
 def test_noise_alone_gives_no_pattern(tmp_path):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bnp_dask.fit.matching import match
-from bnp_dask.patterns.model.state import Parameters, Tasks
+from bnp_dask.patterns.model.encoding import TaskTotals
+from bnp_dask.patterns.model.parameters import Parameters
 from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_storage.io.records import Record
 
@@ -25,24 +26,24 @@ class Consensus(Record):
     stability: np.ndarray
 
 
-def directions(loadings: np.ndarray, tasks: Tasks) -> np.ndarray:
+def directions(loadings: np.ndarray, tasks: TaskTotals) -> np.ndarray:
     """Unit columns, on a scale on which neither a long task nor a seldom-seen one decides a match."""
     scaled = loadings * np.sqrt(tasks.observed / (tasks.means + 0.5))[:, None]
     return scaled / np.linalg.norm(scaled, axis=0)
 
 
-def same_patterns(ours: np.ndarray, theirs: np.ndarray, tasks: Tasks) -> np.ndarray:
+def same_patterns(ours: np.ndarray, theirs: np.ndarray, tasks: TaskTotals) -> np.ndarray:
     """For each of our columns, theirs that is the same pattern, or -1."""
     return match(directions(ours, tasks).T @ directions(theirs, tasks), SAME_PATTERN)
 
 
-def reportable(draw: Parameters, tasks: Tasks) -> np.ndarray:
+def reportable(draw: Parameters, tasks: TaskTotals) -> np.ndarray:
     """The columns of the patterns that are neither one child's outliers nor too faint to see."""
     visible = tasks.observed @ draw.information() >= MIN_INFORMATION * tasks.n_subjects
     return 1 + np.flatnonzero((visible & (draw.users >= MIN_GROUP_SIZE))[1:])
 
 
-def locate(references: np.ndarray, draws: Sequence[Parameters], tasks: Tasks) -> np.ndarray:
+def locate(references: np.ndarray, draws: Sequence[Parameters], tasks: TaskTotals) -> np.ndarray:
     """(draw, reference): the pattern's column in the draw, or -1."""
     columns = np.full((len(draws), references.shape[1]), -1)
     for row, draw in zip(columns, draws, strict=True):
@@ -56,7 +57,7 @@ def aligned(values: Sequence[np.ndarray], columns: np.ndarray) -> np.ndarray:
     return np.array([np.where(row >= 0, value[..., row], np.nan) for value, row in zip(values, columns, strict=True)])
 
 
-def find_consensus(chains: Sequence[Sequence[Parameters]], tasks: Tasks) -> Consensus:
+def find_consensus(chains: Sequence[Sequence[Parameters]], tasks: TaskTotals) -> Consensus:
     draws = [draw for chain in chains for draw in chain]
     references = _distinct(_lasting_patterns(chains, tasks), tasks)
     for least in (0.1, 0.25, MIN_STABILITY):
@@ -69,7 +70,7 @@ def find_consensus(chains: Sequence[Sequence[Parameters]], tasks: Tasks) -> Cons
     return Consensus(references, stability)
 
 
-def _lasting_patterns(chains: Sequence[Sequence[Parameters]], tasks: Tasks) -> np.ndarray:
+def _lasting_patterns(chains: Sequence[Sequence[Parameters]], tasks: TaskTotals) -> np.ndarray:
     """The mean of each pattern that lives through much of a chain, the most used first."""
     lives = defaultdict(list)
     for number, chain in enumerate(chains):
@@ -82,7 +83,7 @@ def _lasting_patterns(chains: Sequence[Sequence[Parameters]], tasks: Tasks) -> n
     return np.reshape(means, (len(means), len(chains[0][0].dispersion))).T
 
 
-def _distinct(loadings: np.ndarray, tasks: Tasks) -> np.ndarray:
+def _distinct(loadings: np.ndarray, tasks: TaskTotals) -> np.ndarray:
     """Leave out each pattern that repeats an earlier one."""
     unit, kept = directions(loadings, tasks), np.zeros(loadings.shape[1], bool)
     for k in range(len(kept)):

@@ -1,19 +1,14 @@
-"""Shard steps after the fit: each child's patterns, and checks of the predictions."""
+"""Checks of the forecasts on held-out cells, for one fit and between two."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
-from bnp_dask.engine.shards import stream
+from bnp_dask.engine.shards import Cohort, Shard, stream
 from bnp_dask.engine.summary import Summary
-from bnp_dask.patterns.evaluation.subgroups import Subgroups, count_combinations
-from bnp_dask.patterns.mcmc.local_step import held_cells
-from bnp_dask.patterns.model.encoding import select_cells
-from bnp_dask.patterns.model.kernels import Cells
-from bnp_dask.patterns.results.posterior import Posterior
-from bnp_dask.runs.members import keep_membership, kept_membership
+from bnp_dask.patterns.model.cells import Cells, select_cells
+from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_storage.stores.block import Block
 
 CHECKED_CELLS = 40_000
@@ -23,20 +18,8 @@ LEVELS = sorted((1 + side * coverage) / 2 for coverage in COVERAGES for side in 
 BIN_EDGES = 2.0 ** np.arange(-3, 31, 0.5)
 
 
-@dataclass(frozen=True)
-class Members(Summary):
-    chances: np.ndarray
-    combinations: Counter[bytes]
-
-
-def assign_children(resident: Resident, posterior: Posterior, seed: int) -> Members:
-    membership = posterior.membership(held_cells(resident, posterior.coding, seed))
-    keep_membership(resident, membership)
-    return Members(np.nansum(membership, axis=0), count_combinations(membership))
-
-
-def size_subgroups(resident: Resident, subgroups: Subgroups) -> np.ndarray:
-    return np.bincount(subgroups(kept_membership(resident)), minlength=len(subgroups.combinations) + 1)[1:]
+def checking_sample(cohort: Cohort) -> list[Shard]:
+    return cohort.shards((256, 8192), max(300, CHECKED_CELLS * cohort.n_subjects // cohort.n_rows), pack=True)
 
 
 @dataclass(frozen=True)
@@ -52,14 +35,14 @@ class Checks(Summary):
 
 def _hold_out(block: Block, posterior: Posterior, held: np.ndarray) -> tuple[Cells, np.ndarray, np.ndarray, np.ndarray]:
     """The cells that remain, and the children, tasks and counts of those held out."""
-    cells = posterior.coding.cells(block)
+    cells = posterior.encoding.cells(block)
     given = select_cells(cells, ~held & (cells.tasks >= 0))
     return given, block.owners[held], cells.tasks[held], block.rows["count"].to_numpy(float)[held]
 
 
 def _held(resident: Resident, block: Block, posterior: Posterior) -> np.ndarray:
     chosen = stream("checks", resident.shard.key).random(len(block.rows)) < HELD_OUT
-    known = block.rows["task"].isin(posterior.coding.tasks) & (block.rows["count"] >= posterior.coding.floor)
+    known = block.rows["task"].isin(posterior.encoding.tasks) & (block.rows["count"] >= posterior.encoding.floor)
     return chosen & (known & ~block.rows["in_progress"]).to_numpy()
 
 
@@ -69,7 +52,7 @@ def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
     forecast = posterior.forecast(given, children, tasks, counts, LEVELS)
     lower, upper = forecast.quantiles[:, len(COVERAGES) - 1 :: -1], forecast.quantiles[:, len(COVERAGES) :]
     covered = ((lower <= counts[:, None]) & (counts[:, None] <= upper)).sum(axis=0)
-    bands = np.searchsorted(BIN_EDGES, forecast.mean - posterior.coding.floor)
+    bands = np.searchsorted(BIN_EDGES, forecast.mean - posterior.encoding.floor)
     bins = [np.bincount(bands, w, len(BIN_EDGES) + 1) for w in (None, forecast.mean, counts, counts**2)]
     return Checks(len(counts), float(forecast.log_density.sum()), covered, np.array(bins))
 

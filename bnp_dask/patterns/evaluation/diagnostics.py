@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bnp_dask.patterns.evaluation.alignment import Consensus, aligned, locate
-from bnp_dask.patterns.model.state import Parameters, Tasks
+from bnp_dask.patterns.model.encoding import TaskTotals
+from bnp_dask.patterns.model.parameters import Parameters
 from bnp_storage.io.records import Record
 
 MAX_R_HAT = 1.05
@@ -26,6 +27,16 @@ def _variances(chains: np.ndarray) -> tuple[float, float]:
     return within, within * (length - 1) / length + chains.mean(axis=1).var(ddof=1)
 
 
+def _autocorrelation_time(chains: np.ndarray, within: float, total: float) -> float:
+    """1 + 2 Σ_t ρ[t], cut off by Geyer's initial monotone sequence."""
+    length = chains.shape[1]
+    spectrum = np.abs(np.fft.rfft(chains - chains.mean(axis=1, keepdims=True), 2 * length)) ** 2
+    covariances = np.fft.irfft(spectrum)[:, :length].mean(axis=0) / length
+    correlations = np.append(1, 1 - (within - covariances[1:]) / total)
+    pairs = correlations[: length // 2 * 2].reshape(-1, 2).sum(axis=1)
+    return 2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum() - 1
+
+
 def r_hat_and_ess(chains: np.ndarray) -> tuple[float, float]:
     """Of one quantity, given by (chain, draw)."""
     half = chains.shape[1] // 2
@@ -33,16 +44,12 @@ def r_hat_and_ess(chains: np.ndarray) -> tuple[float, float]:
     scores = _normal_scores(halves)
     within, total = _variances(scores)
     tails = _variances(_normal_scores(np.abs(halves - np.median(halves))))
-    spectrum = np.abs(np.fft.rfft(scores - scores.mean(axis=1, keepdims=True), 2 * half)) ** 2
-    covariances = np.fft.irfft(spectrum)[:, :half].mean(axis=0) / half
-    correlations = np.append(1, 1 - (within - covariances[1:]) / total)
-    pairs = correlations[: half // 2 * 2].reshape(-1, 2).sum(axis=1)
-    time = 2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum() - 1
+    time = _autocorrelation_time(scores, within, total)
     r_hat = np.sqrt(max(total / within, tails[1] / tails[0]))
     return float(r_hat), float(scores.size / max(time, 1 / np.log10(scores.size)))
 
 
-def is_settled(r_hat: float, ess: float) -> bool:
+def has_converged(r_hat: float, ess: float) -> bool:
     return r_hat <= MAX_R_HAT and ess >= MIN_ESS
 
 
@@ -58,7 +65,7 @@ def is_growing(trace: np.ndarray) -> bool:
 
 
 @dataclass(frozen=True)
-class Verdict(Record):
+class Diagnostics(Record):
     """What the chains agree on. Arrays run over the consensus patterns; `overall` is of the log density."""
 
     consensus: Consensus
@@ -77,10 +84,12 @@ class Verdict(Record):
 
     @property
     def converged(self) -> bool:
-        return is_settled(*self.worst)
+        return has_converged(*self.worst)
 
 
-def judge(chains: Sequence[Sequence[Parameters]], consensus: Consensus, tasks: Tasks, sweeps: int) -> Verdict:
+def diagnose(
+    chains: Sequence[Sequence[Parameters]], consensus: Consensus, tasks: TaskTotals, sweeps: int
+) -> Diagnostics:
     """A pattern's figures are the worse of its prevalence's and its total loading's; absent counts as 0."""
     draws = [draw for chain in chains for draw in chain]
     columns = locate(consensus.loadings, draws, tasks)
@@ -89,4 +98,4 @@ def judge(chains: Sequence[Sequence[Parameters]], consensus: Consensus, tasks: T
     figures = np.array([[r_hat_and_ess(series) for series in pattern] for pattern in values]).reshape(-1, 2, 2)
     trace = trace_of(chains)
     r_hat, ess = figures[..., 0].max(axis=1), figures[..., 1].min(axis=1)
-    return Verdict(consensus, r_hat, ess, r_hat_and_ess(trace[..., 0]), trace, int(draws[0].users[0]), sweeps)
+    return Diagnostics(consensus, r_hat, ess, r_hat_and_ess(trace[..., 0]), trace, int(draws[0].users[0]), sweeps)

@@ -1,9 +1,15 @@
-"""Subgroups: children who share a combination of patterns."""
+"""Subgroups: children who share a combination of patterns, and the shard steps that count them."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+
+from bnp_dask.engine.resident import Resident
+from bnp_dask.engine.summary import Summary
+from bnp_dask.patterns.mcmc.shard import held_cells
+from bnp_dask.patterns.predictive.posterior import Posterior
+from bnp_dask.runs.members import keep_membership, kept_membership
 
 MIN_SHARE = 0.02
 MIN_CHILDREN = 10
@@ -37,3 +43,19 @@ class Subgroups:
         doubt = membership @ signs + self.combinations.sum(axis=1)
         nearest = 1 + np.argmin(differences + doubt / (len(signs) + 1), axis=1)
         return np.where(np.isnan(membership).any(axis=1), 0, nearest)
+
+
+@dataclass(frozen=True)
+class Members(Summary):
+    membership: np.ndarray
+    combinations: Counter[bytes]
+
+
+def assign_children(resident: Resident, posterior: Posterior, seed: int) -> Members:
+    membership = posterior.membership(held_cells(resident, posterior.encoding, seed))
+    keep_membership(resident, membership)
+    return Members(np.nansum(membership, axis=0), count_combinations(membership))
+
+
+def size_subgroups(resident: Resident, subgroups: Subgroups) -> np.ndarray:
+    return np.bincount(subgroups(kept_membership(resident)), minlength=len(subgroups.combinations) + 1)[1:]

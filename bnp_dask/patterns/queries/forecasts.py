@@ -1,20 +1,16 @@
-"""Patterns of new children, and forecasts for any child, from a finished run."""
+"""Forecasts of any child's counts."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bnp_dask.patterns.evaluation.subgroups import Subgroups
 from bnp_dask.patterns.model.encoding import task_codes
-from bnp_dask.patterns.results.posterior import Posterior
+from bnp_dask.patterns.results.draws import read_posterior
 from bnp_dask.runs import queries
-from bnp_dask.runs.run import Run, members_table
+from bnp_dask.runs.run import Run
 from bnp_storage.errors import InputError
-from bnp_storage.ingest import ingest
-from bnp_storage.labels import listed
 from bnp_storage.layout import Layout
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged
@@ -29,39 +25,14 @@ NO_CELLS = pd.DataFrame(
 )
 
 
-def ingest_new(run: Run, source: Any, cohort: str, layout: Layout) -> Ragged:
-    return ingest("counts", source, cohort, layout, floor=run.summary["floor"])
-
-
-def check_new(run: Run, store: Ragged, say: Callable[[str], None]) -> None:
-    tasks = store.columns["task"]["levels"]
-    strangers = sorted(set(tasks) - set(run.tree["draws"].attrs["tasks"]))
-    if len(strangers) == len(tasks):
-        raise InputError(f"None of the tasks is in the fit: {listed(strangers, 5)}. Check their spelling.")
-    if strangers:
-        say(f"Note: the fit does not know these tasks, so they are left out: {listed(strangers, 10)}.")
-
-
-def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
-    posterior, subgroups = (Posterior.from_tree(run.tree), Subgroups(run.tree["subgroups"]["combinations"].to_numpy()))
-
-    def members(block: Block) -> pd.DataFrame:
-        chances = posterior.membership(posterior.coding.known_cells(block))
-        return members_table(
-            replace(block, per_subject={"membership": chances, "label": subgroups(chances)}), run.ids, run.model
-        )
-
-    return queries.in_parallel(members, queries.blocks_of(store))
-
-
 def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
     """A task that the fit lacks, such as one child's own goal, has no forecast."""
-    posterior, keys, name = Posterior.from_tree(run.tree), queries.key_names(layout), layout.count
+    posterior, keys, name = read_posterior(run.tree), queries.key_names(layout), layout.count
     progress = layout.in_progress or "in_progress"
     rows = read_rows(
         source, layout, text=[*keys, layout.task], counts=[name], progress=progress, optional=[*keys, name]
     )
-    tasks = task_codes(rows.parsed[layout.task], posterior.coding.tasks)
+    tasks = task_codes(rows.parsed[layout.task], posterior.encoding.tasks)
     fitted_children_have = rows.parsed[layout.task].isin(
         [t for store in stores for t in store.columns["task"]["levels"]]
     )
@@ -70,14 +41,14 @@ def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> 
         raise InputError(f"{rows.where(row)}: the task '{rows.parsed[layout.task][row]}' {remedy}", f"A task {remedy}")
     counts = rows.parsed[name].to_numpy(float) if name in rows.parsed else np.full(len(rows), np.nan)
     going = rows.parsed[progress].to_numpy() == 1 if progress in rows.parsed else np.zeros(len(rows), bool)
-    for row in np.flatnonzero((counts < posterior.coding.floor) & ~going)[:1]:
-        problem = f"is below the floor of {posterior.coding.floor}. Mark unfinished tasks with --in-progress."
+    for row in np.flatnonzero((counts < posterior.encoding.floor) & ~going)[:1]:
+        problem = f"is below the floor of {posterior.encoding.floor}. Mark unfinished tasks with --in-progress."
         raise InputError(f"{rows.where(row)}: the count {counts[row]:.0f} {problem}", f"A count {problem}")
 
     def forecast(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         numbers, sizes, history = batch
         children, known = np.repeat(np.arange(len(sizes)), sizes), tasks[numbers] >= 0
-        numbers, given = numbers[known], posterior.coding.known_cells(history)
+        numbers, given = numbers[known], posterior.encoding.known_cells(history)
         found = posterior.forecast(given, children[known], tasks[numbers], counts[numbers], in_progress=going[numbers])
         lower, upper = found.quantiles.T
         columns = {f"{name}_mean": found.mean, f"{name}_lower": lower, f"{name}_upper": upper}

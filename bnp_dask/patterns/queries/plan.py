@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from bnp_dask.patterns.model.encoding import select_cells, task_codes
-from bnp_dask.patterns.results.posterior import Posterior
+from bnp_dask.patterns.model.cells import select_cells
+from bnp_dask.patterns.model.encoding import task_codes
+from bnp_dask.patterns.results import schema
+from bnp_dask.patterns.results.draws import read_posterior
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_dask.runs import queries
@@ -23,11 +25,10 @@ class Planner:
 
     def __init__(self, run: Run, syllabus: Syllabus | None = None, limit: int | None = None) -> None:
         run.require("patterns", "A plan")
-        self._posterior, self._limit = Posterior.from_tree(run.tree), limit
-        fitted = self._posterior.coding.tasks
-        shared = (
-            run.tree["tasks"]["observed"].sum("site").to_numpy() >= MIN_GROUP_SIZE
-        )  # Format 1 fitted one child's goals too.
+        self._posterior, self._limit = read_posterior(run.tree), limit
+        fitted = self._posterior.encoding.tasks
+        # Format 1 fitted one child's goals too.
+        shared = schema.OBSERVED.read(run.tree).sum(axis=0) >= MIN_GROUP_SIZE
         syllabus = syllabus or Syllabus(dict.fromkeys(compress(fitted, shared), ""), {})
         self._tasks = pd.Index(list(dict.fromkeys([*syllabus.areas, *fitted])))
         self._areas = pd.Categorical([syllabus.areas.get(task, "") for task in self._tasks])
@@ -36,8 +37,8 @@ class Planner:
         pairs = [(need, task) for task, needs in syllabus.prerequisites.items() for need in needs]
         before, after = (self._tasks.get_indexer([pair[side] for pair in pairs]) for side in (0, 1))
         self._needs = csr_array((np.ones(len(pairs), np.float32), (before, after)), shape=(len(self._tasks),) * 2)
-        typical = np.mean([draw.loadings @ draw.prevalence for draw in self._posterior.draws], axis=0)
-        self._typical = np.append(typical + self._posterior.coding.floor, np.nan)[self._codes]
+        typical = np.mean([draw.mean_rates for draw in self._posterior.draws], axis=0)
+        self._typical = np.append(typical + self._posterior.encoding.floor, np.nan)[self._codes]
 
     def plans(self, blocks: Iterable[Block]) -> Iterator[pd.DataFrame]:
         step = max(1, PAIRS_AT_ONCE // len(self._tasks))
@@ -48,8 +49,8 @@ class Planner:
         )
         return queries.in_parallel(self.plan, parts)
 
-    def plan(self, block: Block) -> pd.DataFrame:
-        tasks, going = (task_codes(block.rows["task"], self._tasks.tolist()), block.rows["in_progress"].to_numpy())
+    def _choose(self, block: Block, tasks: np.ndarray, going: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The plan's rows: each one's child, its task, and the units spent, which are -1 before it begins."""
         so_far, mastered = (np.full((len(block), len(self._tasks)), -1), np.zeros((len(block), len(self._tasks)), bool))
         mastered[block.owners[(tasks >= 0) & ~going], tasks[(tasks >= 0) & ~going]] = True
         begun = (tasks >= 0) & going
@@ -60,19 +61,24 @@ class Planner:
         children, listed = np.nonzero(ready | (so_far >= 0))
         order = np.lexsort((listed, so_far[children, listed] < 0, children))
         children, listed = children[order], listed[order]
-        spent, figures = so_far[children, listed], np.full((len(listed), 3), np.nan)
+        return children, listed, so_far[children, listed]
 
+    def _forecast(self, block: Block, children: np.ndarray, listed: np.ndarray, spent: np.ndarray) -> np.ndarray:
+        """(row, [mean, lower, upper])"""
+        figures = np.full((len(listed), 3), np.nan)
         # A task in progress is judged by what the finished ones predict, or its own count would excuse it.
-        cells = self._posterior.coding.known_cells(block)
+        cells = self._posterior.encoding.known_cells(block)
         for chosen, given in ((spent < 0, cells), (spent >= 0, select_cells(cells, ~cells.censored))):
             rows = np.flatnonzero(chosen & (self._codes[listed] >= 0))
             found = self._posterior.forecast(given, children[rows], self._codes[listed[rows]])
             figures[rows] = np.column_stack([found.mean, found.quantiles])
-        names, areas, typical = (
-            pd.Categorical.from_codes(listed, self._tasks),
-            self._areas[listed],
-            self._typical[listed],
-        )
+        return figures
+
+    def plan(self, block: Block) -> pd.DataFrame:
+        tasks, going = task_codes(block.rows["task"], self._tasks.tolist()), block.rows["in_progress"].to_numpy()
+        children, listed, spent = self._choose(block, tasks, going)
+        figures, typical = self._forecast(block, children, listed, spent), self._typical[listed]
+        names, areas = pd.Categorical.from_codes(listed, self._tasks), self._areas[listed]
         if len(own := np.flatnonzero(going & (tasks < 0))):  # A child's own goals, which have no forecast.
             places = np.searchsorted(children, block.owners[own])
             names = np.insert(names.to_numpy(object), places, block.rows["task"].to_numpy(object)[own])

@@ -1,1 +1,1 @@
-"""The search for the patterns, and the course of a fit."""
+"""The search for the patterns, which gives the exact sampler its start."""

@@ -9,12 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, MUTED, Chart, Panel
 from bnp_dask.report.common.marks import BLUE, name_axes
 from bnp_dask.report.common.sites import shown_sites
 from bnp_dask.report.common.wording import natural_key, percent, short
+from bnp_dask.runs.schema import Variable
 
 NO_PATTERN = "No pattern recurs across the chains, so there is none to draw."
 UNLISTED, NO_AREA = "Not in the syllabus", "No area"
@@ -23,7 +25,7 @@ MAX_TRACE_POINTS, MAX_CHAINS, MAX_SITES = 300, 7, 30
 
 def task_areas(tree: xr.DataTree, syllabus: Syllabus | None) -> pd.Series:
     """Each task's area, in the order of the figures: areas as the syllabus first meets them."""
-    tasks = sorted(tree["components"]["task"].to_numpy().tolist(), key=natural_key)
+    tasks = sorted(schema.TASK_AXIS.read(tree).tolist(), key=natural_key)
     if syllabus is None:
         return pd.Series("", tasks)
     areas = pd.Series(syllabus.areas)
@@ -36,7 +38,7 @@ def task_areas(tree: xr.DataTree, syllabus: Syllabus | None) -> pd.Series:
 
 def heat_map(tree: xr.DataTree, syllabus: Syllabus | None = None) -> Chart:
     areas = task_areas(tree, syllabus)
-    extra = tree["components"]["mean"].to_pandas().T.loc[areas.index]
+    extra = schema.MEAN.labelled(tree).to_pandas().T.loc[areas.index]
     if extra.empty:
         return Chart(NO_PATTERN)
     scale = PowerNorm(0.5, 0, 4 * np.ceil(extra.to_numpy().max() / 4))
@@ -50,8 +52,10 @@ def heat_map(tree: xr.DataTree, syllabus: Syllabus | None = None) -> Chart:
 
 
 def prevalence(tree: xr.DataTree) -> Chart:
-    names = [f"prevalence_{part}" for part in ("mean", "lower", "upper")]
-    rows = tree["components"].to_dataset()[names].to_dataframe().rename(index="Pattern {}".format)
+    fields = (schema.PREVALENCE_MEAN, schema.PREVALENCE_LOWER, schema.PREVALENCE_UPPER)
+    rows = pd.DataFrame({field.name: field.labelled(tree).to_series() for field in fields}).rename(
+        index="Pattern {}".format
+    )
     if rows.empty:
         return Chart(NO_PATTERN)
     return Chart(
@@ -61,13 +65,13 @@ def prevalence(tree: xr.DataTree) -> Chart:
 
 
 def subgroups(tree: xr.DataTree) -> Chart:
-    sizes, ids = tree["subgroups"]["size"].to_numpy(), tree["components"]["component"].to_numpy()
+    sizes, ids = schema.SUBGROUP_SIZES.read(tree), schema.IDS.read(tree)
 
     def draw(axes: Axes) -> None:
         places = np.arange(len(sizes))
         axes.bar_label(axes.barh(places, sizes, color=BLUE), fmt="{:,.0f}", padding=3, size=8)
         name_axes(axes, "Subgroups", "Children")
-        labels = ["+".join(map(str, ids[has])) or "none" for has in tree["subgroups"]["combinations"].to_numpy()]
+        labels = ["+".join(map(str, ids[has])) or "none" for has in schema.COMBINATIONS.read(tree)]
         axes.set_yticks(places, [f"{n} (has {short(label, 9)})" for n, label in enumerate(labels, 1)])
         axes.set(ylim=(len(sizes) - 0.4, -0.6), xlim=(0, 1.25 * sizes.max()))
 
@@ -77,10 +81,12 @@ def subgroups(tree: xr.DataTree) -> Chart:
 
 def missing_shares(tree: xr.DataTree, sites: list[str] | None = None) -> pd.DataFrame:
     """(task, site): the share of children with no count. Without `sites`, one column for the cohort."""
-    counted = tree["tasks"].to_dataset()
-    counted = counted.sel(site=sites) if sites else counted.sum("site").expand_dims(site=["all"])
-    shares = 1 - counted["observed"] / counted["subjects"]
-    return pd.DataFrame(shares.to_numpy().T, tree["components"]["task"].to_numpy(), shares["site"].to_numpy())
+    observed, subjects = (
+        counted.sel(site=sites) if sites else counted.sum("site").expand_dims(site=["all"])
+        for counted in (schema.OBSERVED.labelled(tree), schema.SUBJECTS.labelled(tree))
+    )
+    shares = 1 - observed / subjects
+    return pd.DataFrame(shares.to_numpy().T, schema.TASK_AXIS.read(tree), shares["site"].to_numpy())
 
 
 def missing(tree: xr.DataTree, syllabus: Syllabus | None = None) -> Chart:
@@ -111,7 +117,7 @@ def missing(tree: xr.DataTree, syllabus: Syllabus | None = None) -> Chart:
 
 
 def _predicted(tree: xr.DataTree, axes: Axes) -> None:
-    cells, predicted, observed, squares = tree["checks"]["bins"].to_numpy()
+    cells, predicted, observed, squares = schema.BINS.read(tree)
     predicted, observed = predicted / cells, observed / cells
     error = 2 * np.sqrt(np.maximum(squares / cells - observed**2, 0) / cells)
     ends = predicted.min() / 2.3, max(predicted.max(), observed.max()) * 2.3
@@ -126,7 +132,7 @@ def _predicted(tree: xr.DataTree, axes: Axes) -> None:
 
 
 def _coverage(tree: xr.DataTree, axes: Axes) -> None:
-    covered = tree["checks"]["covered"].to_series()
+    covered = schema.COVERED.labelled(tree).to_series()
     axes.plot([0.4, 1], [0.4, 1], color=MUTED, linewidth=0.8, linestyle="--")
     axes.plot(covered.index, covered, "o-", color=BLUE, clip_on=False)
     for stated, found in covered.items():
@@ -138,8 +144,8 @@ def _coverage(tree: xr.DataTree, axes: Axes) -> None:
 
 
 def calibration(tree: xr.DataTree) -> Chart:
-    cells = tree["checks"].attrs["cells"]
-    if not tree["checks"]["bins"].size:
+    cells = schema.HELD_OUT_CELLS.read(tree)
+    if not schema.BINS.read(tree).size:
         return Chart("There are too few counts to check the forecasts.")
     return Chart(
         f"{cells:,} counts were hidden and forecast from the same child's other counts. Points are groups "
@@ -155,14 +161,14 @@ def calibration(tree: xr.DataTree) -> Chart:
 
 
 def traces(tree: xr.DataTree) -> Chart:
-    def draw(name: str, title: str, unit: str, axes: Axes) -> None:
-        chains = tree["chains"][name].to_numpy()
+    def draw(trace: Variable, title: str, unit: str, axes: Axes) -> None:
+        chains = trace.read(tree)
         draws = np.arange(0, chains.shape[1], -(-chains.shape[1] // MAX_TRACE_POINTS))
         for number, chain in enumerate(chains):
             shade = marks.colour(number) if number < MAX_CHAINS else FAINT
             axes.plot(1 + draws, chain[draws], color=shade, linewidth=0.9, linestyle=marks.DASHES[number % 4])
         name_axes(axes, title, "Kept draw", unit)
-        if name == "patterns":
+        if trace is schema.PATTERNS_TRACE:
             marks.as_whole(axes.yaxis)
         ends = [(1 + draws[-1], c[draws[-1]], str(n + 1), marks.colour(n)) for n, c in enumerate(chains)]
         marks.label_ends(axes, ends[:MAX_CHAINS])
@@ -171,7 +177,11 @@ def traces(tree: xr.DataTree) -> Chart:
         "One numbered line for each chain. Chains that agree overlap, with no drift. The count of patterns "
         "includes those too small, faint or short-lived to report.",
         [
-            Panel("Log density by draw", partial(draw, "log_density", "Fit", "Log density per count"), left=0.85),
-            Panel("Patterns by draw", partial(draw, "patterns", "Patterns in a draw", "Patterns")),
+            Panel(
+                "Log density by draw",
+                partial(draw, schema.LOG_DENSITY_TRACE, "Fit", "Log density per count"),
+                left=0.85,
+            ),
+            Panel("Patterns by draw", partial(draw, schema.PATTERNS_TRACE, "Patterns in a draw", "Patterns")),
         ],
     )

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.document import Item, Opening, Section, SideBySide, Table
 from bnp_dask.report.common.wording import counted, decimals, estimates, named, percent, span, whole
@@ -16,7 +17,7 @@ STABLE = 0.9
 HARDEST, MAX_MISSING = 5, 8
 
 
-def subtitle(summary: dict[str, Any]) -> str:
+def subtitle(summary: schema.PatternSummary) -> str:
     sizes = [(summary["n_subjects"], "child"), (summary["n_tasks"], "task"), (summary["n_observations"], "count")]
     sizes += [(len(summary["sites"]), "site")] * bool(summary["sites"])
     return " · ".join(counted(*size) for size in sizes)
@@ -28,7 +29,7 @@ def _patterns(tree: xr.DataTree) -> pd.DataFrame:
 
 
 def opening(tree: xr.DataTree) -> Opening:
-    summary, patterns = tree.attrs["summary"], _patterns(tree)
+    summary, patterns = schema.summary_of(tree), _patterns(tree)
     diagnostics, count, children = (summary["diagnostics"], len(patterns), counted(summary["n_subjects"], "child"))
     meaning = "A pattern is a set of tasks that take the same children longer to master."
     if count:
@@ -37,7 +38,7 @@ def opening(tree: xr.DataTree) -> Opening:
             f"{counted(count, 'learning pattern')} in {children}. {meaning} Pattern "
             f"{top['component']}{', the commonest,' * (count > 1)} is in {percent(top['prevalence'])} of "
             f"children (95% interval {span(top['lower'], top['upper'], percent)}), and its hardest task is "
-            f"“{tree['components']['mean'].sel(component=top['component']).to_series().idxmax()}”."
+            f"“{schema.MEAN.labelled(tree).sel(component=top['component']).to_series().idxmax()}”."
         )
     else:
         found = f"No learning pattern recurs in these {children}. {meaning} More data could still reveal one."
@@ -46,7 +47,7 @@ def opening(tree: xr.DataTree) -> Opening:
         if summary["converged"]
         else "The sampler did not converge, so treat these results as provisional."
     ]
-    if diagnostics.get("inherited"):
+    if diagnostics["inherited"]:
         sure.append("That was judged in the earlier fit that this one started from, and not again.")
     if (held := diagnostics["patterns_in_a_draw"]) >= count + 1:
         sure.append(
@@ -58,7 +59,7 @@ def opening(tree: xr.DataTree) -> Opening:
         sure.append(f"Less certain, being in under {STABLE:.0%} of its draws: {named('pattern', shaky)}.")
     elif count:
         sure.append(f"Every reported pattern is in at least {STABLE:.0%} of its draws.")
-    if tree["checks"].attrs["cells"]:
+    if schema.HELD_OUT_CELLS.read(tree):
         sure.append(f"The 90% forecast intervals held {percent(diagnostics['coverage_90'])} of hidden counts.")
     cautions = list(summary["cautions"])
     if (absent := 1 - summary["n_observations"] / (summary["n_subjects"] * summary["n_tasks"])) >= 0.05:
@@ -73,12 +74,13 @@ def opening(tree: xr.DataTree) -> Opening:
 
 
 def _hardest(tree: xr.DataTree, component: int) -> Table:
-    found = tree["components"].to_dataset().sel(component=component)
-    tasks = found[["mean", "lower", "upper"]].to_dataframe().nlargest(HARDEST, "mean")
-    columns = {"Hardest tasks": tasks.index, "Extra units": estimates(tasks, "mean", decimals(1))}
-    return Table(
-        f"Pattern {component} · {percent(found['prevalence_mean'].item())} of children", columns, ["Hardest tasks"]
+    bounds = {"mean": schema.MEAN, "lower": schema.LOWER, "upper": schema.UPPER}
+    tasks = pd.DataFrame(
+        {name: field.labelled(tree).sel(component=component).to_series() for name, field in bounds.items()}
     )
+    tasks, prevalence = tasks.nlargest(HARDEST, "mean"), schema.PREVALENCE_MEAN.labelled(tree).sel(component=component)
+    columns = {"Hardest tasks": tasks.index, "Extra units": estimates(tasks, "mean", decimals(1))}
+    return Table(f"Pattern {component} · {percent(prevalence.item())} of children", columns, ["Hardest tasks"])
 
 
 def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Section]:
@@ -124,7 +126,7 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
 
 
 def _missing(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Item]:
-    shares, going = charts.missing_shares(tree)["all"], int(tree["tasks"]["in_progress"].sum())
+    shares, going = charts.missing_shares(tree)["all"], int(schema.IN_PROGRESS.read(tree).sum())
     items: list[Item] = []
     if going:
         items.append(f"Still in progress, and used as lower bounds: {counted(going, 'count')}.")
@@ -139,7 +141,7 @@ def _missing(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Item]:
     return [*items, SideBySide(tables)]
 
 
-def _methods(summary: dict[str, Any]) -> str:
+def _methods(summary: schema.PatternSummary) -> str:
     settings = summary["settings"]
     noise = "Poisson" if settings["likelihood"] == "poisson" else "negative binomial, with a dispersion for each task"
     floor = f" above a floor of {summary['floor']}" if summary["floor"] else ""
@@ -154,9 +156,9 @@ def _methods(summary: dict[str, Any]) -> str:
 
 
 def sections(tree: xr.DataTree, syllabus: Syllabus | None = None) -> list[Section]:
-    summary = tree.attrs["summary"]
+    summary = schema.summary_of(tree)
     diagnostics = summary["diagnostics"]
-    verdict = (
+    convergence = (
         f"The sampler {'converged' if summary['converged'] else 'did not converge'}: the worst R-hat is "
         f"{diagnostics['r_hat']:.2f} and the least effective sample size is {diagnostics['ess']:,.0f}. "
         f"This covers {diagnostics['covers']}."
@@ -165,6 +167,6 @@ def sections(tree: xr.DataTree, syllabus: Syllabus | None = None) -> list[Sectio
         *(_pattern_sections(tree, syllabus) if summary["n_components"] else []),
         Section("What is missing", _missing(tree, syllabus)),
         Section("Forecast checks", [charts.calibration(tree)]),
-        Section("Convergence", [verdict, charts.traces(tree)]),
+        Section("Convergence", [convergence, charts.traces(tree)]),
         Section("Methods", [_methods(summary)]),
     ]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bnp_dask.patterns.queries.plan import Planner
+from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.document import Item, Opening, Section, Table
 from bnp_dask.report.common.wording import chance, counted, decimals, joined, named, percent, span, whole
@@ -45,34 +46,34 @@ def _plan(plan: pd.DataFrame) -> list[Item]:
 
 
 def describe_patterns(run: Run, child: Block, syllabus: Syllabus | None) -> tuple[Opening, list[Section]]:
-    chances, plan = child.per_subject["membership"][0], Planner(run, syllabus).plan(child)
+    membership, plan = child.per_subject["membership"][0], Planner(run, syllabus).plan(child)
     patterns: Any = table_of(run.tree, "patterns")
-    has, unclear = run.ids[chances > LIKELY], run.ids[(UNCLEAR[0] < chances) & (chances < UNCLEAR[1])]
+    has, unclear = run.ids[membership > LIKELY], run.ids[(UNCLEAR[0] < membership) & (membership < UNCLEAR[1])]
     found = (
         f"This child probably has {named('pattern', has)}."
         if len(has)
         else "This child probably has none of the cohort's patterns."
-        if len(chances)
+        if len(membership)
         else "No learning pattern was found in the cohort."
     )
-    if np.isnan(chances).any():
+    if np.isnan(membership).any():
         found = "This child has no task that the cohort shares, so their patterns are unknown."
         return Opening(found, "", [], "Learning"), [Section("Plan", _plan(plan))]
     sure = f"This rests on {counted(len(child.rows), 'task')}."
     sure += f" The data leave {named('pattern', unclear)} in doubt." * bool(len(unclear))
     cautions = ["A pattern describes counts. It is not a diagnosis."] * bool(len(has))
-    if not run.summary["converged"]:
+    if not schema.summary_of(run.tree)["converged"]:
         cautions.append("The cohort's sampler did not converge, so these figures are approximate.")
     if len(overdue := plan["task"][plan["overdue"]]):
         found += f" Taking longer than expected: {joined(overdue, 5)}."
     columns = {
         "Pattern": run.ids,
-        "Chance": [chance(p) for p in chances],
+        "Chance": [chance(p) for p in membership],
         "In the cohort": patterns["prevalence"].map(percent),
         "Hardest tasks": patterns["hardest_tasks"],
     }
     table = Table(
-        "The chance that this child has each pattern", columns, ["Hardest tasks"], marked=list(chances > LIKELY)
+        "The chance that this child has each pattern", columns, ["Hardest tasks"], marked=list(membership > LIKELY)
     )
-    sections = [Section("Patterns", [table])] * bool(len(chances)) + [Section("Plan", _plan(plan))]
+    sections = [Section("Patterns", [table])] * bool(len(membership)) + [Section("Plan", _plan(plan))]
     return Opening(found, sure, cautions, "Learning"), sections

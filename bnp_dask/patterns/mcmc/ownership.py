@@ -1,0 +1,22 @@
+"""Which shard may end which pattern, so that all shards can move at once and the chain stay exact."""
+
+import numpy as np
+
+from bnp_dask.patterns.mcmc.state import NO_HOLDER
+
+FREE, FROZEN, KEPT, TAIL = range(4)
+"""What a shard may do with a pattern: anything; nothing; keep its last user; treat it as its own."""
+
+
+def rules_for(rank: int, holders: np.ndarray) -> np.ndarray:
+    """Rules under which shards can move at once and stay exact.
+
+    A pattern may die only by the reverse of a birth. So its first holder keeps a user and the shards before
+    that one stay without; a pattern that only the birthplace holds is that shard's alone.
+    """
+    if rank == 0:
+        rules = np.where(holders == NO_HOLDER, TAIL, FREE)
+    else:
+        rules = np.where(rank < holders, FROZEN, np.where(rank == holders, KEPT, FREE))
+    rules[0] = FROZEN
+    return rules

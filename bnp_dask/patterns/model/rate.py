@@ -1,0 +1,90 @@
+"""A cell's rate. Every kernel takes it from `set_rates`.
+
+    λ[v, n] = b[v] h[n] + Σ_k w[v, k] f[k, n] z[k, n]
+
+The sum is the paper's η. Column 0 of `loadings` (task, column) is the background b, and column 0 of `strengths`
+(child, column) is the level h. A child lacks a pattern where its strength is 0, so one array holds f z.
+
+The sampler relies only on λ being linear in each strength and in each loading. A factor on the whole rate
+belongs in the two derivatives, `slope` and `add_exposure`, and in the mean over children, `mean_rates`.
+"""
+
+import numpy as np
+
+from bnp_dask.numerics.gamma import LANES, padded
+from bnp_dask.numerics.jit import helper, kernel
+from bnp_dask.patterns.model.cells import Child, new_child
+
+TINY = 1e-30
+"""The least rate, strength or loading, so that each has a logarithm."""
+
+
+@helper
+def slope(loadings: np.ndarray, task: int, k: int) -> float:
+    """∂λ / ∂f[k] = w[v, k]"""
+    return loadings[np.uint32(task), k]
+
+
+@helper
+def add_exposure(exposure: np.ndarray, child: Child, size: int, k: int, strength: float, noise: np.ndarray) -> None:
+    """Add g ∂λ / ∂w[v, k] = g f[k] for each of the child's cells to `exposure` (task, column)."""
+    for j in range(size):
+        exposure[np.uint32(child.tasks[j]), k] += noise[j] * strength
+
+
+def mean_rates(loadings: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
+    """E λ[v] = Σ_k w[v, k] π[k], by task, since strengths have mean 1."""
+    return loadings @ prevalence
+
+
+@helper
+def set_rates(child: Child, size: int, loadings: np.ndarray, strengths: np.ndarray) -> None:
+    """λ = Σ_k f[k] slope[k] on the first `size` of `child.tasks`, from one child's `strengths` (column)."""
+    for j in range(padded(size)):
+        child.rates[j] = 0.0
+    for k in range(len(strengths)):
+        if strengths[k] > 0:
+            set_slopes(child, size, k, loadings)
+            shift_rates(child, size, k, strengths[k])
+
+
+@helper
+def set_slopes(child: Child, size: int, k: int, loadings: np.ndarray) -> None:
+    for j in range(size):
+        child.slopes[k, j] = slope(loadings, child.tasks[j], k)
+    for j in range(size, padded(size)):
+        child.slopes[k, j] = 0.0
+
+
+@helper
+def shifted_rate(child: Child, j: int, k: int, change: float) -> float:
+    """Cell j's rate, were strength k to change by this much."""
+    return max(child.rates[j] + change * child.slopes[k, j], TINY)
+
+
+@helper
+def shift_rates(child: Child, size: int, k: int, change: float) -> None:
+    for start in range(0, size, LANES):
+        for lane in range(LANES):
+            j = np.uint64(start + lane)
+            child.rates[j] = shifted_rate(child, j, k, change)
+
+
+@helper
+def set_rates_on(child: Child, tasks: np.ndarray, loadings: np.ndarray, strengths: np.ndarray, out: np.ndarray) -> None:
+    """One child's rates on these tasks, into `out`."""
+    for j in range(len(tasks)):
+        child.tasks[j] = tasks[j]
+    set_rates(child, len(tasks), loadings, strengths)
+    for j in range(len(tasks)):
+        out[j] = child.rates[j]
+
+
+@kernel
+def cell_rates(offsets: np.ndarray, tasks: np.ndarray, loadings: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """λ by cell."""
+    rates, child = np.empty(len(tasks)), new_child(offsets, strengths.shape[1])
+    for n in range(len(strengths)):
+        first, last = offsets[n], offsets[n + 1]
+        set_rates_on(child, tasks[first:last], loadings, strengths[n], rates[first:last])
+    return rates

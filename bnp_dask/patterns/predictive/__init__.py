@@ -1,0 +1,1 @@
+"""From a fit's draws to any child's patterns and forecasts."""

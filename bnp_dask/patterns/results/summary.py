@@ -1,0 +1,85 @@
+"""What `summary.json` says of a fit."""
+
+import numpy as np
+import xarray as xr
+
+from bnp_dask.patterns.evaluation.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics
+from bnp_dask.patterns.intake import Intake
+from bnp_dask.patterns.model.priors import Priors
+from bnp_dask.patterns.results import schema
+from bnp_dask.patterns.schedule import FitState
+from bnp_dask.privacy import MIN_GROUP_SIZE
+from bnp_storage.labels import listed
+
+SKEWED = 20
+"""A task whose mean is this many times its typical count is dominated by a few counts."""
+
+
+def _covers(state: FitState, diagnostics: Diagnostics) -> str:
+    chains = len(diagnostics.trace)
+    covers = f"{chains} chain{'s' * (chains > 1)} of {diagnostics.sweeps} sweeps on "
+    covers += f"a sample of {diagnostics.n_subjects:,} children" if state.whole else "every child"
+    if diagnostics.inherited:
+        covers = f"an earlier fit that this one started from, with {covers}"
+    if state.whole:
+        covers += f"; the {state.sweeps} later sweeps of the whole cohort are too few to diagnose"
+    return covers
+
+
+def _cautions(diagnostics: Diagnostics, intake: Intake) -> list[str]:
+    (r_hat, ess), names, tasks = diagnostics.worst, intake.encoding.tasks, intake.tasks
+    cautions = []
+    if not diagnostics.converged:
+        cautions.append(
+            f"The chains do not fully agree (worst R-hat {r_hat:.2f}, least effective sample size {ess:.0f}; "
+            f"convergence needs at most {MAX_R_HAT} and at least {MIN_ESS}). Forecasts average over them all, "
+            "but read the patterns' sizes and intervals as approximate."
+        )
+    if intake.rare_tasks:
+        cautions.append(
+            f"Tasks that fewer than {MIN_GROUP_SIZE} children have are left out of the fit, and "
+            f"have no forecast: {intake.rare_tasks:,}."
+        )
+    if intake.capped.any():
+        cautions.append(
+            "Counts that dwarf all the others were taken as merely high. "
+            f"Look for typing errors in: {listed(np.array(names)[intake.capped > 0], 5)}."
+        )
+    if skewed := [name for name, ratio in zip(names, tasks.means / tasks.typical, strict=True) if ratio > SKEWED]:
+        cautions.append(
+            f"Some counts dwarf all the others in: {listed(skewed, 5)}. They inflate the forecasts of those tasks "
+            "for every child, so check that they are not typing errors."
+        )
+    if len(diagnostics.trace) == 1:
+        cautions.append("With one chain, nothing shows whether a pattern would recur.")
+    return cautions
+
+
+def summarise(
+    state: FitState, tree: xr.DataTree, priors: Priors, intake: Intake, chains_ran_at: int
+) -> schema.Findings:
+    diagnostics = state.diagnostics
+    assert diagnostics is not None
+    r_hat, ess = diagnostics.worst
+    return {
+        "converged": diagnostics.converged,
+        "diagnostics": {
+            "r_hat": r_hat,
+            "ess": ess,
+            "covers": _covers(state, diagnostics),
+            "inherited": diagnostics.inherited,
+            "sweeps": diagnostics.sweeps,
+            "patterns_in_a_draw": float(np.median(diagnostics.trace[..., 1])),
+            "stability": schema.STABILITY.read(tree).tolist(),
+            "log_density": schema.HELD_OUT_LOG_DENSITY.read(tree),
+            "coverage_90": float(schema.COVERED.labelled(tree).sel(coverage=0.9)),
+        },
+        "rare_tasks": intake.rare_tasks,
+        "counts_capped": int(intake.capped.sum()),
+        "priors": {name: {"median": median, "spread": spread} for name, (median, spread) in priors.hyper.items()},
+        "cautions": _cautions(diagnostics, intake),
+        "n_tasks": len(intake.encoding.tasks),
+        "n_observations": int(intake.tasks.observed.sum()),
+        "floor": intake.encoding.floor,
+        "chains_ran_at": chains_ran_at,
+    }
