@@ -12,10 +12,10 @@ from measure import Rows, command, deviance, fit, saved, timed
 from sklearn.metrics import adjusted_rand_score
 
 import bnp_dask as bnp
-from bnp_dask.patterns.model.encoding import Coding
-from bnp_dask.patterns.model.kernels import Cells
-from bnp_dask.patterns.model.state import Parameters
-from bnp_dask.patterns.results.posterior import Posterior
+from bnp_dask.patterns.model.cells import Cells
+from bnp_dask.patterns.model.encoding import CountEncoding as Coding
+from bnp_dask.patterns.model.parameters import Parameters
+from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_dask.simulate import STRENGTH_SHAPE, SimulatedPatterns
 
 DEFAULT_ITERATIONS = 100
