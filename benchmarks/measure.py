@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
-from bnp_storage.io.csv_out import write_csv
+from bnp_storage.tables.csv_out import write_csv
 
 Rows = Iterator[dict[str, Any]]
 

@@ -24,7 +24,7 @@ def assign(
     from bnp_dask import api
     from bnp_dask.runs import outputs
     from bnp_dask.runs.run import Run
-    from bnp_storage.io.csv_out import write_csv
+    from bnp_storage.tables.csv_out import write_csv
 
     fitted = Run(run)
     outputs.prepare(out, fitted, data)
@@ -49,7 +49,7 @@ def predict(
     from bnp_dask import api
     from bnp_dask.runs import outputs
     from bnp_dask.runs.run import Run
-    from bnp_storage.io.csv_out import write_csv
+    from bnp_storage.tables.csv_out import write_csv
 
     fitted = Run(run)
     outputs.prepare(out, fitted, rows, given)
@@ -78,7 +78,7 @@ def plan(
     from bnp_dask import api
     from bnp_dask.runs import outputs
     from bnp_dask.runs.run import Run
-    from bnp_storage.io.csv_out import write_csv
+    from bnp_storage.tables.csv_out import write_csv
 
     fitted = Run(run)
     outputs.prepare(out, fitted, syllabus, given)
@@ -106,7 +106,7 @@ def relate(
     from bnp_dask import api
     from bnp_dask.runs import outputs
     from bnp_dask.runs.run import Run
-    from bnp_storage.io.csv_out import write_csv
+    from bnp_storage.tables.csv_out import write_csv
 
     if out:
         outputs.check_output(out, data)

@@ -48,7 +48,7 @@ def simulate_patterns(
         overwrite: Replace these files if they exist.
     """
     from bnp_dask import simulate
-    from bnp_storage.io.csv_out import write_csv
+    from bnp_storage.tables.csv_out import write_csv
 
     _check_new(out, truth, overwrite)
     made = simulate.simulate_patterns(
@@ -90,7 +90,7 @@ def simulate_trajectories(
         overwrite: Replace these files if they exist.
     """
     from bnp_dask import simulate
-    from bnp_storage.io.csv_out import write_csv
+    from bnp_storage.tables.csv_out import write_csv
 
     _check_new(out, truth, overwrite)
     made = simulate.simulate_trajectories(

@@ -89,8 +89,6 @@ class Engine:
         self._is_open = False
         self._live.clear()
 
-    vacate = release_all
-
     def total(self, step: Callable[..., T], shards: Sequence[Shard], *args: Any) -> T:
         """The sum of `step(resident, *args)` over the shards."""
         return self.totals(step, shards, [args])[0]

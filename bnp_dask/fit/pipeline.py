@@ -23,11 +23,11 @@ from bnp_dask.runs.swap import STAGE
 from bnp_dask.settings import Compute
 from bnp_storage.errors import InputError, StoreError, UserError
 from bnp_storage.io import files
-from bnp_storage.io.csv_out import write_csv
 from bnp_storage.io.digests import digest_json
 from bnp_storage.layout import Layout
 from bnp_storage.stores import checked, uses
 from bnp_storage.stores.cohort import is_cohort, open_cohort
+from bnp_storage.tables.csv_out import write_csv
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -14,11 +14,11 @@ from bnp_dask.engine.shards import POOLED, Cohort, Shard
 from bnp_dask.runs.per_subject import LABEL, MEMBERS, MEMBERSHIP, SubjectTables
 from bnp_dask.runs.run import SUBJECTS
 from bnp_storage.io import files, records
-from bnp_storage.io.csv_out import write_csv
 from bnp_storage.io.threads import in_order
 from bnp_storage.labels import merge_orders
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged, RaggedWriter
+from bnp_storage.tables.csv_out import write_csv
 
 Labeller = Callable[[np.ndarray], np.ndarray]
 """Each subject's label, from their membership."""

@@ -19,11 +19,11 @@ from bnp_dask.trajectories.queries.relate import class_sums
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
 from bnp_storage.io import files
-from bnp_storage.io.csv_out import write_csv
 from bnp_storage.layout import Layout
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.checked import CHECKSUMS
 from bnp_storage.stores.ragged import Ragged
+from bnp_storage.tables.csv_out import write_csv
 
 SUBJECTS_PER_LEVEL = 4
 

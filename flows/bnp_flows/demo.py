@@ -18,7 +18,7 @@ from bnp_flows.store import REPORT, run_folder
 from bnp_flows.study import Study
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
-from bnp_storage.io.csv_out import write_csv
+from bnp_storage.tables.csv_out import write_csv
 
 STUDY, PLANTED = "study.toml", "planted.csv"
 

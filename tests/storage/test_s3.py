@@ -6,9 +6,9 @@ import pytest
 from bnp_storage.erasure import erase
 from bnp_storage.errors import StoreError
 from bnp_storage.io import files
-from bnp_storage.io.csv_out import write_csv
 from bnp_storage.stores import commits
 from bnp_storage.stores.cohort import describe, open_cohort, prune
+from bnp_storage.tables.csv_out import write_csv
 
 
 def cells(*subjects):
