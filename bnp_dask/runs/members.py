@@ -37,14 +37,6 @@ def kept(resident: Resident, name: str) -> np.ndarray:
     return records.load(_part(resident.workspace, resident.shard, name))
 
 
-def keep_membership(resident: Resident, membership: np.ndarray) -> None:  # OLD
-    keep(resident, MEMBERSHIP, membership)
-
-
-def kept_membership(resident: Resident) -> np.ndarray:  # OLD
-    return kept(resident, MEMBERSHIP)
-
-
 def write_subjects(engine: Engine, shards: list[Shard], tables: SubjectTables, label: Labeller, stage: str) -> None:
     """Gather what the shards kept into `subjects.zarr` and its tables, in each location's run folder.
 

@@ -7,17 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bnp_dask.models import MODELS
 from bnp_dask.runs import swap
 from bnp_dask.runs.migrations import upgrade_summary, upgrade_tree
-from bnp_dask.runs.per_subject import SubjectTables, key_columns  # noqa: F401 OLD
+from bnp_dask.runs.per_subject import SubjectTables
 from bnp_dask.runs.summary import RunSummary, summary_in
 from bnp_storage.errors import InputError, StoreError
 from bnp_storage.io import files
 from bnp_storage.io.locks import locked
 from bnp_storage.layout import Layout
 from bnp_storage.stores import checked
-from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged
 
 if TYPE_CHECKING:
@@ -138,7 +136,3 @@ def _plain(table: pd.DataFrame) -> dict[str, list]:
 def table_of(tree: "xr.DataTree", name: str) -> pd.DataFrame | None:
     stored = tree["tables"].attrs.get(name)
     return stored and pd.DataFrame(stored["data"], columns=stored["columns"])
-
-
-def members_table(block: Block, ids: np.ndarray, model: str) -> pd.DataFrame:  # OLD
-    return SubjectTables(MODELS[model], ids.tolist()).members(block)

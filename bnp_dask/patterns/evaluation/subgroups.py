@@ -9,7 +9,8 @@ from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary
 from bnp_dask.patterns.mcmc.shard import held_cells
 from bnp_dask.patterns.predictive.posterior import Posterior
-from bnp_dask.runs.members import keep_membership, kept_membership
+from bnp_dask.runs.members import keep, kept
+from bnp_dask.runs.per_subject import MEMBERSHIP
 
 MIN_SHARE = 0.02
 MIN_CHILDREN = 10
@@ -53,9 +54,9 @@ class Members(Summary):
 
 def assign_children(resident: Resident, posterior: Posterior, seed: int) -> Members:
     membership = posterior.membership(held_cells(resident, posterior.encoding, seed))
-    keep_membership(resident, membership)
+    keep(resident, MEMBERSHIP, membership)
     return Members(np.nansum(membership, axis=0), count_combinations(membership))
 
 
 def size_subgroups(resident: Resident, subgroups: Subgroups) -> np.ndarray:
-    return np.bincount(subgroups(kept_membership(resident)), minlength=len(subgroups.combinations) + 1)[1:]
+    return np.bincount(subgroups(kept(resident, MEMBERSHIP)), minlength=len(subgroups.combinations) + 1)[1:]

@@ -1,7 +1,6 @@
 """The patterns and subgroups of any children."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pandas as pd
 
@@ -9,7 +8,7 @@ from bnp_dask.patterns.evaluation.subgroups import Subgroups
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.results.draws import read_posterior
 from bnp_dask.runs import queries
-from bnp_dask.runs.run import Run, members_table
+from bnp_dask.runs.run import Run
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged
 
@@ -19,8 +18,6 @@ def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
 
     def members(block: Block) -> pd.DataFrame:
         membership = posterior.membership(posterior.encoding.known_cells(block))
-        return members_table(
-            replace(block, per_subject={"membership": membership, "label": subgroups(membership)}), run.ids, run.model
-        )
+        return queries.members_table(run, block, membership, subgroups(membership))
 
     return queries.in_parallel(members, queries.blocks_of(store))

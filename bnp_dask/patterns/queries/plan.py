@@ -14,7 +14,8 @@ from bnp_dask.patterns.results.draws import read_posterior
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_dask.runs import queries
-from bnp_dask.runs.run import Run, key_columns
+from bnp_dask.runs.per_subject import key_columns
+from bnp_dask.runs.run import Run
 from bnp_storage.stores.block import Block
 
 PAIRS_AT_ONCE = 2**20
