@@ -7,15 +7,7 @@ from numpy.random import Generator
 
 from bnp_dask.numerics.elementary import log
 from bnp_dask.numerics.jit import helper
-
-LANES = 16
-"""Loops of this fixed length compile to straight vector code."""
-
-
-@helper
-def padded(size: int) -> int:
-    """Rounded up to whole vectors."""
-    return (size + LANES - 1) // LANES * LANES
+from bnp_dask.numerics.lanes import LANES
 
 
 @helper

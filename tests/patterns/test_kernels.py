@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from bnp_dask.engine.shards import stream
-from bnp_dask.numerics.gamma import LANES
+from bnp_dask.numerics.lanes import LANES
 from bnp_dask.numerics.reseeding import reseedable
 from bnp_dask.patterns.evaluation.diagnostics import r_hat_and_ess
 from bnp_dask.patterns.mcmc.augmentation import allocate_counts, draw_uniforms

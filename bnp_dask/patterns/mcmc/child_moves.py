@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bnp_dask.numerics.gamma import LANES, fill_gammas, padded
+from bnp_dask.numerics.gamma import fill_gammas
 from bnp_dask.numerics.jit import allocator, helper, kernel
-from bnp_dask.patterns.mcmc.ownership import FREE, FROZEN, TAIL
+from bnp_dask.numerics.lanes import LANES, padded
+from bnp_dask.patterns.mcmc.ownership import TAIL, may_flip
 from bnp_dask.patterns.model.cells import Cells, Child, load_cells, new_child
 from bnp_dask.patterns.model.noise import log_kernel, max_gain
 from bnp_dask.patterns.model.parameters import Model
@@ -120,7 +121,7 @@ def flip_patterns(
             k = proposals.order[first + lane]
             old, new, shape = strengths[k], 0.0, model.strength_shapes[k]
             others = users[k] - (old > 0)
-            if k == 0 or rules[k] == FROZEN or (rules[k] != FREE and others == 0):
+            if k == 0 or not may_flip(rules[k], others):
                 continue
             odds = math.log(others / (n_subjects - others)) if rules[k] == TAIL else model.log_odds[k]
             needed = (odds if old > 0 else -odds) - rng.standard_exponential()
@@ -197,11 +198,8 @@ def move_children(
     for n in range(len(strengths)):
         for k in range(columns):
             users[k] += strengths[n, k] > 0
-    proposals, fresh, in_order = (
-        new_proposals(columns),
-        np.zeros(columns),
-        np.zeros((len(model.loadings), padded(columns))),
-    )
+    proposals, fresh = new_proposals(columns), np.zeros(columns)
+    in_order = np.zeros((len(model.loadings), padded(columns)))
     _shuffle_columns(proposals.order, model.loadings, in_order, rng)
     for n in range(len(strengths)):
         mine = strengths[n]

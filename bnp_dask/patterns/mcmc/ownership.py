@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bnp_dask.numerics.jit import helper
 from bnp_dask.patterns.mcmc.state import NO_HOLDER
 
 FREE, FROZEN, KEPT, TAIL = range(4)
@@ -20,3 +21,9 @@ def rules_for(rank: int, holders: np.ndarray) -> np.ndarray:
         rules = np.where(rank < holders, FROZEN, np.where(rank == holders, KEPT, FREE))
     rules[0] = FROZEN
     return rules
+
+
+@helper
+def may_flip(rule: int, others: int) -> bool:
+    """Whether a child may gain or lose a pattern that so many others in their shard have."""
+    return rule == FREE or (rule != FROZEN and others > 0)

@@ -22,9 +22,8 @@ N_FOLDS = 7
 def held_cells(resident: Resident, encoding: CountEncoding, seed: int, block: Block | None = None) -> Cells:
     def code() -> Cells:
         cells = encoding.known_cells(resident.read() if block is None else block)
-        cells.folds[:] = stream(seed, "folds", resident.shard.key).integers(
-            N_FOLDS, size=len(cells.folds), dtype=np.int8
-        )
+        rng = stream(seed, "folds", resident.shard.key)
+        cells.folds[:] = rng.integers(N_FOLDS, size=len(cells.folds), dtype=np.int8)
         return cells
 
     return resident.derive("cells", code)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnp_dask.numerics.gamma import LANES, padded
 from bnp_dask.numerics.jit import allocator, helper
+from bnp_dask.numerics.lanes import LANES, padded
 from bnp_storage.stores.block import row_positions
 
 

@@ -76,7 +76,7 @@ class Parameters(Record):
         )
 
     def draw_loadings(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(task, count): w ~ Gamma(a, a / the task's mean loading), the prior."""
+        """(task, count): w ~ Gamma(α₀, α₀ / the task's mean loading), the prior."""
         shape = self.hyper["loading_shape"]
         drawn = rng.standard_gamma(shape, (len(self.task_rates), count)) / (shape * self.task_rates[:, None])
         return np.maximum(drawn, TINY)

@@ -11,8 +11,8 @@ belongs in the two derivatives, `slope` and `add_exposure`, and in the mean over
 
 import numpy as np
 
-from bnp_dask.numerics.gamma import LANES, padded
 from bnp_dask.numerics.jit import helper, kernel
+from bnp_dask.numerics.lanes import LANES, padded
 from bnp_dask.patterns.model.cells import Child, new_child
 
 TINY = 1e-30

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from bnp_dask.numerics.gamma import padded
+from bnp_dask.numerics.lanes import padded
 from bnp_dask.numerics.reseeding import reseedable
 from bnp_dask.patterns.mcmc.ownership import FREE, FROZEN
 from bnp_dask.patterns.model.cells import Cells, take_children
