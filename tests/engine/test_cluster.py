@@ -35,7 +35,7 @@ def test_only_sums_over_a_whole_site_leave_a_private_cluster(cohort, client, tmp
     monkeypatch.setattr(runner, "_results", lambda *args: arrived.extend(got := results(*args)) or got)
     with Engine(site, {POOLED: Home(runner, str(tmp_path))}) as engine:
         total = engine.total(subjects_and_sum, shards)
-        assert len(set(runner._holders.values())) == 2
+        assert len(set(runner._locations.values())) == 2
         engine.total(subjects_and_sum, site.shards((4, 4), sample=5))
     sums = [part for answer in filter(None, arrived) for spans in answer.sums.values() for part in spans.values()]
     assert [subjects for subjects, _ in sums] == [120, MIN_SAMPLE_SIZE]
@@ -91,7 +91,7 @@ def test_small_samples_stay_in_the_process_and_add_up_alike(cohort, client, tmp_
         with Engine(cohort, {POOLED: Home(runner, str(tmp_path))}) as engine:
             totals.append([engine.total(subjects_and_sum, shards).tolist() for shards in (sample, whole)])
     assert totals[0] == totals[1]
-    assert set(far._holders) == set(whole)
+    assert set(far._locations) == set(whole)
 
 
 def test_a_fit_too_large_for_this_machine_is_refused():
