@@ -142,7 +142,7 @@ def test_a_published_run_never_changes(project, fitted):
 
 
 def test_a_second_writer_stops_at_once_and_a_dead_one_holds_nothing(project, other):
-    script = "from bnp_storage.locks import locked\nwith locked('run'):\n print(flush=True)\n input()"
+    script = "from bnp_storage.io.locks import locked\nwith locked('run'):\n print(flush=True)\n input()"
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
         before = contents(project)

@@ -142,11 +142,11 @@ def test_real_data_with_mixed_targets(words):
 
 def test_a_fit_with_an_empty_class_is_no_rival(classes):
     tree = classes.run_.tree.copy()
-    rows = [[2, -10, 50, 50, 40, True], [3, -10.5, 40, 40, 1.2, False], [1, -90, 99, 99, 150, False]]
+    rows = [[2, -10, 50, 50, 40, True], [3, -10.5, 40, 40, 0.5, False], [1, -90, 99, 99, 150, False]]
     columns = ["classes", "elbo", "bic", "icl", "smallest_class", "chosen"]
     tree["tables"].attrs = tree["tables"].attrs | {"evidence": {"columns": columns, "data": rows}}
     assert "both prefer 2 classes." in class_report.opening(tree).sure
-    rows[1][4] = 9
+    rows[1][4] = 1.2
     assert "BIC prefers 3 classes" in class_report.opening(tree).sure
 
 
