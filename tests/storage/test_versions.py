@@ -164,7 +164,7 @@ def test_describe(load, cohort, save):
 
 def test_unchanged_files_are_not_parsed_again_and_any_change_is(tmp_path, monkeypatch):
     file, cohort, parsed = tmp_path / "counts.csv", tmp_path / "cohort", []
-    monkeypatch.setattr("bnp_storage.ingest.gather", lambda *args: parsed.append(gather(*args)))
+    monkeypatch.setattr("bnp_storage.ingest.publishing.gather", lambda *args: parsed.append(gather(*args)))
 
     def total(**options):
         return ingest("counts", file, cohort, replace=True, **options).read(slice(0, 9)).rows["count"].sum()
