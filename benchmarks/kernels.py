@@ -17,11 +17,12 @@ from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.runner import InProcess, Runner
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of, stream
-from bnp_dask.patterns.mcmc import local_step as patterns
+from bnp_dask.patterns.mcmc.local_step import SweepKind, sweep_children
 from bnp_dask.patterns.mcmc.sampler import Sampler
+from bnp_dask.patterns.mcmc.shard import load_counts
+from bnp_dask.patterns.mcmc.state import Chain
 from bnp_dask.patterns.model.priors import Priors, default_hyperpriors
-from bnp_dask.patterns.model.state import Chain
-from bnp_dask.patterns.results.posterior import Posterior as PatternPosterior
+from bnp_dask.patterns.results.draws import read_posterior
 from bnp_dask.trajectories.evaluation.criteria import measure_waic
 from bnp_dask.trajectories.inference.local_step import Scoring, sum_subjects
 from bnp_dask.trajectories.results.posterior import Posterior
@@ -48,11 +49,11 @@ def _pattern_costs(work: Path, size: int) -> Rows:
     model = bnp.PatternModel(max_sweeps=120, chains=1, verbose=False).fit(
         bnp.simulate_patterns(size, 100, 12, seed=1).counts
     )
-    posterior = PatternPosterior.from_tree(model.run_.tree)
+    posterior = read_posterior(model.run_.tree)
     with _engine(model, work, InProcess()) as engine:
         shards = engine.cohort.shards((size, size))
-        tasks = engine.total(patterns.load_counts, shards, posterior.coding, 0)
-        sampler = Sampler(engine, shards, posterior.coding, tasks, Priors(default_hyperpriors(5), False, True), 0)
+        tasks = engine.total(load_counts, shards, posterior.encoding, 0)
+        sampler = Sampler(engine, shards, posterior.encoding, tasks, Priors(default_hyperpriors(5), False, True), 0)
         chains = [Chain(0, posterior.draws[-1])]
         for name, exact in (("A search sweep", False), ("An exact sweep", True)):
             before, start = engine.round_seconds, time.perf_counter()
@@ -61,11 +62,9 @@ def _pattern_costs(work: Path, size: int) -> Rows:
             rounds = engine.round_seconds - before
             yield _row(f"{name}, 12 patterns", rounds / 60 / engine.cohort.n_rows * 1e9, "ns a cell")
         yield _row(
-            "The patterns' central step, 100 tasks", (time.perf_counter() - start - rounds) / 60 * 1e3, "ms a chain"
+            "The patterns' global step, 100 tasks", (time.perf_counter() - start - rounds) / 60 * 1e3, "ms a chain"
         )
-        summary = engine.total(
-            patterns.sweep_children, shards, sampler.setting, chains[0], patterns.Kind.GIBBS, None, 0
-        )
+        summary = engine.total(sweep_children, shards, sampler.stage, chains[0], SweepKind.GIBBS, None, 0)
         yield _row("Its summary", len(pickle.dumps(summary)) / 1e3, "kB a chain")
         yield _row("Adding two of them", _best(lambda: summary + summary) * 1e6, "µs")
 

@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import bnp_dask as bnp
 from bnp_dask.patterns.model.cells import Cells
-from bnp_dask.patterns.model.encoding import CountEncoding as Coding
+from bnp_dask.patterns.model.encoding import CountEncoding
 from bnp_dask.patterns.model.parameters import Parameters
 from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_dask.simulate import STRENGTH_SHAPE, SimulatedPatterns
@@ -44,7 +44,9 @@ def _ideal_means(cohort: SimulatedPatterns, held: np.ndarray, children: int) -> 
     truth = Parameters(
         loadings, shares, shares, np.arange(len(shares)), DISPERSION * ones, ones, hyper | {"level_shape": 1e6}
     )
-    planted = Posterior(Coding(list(cohort.loadings.index), 0), False, [[truth] * 1000], np.zeros((1000, 0), int))
+    planted = Posterior(
+        CountEncoding(list(cohort.loadings.index), 0), False, [[truth] * 1000], np.zeros((1000, 0), int)
+    )
     return planted.forecast(cells, owners[asked], tasks[asked], levels=()).mean
 
 

@@ -10,6 +10,7 @@ from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.document import Item, Opening, Section, Table
 from bnp_dask.report.common.wording import chance, counted, decimals, joined, named, percent, span, whole
+from bnp_dask.runs.per_subject import MEMBERSHIP
 from bnp_dask.runs.run import Run, table_of
 from bnp_storage.stores.block import Block
 
@@ -46,7 +47,7 @@ def _plan(plan: pd.DataFrame) -> list[Item]:
 
 
 def describe_patterns(run: Run, child: Block, syllabus: Syllabus | None) -> tuple[Opening, list[Section]]:
-    membership, plan = child.per_subject["membership"][0], Planner(run, syllabus).plan(child)
+    membership, plan = child.per_subject[MEMBERSHIP][0], Planner(run, syllabus).plan(child)
     patterns: Any = table_of(run.tree, "patterns")
     has, unclear = run.ids[membership > LIKELY], run.ids[(UNCLEAR[0] < membership) & (membership < UNCLEAR[1])]
     found = (

@@ -13,6 +13,7 @@ from bnp_dask.report.common.document import Item, Opening, Section, Table, wide_
 from bnp_dask.report.common.marks import BLUE
 from bnp_dask.report.common.wording import chance, counted, estimate, number, percent
 from bnp_dask.report.trajectories.curves import MAX_PANELS, Setting, name_target
+from bnp_dask.runs.per_subject import MEMBERSHIP
 from bnp_dask.runs.queries import read_as
 from bnp_dask.runs.run import Run, table_of
 from bnp_dask.trajectories.design.recipe import DAYS
@@ -49,7 +50,7 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
         return None
     frame = frame[recipe.used(frame)].sort_values(setting.time)
     times = frame[setting.time].to_numpy(float)
-    likeliest = child.per_subject["membership"][0].argmax()
+    likeliest = child.per_subject[MEMBERSHIP][0].argmax()
     end = schema.FOLLOW_UP.read(run.tree)[likeliest, 1] if setting.summarised else setting.ranges[setting.time]["high"]
     grid = np.union1d(setting.grid((times[0], max(end, times[-1]))), times[-1:])
     rows = history.rows.loc[[frame.index[-1]] * len(grid)].reset_index(drop=True)
@@ -100,7 +101,7 @@ def _forecast(course: Course) -> list[Item]:
 
 
 def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, list[Section]]:
-    membership, course = child.per_subject["membership"][0], course_of(run, child, time)
+    membership, course = child.per_subject[MEMBERSHIP][0], course_of(run, child, time)
     if np.isnan(membership).any():
         found = "This person has no visit with a target and all the predictors, and so no class."
         return Opening(found, "", [], "Course over time"), []

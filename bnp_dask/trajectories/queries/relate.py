@@ -9,6 +9,7 @@ from scipy.special import chdtrc
 
 from bnp_dask.numerics.normal import Z95
 from bnp_dask.runs import queries
+from bnp_dask.runs.per_subject import MEMBERSHIP
 from bnp_dask.runs.run import Run
 from bnp_dask.trajectories.evaluation.classification import classify
 from bnp_storage.errors import InputError
@@ -66,7 +67,7 @@ def relate(run: Run, source: Any, variables: Sequence[str], layout: Layout) -> p
     rows = read_rows(source, layout, text=keys, values=variables, optional=keys[1:], categories=layout.text)
     sites = rows.parsed[keys[1]] if keys[-1] in rows.parsed and len(keys) > 1 else np.full(len(rows), NO_SITE)
     positions = queries.find_subjects(store, np.asarray(sites, object), rows.parsed[keys[0]].to_numpy(object))
-    membership, tables = store.read(slice(0, store.n_subjects), ()).per_subject["membership"], []
+    membership, tables = store.read(slice(0, store.n_subjects), ()).per_subject[MEMBERSHIP], []
     for name in variables:
         seen = (
             pd.DataFrame({"position": positions, "value": rows.parsed[name]})[positions >= 0].dropna().drop_duplicates()

@@ -41,7 +41,7 @@ class _Appender:
             shape=(0, *inner),
             chunks=(self.chunk, *(max(size, 1) for size in inner)),
             dtype=str if like.dtype == object else like.dtype,
-            dimension_names=[axis, *(["component"] if inner else [])],
+            dimension_names=[axis, *["component" if name == "membership" else f"{name}_column"] * len(inner)],
             compressors=BloscCodec(cname="lz4", shuffle="shuffle"),
             attributes=attrs,
             config={"write_empty_chunks": True},
