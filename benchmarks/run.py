@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import accuracy
+import classes
 import features
 import kernels
 import scaling
@@ -27,6 +28,8 @@ BENCHMARKS = {
         scaling.shapes,
         accuracy.planted,
         accuracy.real,
+        classes.classes,
+        classes.limits,
         kernels.costs,
     )
 }
