@@ -82,14 +82,21 @@ TRAJECTORIES = Model(
     tables={
         "components": "A class's coefficient for a target and term",
         "classes": "A class",
+        "bands": "A band's coefficient for a target and term",
+        "curves": "A class's mean of a target at a time",
+        "centiles": "A centile of a class's subjects at a time",
+        "effects": "A subject's own coefficients",
+        "separation": "Two neighbouring classes, if their number was fixed",
         "variances": "A residual spread, or an entry of the random effects' covariance",
         "evidence": "A number of classes that was tried",
+        "evidence_classes": "A class of such a number",
+        "evidence_curves": "Its mean of a target at a time",
         "sites": "A class's share of a site",
         "validation": "A site that was left out",
     },
     printed={
-        "classes": ["component", "size", "share", "lower", "upper", "average_probability"],
-        "evidence": ["classes", "elbo", "bic", "icl", "chosen"],
+        "classes": ["component", "size", "share", "lower", "upper", "average_probability", "recurrence"],
+        "evidence": ["classes", "distinct", "elbo", "bic", "icl", "chosen"],
     },
     code={
         "job": "bnp_dask.trajectories.job:TrajectoryJob",

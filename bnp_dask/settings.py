@@ -8,6 +8,8 @@ from typing import Literal
 
 from bnp_storage.errors import InputError
 
+AUTO, NONE = "auto", "none"
+
 
 def _at_least(name: str, value: float | None, least: float, most: float = float("inf")) -> None:
     if value is not None and not least <= value <= most:
@@ -45,12 +47,18 @@ class PatternSettings:
 class TrajectorySettings:
     formula: str
     """Targets and predictors, such as "y1 + y2 ~ age + I(age**2)"."""
-    random: str | None = None
-    """Terms in which each subject has an effect of their own, such as "1 + age"."""
+    random: str | None = AUTO
+    """Terms in which each subject has an effect of their own, such as "1 + age"; none; or auto, by the evidence."""
+    time: str | None = None
+    """The time axis. By default a predictor that varies within subjects."""
     shared: str | None = None
     """Predictors whose coefficients are the same in every class, such as "sex"."""
     components: int | None = None
-    """Fix the number of classes. By default it is learned."""
+    """Fix the number of classes, whether or not they are distinct. By default the distinct ones are found."""
+    residual_variance: Literal["class", "common"] = "class"
+    """Whether each class has a residual variance of its own."""
+    random_variance: Literal["common", "class"] = "common"
+    """Whether each class has a covariance of the random effects of its own."""
     binary: tuple[str, ...] = ()
     """Targets with two values to treat as binary. Those of 0/1, true/false or yes/no are recognised."""
     continuous: tuple[str, ...] = ()
@@ -62,7 +70,7 @@ class TrajectorySettings:
     alpha: float | None = None
     """The Dirichlet process's concentration. By default 1, or the prior file's."""
     seed: int = 0
-    """Seed of the posterior draws. The search itself is deterministic."""
+    """Seed of the posterior draws and the subsamples. The search itself is deterministic."""
     prior: str | None = None
     """A TOML file of priors, or an earlier run whose classes become the prior."""
 
@@ -72,6 +80,18 @@ class TrajectorySettings:
         _at_least("alpha", self.alpha, 1e-6)
         if self.time_unit not in ("years", "months", "weeks", "days"):
             raise InputError(f"--time-unit is {self.time_unit}. Use years, months, weeks or days.")
+        for name, value in (("residual-variance", self.residual_variance), ("random-variance", self.random_variance)):
+            if value not in ("class", "common"):
+                raise InputError(f"--{name} is {value}. Use class or common.")
+
+    @property
+    def chooses_effects(self) -> bool:
+        return self.random == AUTO
+
+    @property
+    def random_terms(self) -> str | None:
+        """Those that the user has named."""
+        return None if self.random in (AUTO, NONE) else self.random
 
     @property
     def families(self) -> dict[str, str]:

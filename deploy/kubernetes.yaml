@@ -10,7 +10,7 @@ spec:
     spec:
       containers:
         - name: worker
-          image: registry.example.org/bnp-dask:0.1.0
+          image: registry.example.org/bnp-dask:0.2.0
           args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1"]
           resources:
             limits: { cpu: "1", memory: 4Gi }
@@ -23,7 +23,7 @@ spec:
     spec:
       containers:
         - name: scheduler
-          image: registry.example.org/bnp-dask:0.1.0
+          image: registry.example.org/bnp-dask:0.2.0
           args: [dask, scheduler]
           ports:
             - { name: tcp-comm, containerPort: 8786, protocol: TCP }

@@ -19,13 +19,24 @@ def upgrade_summary(summary: Json) -> Any:
     if summary["model"] == "patterns":
         return summary | {"rare_tasks": 0, "diagnostics": summary["diagnostics"] | {"inherited": False}}
     families = {name: {"continuous": "gaussian"}.get(kind, kind) for name, kind in summary["targets"].items()}
-    return {"subjects_without_data": 0, "counts_as_one": {}, "families": families} | summary
+    terms = summary["settings"]["random"] or "none"
+    added = {
+        "subjects_without_data": 0,
+        "counts_as_one": {},
+        "families": families,
+        "n_bands": summary["n_components"],
+        "time": None,
+        "random": {name: terms if family == "gaussian" else "none" for name, family in families.items()},
+    }
+    variances = {"time": None, "residual_variance": "class", "random_variance": "common"}
+    return added | summary | {"settings": variances | summary["settings"]}
 
 
 def upgrade_tree(tree: "xr.DataTree") -> "xr.DataTree":
     summary = tree.attrs["summary"]
     if summary["format"] == 1 and summary["model"] == "trajectories":
         summary = summary | {"counts_as_one": {n: v[1] for n, v in tree["inner"].attrs["recipe"]["binary"].items()}}
+        summary["time"] = tree["checks"].attrs["time"]
         _split_outcomes(tree, summary)
     tree.attrs["summary"] = upgrade_summary(summary)
     return tree
@@ -42,6 +53,7 @@ def _split_outcomes(tree: "xr.DataTree", summary: Json) -> None:
     recipe, outcomes = dict(attrs["recipe"]), []
     binary = recipe.pop("binary")
     arrays = {"log_shares": old["expected_log_shares"][0], "counts": old["factor_counts"][0]}
+    arrays["classes"] = np.arange(len(arrays["counts"]))
     for d, name in enumerate(summary["targets"]):
         own = _coefficients(old, d) | ({} if name in binary else _variances(old, d))
         arrays |= {f"{d}/{key}": values for key, values in own.items()}
@@ -72,6 +84,7 @@ def _coefficients(old: dict[str, np.ndarray], d: int) -> dict[str, np.ndarray]:
         "coefficient_mean": old["expected_means"][0, :, d],
         "coefficient_covariance": old["expected_covariances"][0, :, d],
         "corrected_covariance": old["corrected"][:, d],
+        "class_covariance": old["corrected"][:, d],
     }
 
 

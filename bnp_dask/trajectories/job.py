@@ -1,7 +1,7 @@
 """Fitting the trajectories model: from a cohort to a result."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,17 +20,18 @@ from bnp_dask.trajectories.design.formulas import Formulas
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Recipe
 from bnp_dask.trajectories.design.scan import Scan, needed_columns
-from bnp_dask.trajectories.evaluation.comparison import Fitted, can_read, compare_models, cross_classify
+from bnp_dask.trajectories.evaluation.comparison import can_read, compare_models, cross_classify
 from bnp_dask.trajectories.evaluation.criteria import count_parameters
+from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.inference.ascent import Ascent
 from bnp_dask.trajectories.inference.outliers import find_outliers
 from bnp_dask.trajectories.inference.search import SHARD_SIZES, Search, SearchState
-from bnp_dask.trajectories.inference.state import Expectations, Prior
-from bnp_dask.trajectories.priors.building import build_prior, prior_from_run
+from bnp_dask.trajectories.inference.state import Prior
+from bnp_dask.trajectories.priors.building import build_prior, given_effects, prior_from_run, with_variances
 from bnp_dask.trajectories.priors.file import PriorFile
+from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.assembly import assemble
-from bnp_dask.trajectories.results.draws import read_draws
-from bnp_dask.trajectories.results.posterior import Posterior
+from bnp_dask.trajectories.results.posterior import Posterior, read_recipe
 from bnp_dask.trajectories.results.schema import summary_of
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
@@ -41,8 +42,17 @@ SAME_CLASS = 0.5
 """The least cosine between two classes' probabilities over the subjects."""
 SUBJECT_NUMBERS = 16
 """Held for each subject besides their statistics."""
-COMPARED_SUBJECTS, COMPARED_DRAWS = 10_000, 200
-FORMULA_SETTINGS = ("formula", "random", "shared", "binary", "continuous", "time_unit", "time_origin")
+COMPARED_SUBJECTS = 10_000
+FORMULA_SETTINGS = (
+    "formula",
+    "shared",
+    "binary",
+    "continuous",
+    "time_unit",
+    "time_origin",
+    "residual_variance",
+    "random_variance",
+)
 
 
 class TrajectoryJob(Job):
@@ -53,22 +63,33 @@ class TrajectoryJob(Job):
         super().__init__(settings, earlier)
         self.columns = needed_columns(settings)
         self.prior_file = read_toml(settings.prior, PriorFile) if settings.prior and not self.prior_run else PriorFile()
-        if self.prior_run and not self._same(self.prior_run, FORMULA_SETTINGS):
-            earlier_formula = self.prior_run.arguments["formula"]
+        if (run := self.prior_run) and not (self._same(run, FORMULA_SETTINGS) and self._can_take_effects(run)):
             raise InputError(
-                f"--prior {settings.prior} needs that run's formula (`{earlier_formula}`), --random and --shared."
+                f"--prior {settings.prior} needs that run's formula (`{run.arguments['formula']}`), --random, "
+                "--shared and variance models."
             )
+        by_class = (given.residual for targets in self.prior_file.classes.values() for given in targets.values())
+        if settings.residual_variance == "common" and any(by_class):
+            raise InputError("The prior gives a class a residual of its own, which --residual-variance common forbids.")
 
     def _same(self, run: Run, names: tuple[str, ...]) -> bool:
         return all(run.arguments[name] == getattr(self.settings, name) for name in names)
+
+    def _can_take_effects(self, run: Run) -> bool:
+        recipe = read_recipe(run.tree)
+        if self.settings.chooses_effects:
+            return set(recipe.kinds) <= set(self.columns)
+        has_any = any(outcome["random_terms"] for outcome in schema.OUTCOMES.read(run.tree))
+        return self.settings.random_terms == (run.arguments["random"] if has_any else None)
 
     def ingest(self, source: Any, cohort: str, layout: Layout, site_name: str | None = None) -> Ragged:
         return ingest("visits", source, cohort, layout, columns=self.columns, site_name=site_name, replace=True)
 
     def memory(self, cohort: Cohort) -> int:
         """If each term is one column, and each target continuous. The design says more, once it is known."""
-        formulas = Formulas(self.settings.formula, self.settings.random, self.settings.shared)
-        each = packed_size(len(formulas.fixed_terms) + len(formulas.random_terms) + 1) + 1
+        formulas = Formulas(self.settings.formula, self.settings.random_terms, self.settings.shared)
+        effects = 2 if self.settings.chooses_effects else len(formulas.random_terms)
+        each = packed_size(len(formulas.fixed_terms) + effects + 1) + 1
         return self._memory(cohort, 8 * cohort.n_subjects * len(formulas.targets) * each)
 
     def _memory(self, cohort: Cohort, statistics: int) -> int:
@@ -79,40 +100,53 @@ class TrajectoryJob(Job):
         while True:
             recipe = scan.recipe()
             warm = self._warm_start(recipe, engine.cohort)
-            ascent = self._ascent(engine, scan, recipe, warm)
-            search, state = self._search(ascent, warm, f"{identity}-{scan.set_aside}", checkpoint_seconds)
-            outliers = find_outliers(ascent.design, search.best(state))
+            design, cohort = self.design(scan, recipe, warm), engine.cohort
+            engine.reserve(
+                self._memory(cohort, sum(o.memory(cohort.n_subjects, cohort.n_rows) for o in design.outcomes))
+            )
+            search, state = self._search(engine, design, warm, f"{identity}-{scan.set_aside}", checkpoint_seconds)
+            outliers = find_outliers(design.with_effects(state.effects), search.with_outliers(state))
             if outliers is None or (rest := scan.without(outliers)).set_aside == scan.set_aside:
                 break
             scan = rest
-        searched_at = (
-            summary_of(self.earlier.tree)["searched_at"] if warm and self.earlier else engine.cohort.n_subjects
-        )
-        return assemble(search, state, scan, self.settings.seed, partial(self._ids, ascent), searched_at)
+        searched_at = summary_of(self.earlier.tree)["searched_at"] if warm and self.earlier else cohort.n_subjects
+        return assemble(search, state, scan, self.settings.seed, self._ids, searched_at)
 
-    def _ascent(self, engine: Engine, scan: Scan, recipe: Recipe, warm: Posterior | None) -> Ascent:
-        source, cohort = Posterior.from_tree(self.prior_run.tree) if self.prior_run else warm, engine.cohort
-        if source and not _same_levels(recipe, source.design.recipe):
+    @cached_property
+    def _prior_posterior(self) -> Posterior | None:
+        return Posterior.from_tree(self.prior_run.tree) if self.prior_run else None
+
+    def design(self, scan: Scan, recipe: Recipe, warm: Posterior | None = None) -> Design:
+        """With an earlier run's terms and random effects, if it is the prior or the start."""
+        if not (source := self._prior_posterior or warm):
+            design = scan.design(recipe)
+            given = given_effects(design, self.prior_file) if self.settings.chooses_effects else {}
+            return design.with_effects([given.get(d, o.n_effects) for d, o in enumerate(design.outcomes)])
+        if not _same_levels(recipe, source.design.recipe):
             raise InputError(
                 f"The data's categories or kinds of target differ from those of --prior {self.settings.prior}."
             )
-        design = scan.design(replace(source.design.recipe, families=recipe.families) if source else recipe)
-        engine.reserve(self._memory(cohort, sum(o.memory(cohort.n_subjects, cohort.n_rows) for o in design.outcomes)))
-        return Ascent(engine, cohort.shards(SHARD_SIZES), design, self.prior(design, source))
+        effects = {outcome.name: outcome.n_effects for outcome in source.design.outcomes}
+        design = scan.design(replace(source.design.recipe, families=recipe.families))
+        return design.with_effects([effects[name] for name in recipe.targets])
 
     def _search(
-        self, ascent: Ascent, warm: Posterior | None, identity: str, checkpoint_seconds: float
+        self, engine: Engine, design: Design, warm: Posterior | None, identity: str, checkpoint_seconds: float
     ) -> tuple[Search, SearchState]:
-        wanted = self.settings.components
-        search = Search(ascent, wanted)
-        start = partial(search.warm, warm.carried_to(ascent.design)) if warm else search.cold
-        state = ascent.engine.run(search.advance, start, identity, checkpoint_seconds)
+        wanted, choosing = self.settings.components, tuple[int, ...]()
+        if self.settings.chooses_effects and not (warm or self.prior_run):
+            choosing = tuple(d for d in range(len(design.outcomes)) if d not in given_effects(design, self.prior_file))
+        search = Search(engine, design, self.prior, wanted)
+        start = partial(search.warm, warm.carried_to(design)) if warm else partial(search.cold, choosing)
+        state = engine.run(search.advance, start, identity, checkpoint_seconds)
         if not wanted or search.satisfied(state):
             return search, state
         # The sticks empty a class that the data do not need. A finite prior this strong shares it out instead.
+        ascent = search.on(search.everyone, state.effects)
         one, two = (count_parameters(ascent.prior_start().with_classes([0] * n), ascent.prior) for n in (1, 2))
-        search = Search(replace(ascent, prior=replace(ascent.prior, allocation=Dirichlet(max(4.0, two - one)))), wanted)
-        state = ascent.engine.run(search.advance, search.cold, f"finite-{identity}", checkpoint_seconds)
+        finite = Dirichlet(max(4.0, two - one))
+        search = Search(engine, ascent.design, lambda design: replace(self.prior(design), allocation=finite), wanted)
+        state = engine.run(search.advance, search.cold, f"finite-{identity}", checkpoint_seconds)
         if not search.satisfied(state):
             raise InputError(
                 f"The data cannot fill {wanted} classes of {MIN_GROUP_SIZE} subjects. "
@@ -121,16 +155,23 @@ class TrajectoryJob(Job):
         return search, state
 
     def compare(self, engine: Engine, new: Run, old: Run) -> np.ndarray | None:
-        ours, theirs = (Posterior.from_tree(run.tree).design for run in (new, old))
-        if summary_of(new.tree)["families"] != summary_of(old.tree)["families"] or not can_read(ours, theirs):
+        ours, theirs = (Posterior.from_tree(run.tree).mixture for run in (new, old))
+        if summary_of(new.tree)["families"] != summary_of(old.tree)["families"] or not can_read(
+            ours.design, theirs.design
+        ):
             return None
-        models = [Fitted(d, read_draws(run.tree, d, COMPARED_DRAWS)) for d, run in ((ours, new), (theirs, old))]
+        # Akaike's estimate of what a fit gains on its own subjects is its number of parameters.
+        each = [summary_of(run.tree)["diagnostics"]["parameters"] / run.summary["n_subjects"] for run in (new, old)]
         shards = engine.cohort.shards(SHARD_SIZES, COMPARED_SUBJECTS)
-        return engine.total(compare_models, shards, *models, fitted_share(new, old))
+        return engine.total(compare_models, shards, ours, theirs, (each[0], each[1] * fitted_share(new, old)))
 
     def _warm_start(self, recipe: Recipe, cohort: Cohort) -> Posterior | None:
         run = self.earlier
-        if run is None or self.settings.prior or not self._same(run, (*FORMULA_SETTINGS, "components")):
+        if (
+            run is None
+            or self.settings.prior
+            or not self._same(run, (*FORMULA_SETTINGS, "random", "time", "components"))
+        ):
             return None
         earlier, growth = (
             Posterior.from_tree(run.tree),
@@ -138,23 +179,25 @@ class TrajectoryJob(Job):
         )
         return earlier if growth <= MAX_GROWTH and _same_levels(recipe, earlier.design.recipe) else None
 
-    def prior(self, design: Design, source: Posterior | None) -> Prior:
+    def prior(self, design: Design) -> Prior:
         alpha = self.settings.alpha
-        if self.prior_run and source:
-            prior = prior_from_run(design, source, alpha or summary_of(self.prior_run.tree)["alpha"])
+        if self.prior_run and self._prior_posterior:
+            prior = prior_from_run(design, self._prior_posterior, alpha or summary_of(self.prior_run.tree)["alpha"])
         else:
             prior = build_prior(design, self.prior_file, alpha)
+        if self.settings.components and len(set(prior.anchors)) < prior.n_pinned:
+            raise InputError(
+                f"--components needs classes of one band each, and those of {self.settings.prior} have more."
+            )
         if (self.settings.components or prior.n_pinned) < prior.n_pinned:
             raise InputError(f"The prior describes {prior.n_pinned} classes, which is more than --components allows.")
-        return prior
+        return with_variances(prior, self.settings.residual_variance, self.settings.random_variance)
 
-    def _ids(self, ascent: Ascent, model: Expectations, counts: np.ndarray) -> np.ndarray:
-        inherited, pinned = np.zeros(len(counts), np.int64), ascent.prior.n_pinned
-        if self.earlier and can_read(ascent.design, (old := Posterior.from_tree(self.earlier.tree)).design):
+    def _ids(self, ascent: Ascent, new: Mixture, counts: np.ndarray) -> np.ndarray:
+        inherited, pinned = np.zeros(len(counts), np.int64), len(set(ascent.prior.anchors))
+        if self.earlier and can_read(new.design, (old := Posterior.from_tree(self.earlier.tree).mixture).design):
             shards = ascent.engine.cohort.shards(SHARD_SIZES, COMPARED_SUBJECTS)
-            joint = ascent.engine.total(
-                cross_classify, shards, Fitted(ascent.design, model), Fitted(old.design, old.model)
-            )
+            joint = ascent.engine.total(cross_classify, shards, new, old)
             cosines = joint / np.sqrt(np.outer(joint.sum(axis=1), joint.sum(axis=0)) + 1e-12)
             inherited = np.append(self.earlier.ids, 0)[match(cosines, SAME_CLASS)]
         elif pinned and not self.earlier:

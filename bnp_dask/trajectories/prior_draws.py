@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.linalg import block_diag
 
 from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.runner import InProcess
@@ -15,8 +16,10 @@ from bnp_dask.runs.schema import build_tree
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories.design.recipe import Recipe
 from bnp_dask.trajectories.design.scan import Scan
+from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.evaluation.residuals import check_fit
 from bnp_dask.trajectories.inference.ascent import Ascent
+from bnp_dask.trajectories.inference.grouping import Grouping
 from bnp_dask.trajectories.inference.search import SHARD_SIZES
 from bnp_dask.trajectories.job import TrajectoryJob
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, Coefficients
@@ -40,20 +43,22 @@ class PriorDraws:
 
 def draw_prior(settings: TrajectorySettings, data: Any, layout: Layout) -> PriorDraws:
     job = TrajectoryJob(settings)
-    source = Posterior.from_tree(job.prior_run.tree) if job.prior_run else None
     with reading.scratch() as scratch:
         cohort = Cohort(sites_of(reading.read(job, data, scratch, layout)))
         with Engine(cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}) as engine:
             shards = cohort.shards(SHARD_SIZES)
             scan = Scan(engine, shards, settings, layout.distinct_labels)
-            design = scan.design(source.design.recipe if source else scan.recipe())
-            prior = job.prior(design, source)
+            design = job.design(scan, scan.recipe())
+            prior = job.prior(design)
             single = Ascent(engine, shards, design, prior.of_a_new_class())
-            checks = build_tree(stored_checks(check_fit(single, single.prior_start(), scan)))
-    rng, drawn = stream(settings.seed, "prior"), []
+            pooled = Mixture(design, single.prior_start(), Grouping.one_each(1))
+            checks = build_tree(stored_checks(check_fit(single, pooled, scan)))
+    rng, drawn, weights = stream(settings.seed, "prior"), [], np.eye(prior.n_pinned + 1)
+    if job.prior_run:
+        weights = block_diag(Posterior.from_tree(job.prior_run.tree).weights, 1)
     for outcome, priors in zip(design.outcomes, prior.outcomes, strict=True):
         normal = priors[COEFFICIENTS]
         inner = normal.means + np.matvec(normal.roots, rng.standard_normal((N_DRAWS, *normal.means.shape)))
-        drawn.append(Coefficients.at(inner).to_user(outcome.units))
+        drawn.append(Coefficients.at(weights @ inner).to_user(outcome.units))
     ids = job.prior_run.ids.tolist() if job.prior_run else list(range(1, prior.n_pinned + 1))
     return PriorDraws(design.recipe, ids, np.stack(drawn, axis=2), checks)

@@ -1,9 +1,8 @@
 """Each class's curves over a summary of the data, at stated values of the other predictors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,53 +11,16 @@ from matplotlib.axes import Axes
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, Chart, Panel
 from bnp_dask.report.common.wording import joined, number
-from bnp_dask.trajectories.design.recipe import Recipe
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import Posterior
-from bnp_storage.errors import InputError
-from bnp_storage.labels import listed, match_column
+from bnp_dask.trajectories.results.setting import Setting as StatedSetting
 
-POINTS = 50
 MAX_PANELS = 24
 CLASSES_IN_PANEL = len(marks.COLOURS)
 
 
-def _categories(recipe: Recipe) -> dict[str, dict[str, Any]]:
-    """The levels of each predictor that is text, or a number inside `C()`."""
-    found = {name: recipe.learned[f"C({name})"] for name in recipe.kinds if f"C({name})" in recipe.learned}
-    for node in (node for factor in recipe.formulas.factors for node in factor.walk()):
-        if node.transform == "C" and (column := node.arguments[0].column):
-            found[column] = recipe.learned[node.text]
-    return found
-
-
-@dataclass(frozen=True)
-class Setting:
-    """The predictor along the horizontal axis, if there is a numeric one, and the values of the others."""
-
-    recipe: Recipe
-    time: str | None
-    held: dict[str, Any]
-    ranges: dict[str, dict[str, float]]
-    summarised: bool
-    """The stored summary of the data runs along this same predictor."""
-
-    @classmethod
-    def of(
-        cls, recipe: Recipe, tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None
-    ) -> Self:
-        ranges: Any = schema.RANGES.read(tree)
-        stored, categories = schema.TIME.read(tree), _categories(recipe)
-        along = match_column(time, ranges) if time else stored
-        if time and not along:
-            raise InputError(f"--time {time} is not a numeric predictor. There are: {listed(ranges) or 'none'}.")
-        others = [name for name in recipe.formulas.predictors if name != along]
-        held = {n: categories[n]["commonest"] if n in categories else ranges[n]["mean"] for n in others}
-        for typed, value in (at or {}).items():
-            if (name := match_column(typed, others)) is None:
-                raise InputError(f"--at {typed} is not a predictor that can be held: {listed(others) or 'none is'}.")
-            held[name] = _checked(name, value, categories.get(name))
-        return cls(recipe, along, held, ranges, along == stored)
+class Setting(StatedSetting):
+    """With the words for it."""
 
     @property
     def label(self) -> str:
@@ -81,31 +43,6 @@ class Setting:
         ]
         warning = f" That is outside the data's range of {joined(outside)}." * bool(outside)
         return f" Other predictors are held at {joined(values, 200)}.{warning}" * bool(values)
-
-    def grid(self, span: Any = None) -> np.ndarray:
-        """Times across `span`, or across the cohort's range. A time inside `C()` has only its levels."""
-        if self.time is None:
-            return np.zeros(1)
-        low, high = (self.ranges[self.time][end] for end in ("low", "high")) if span is None else span
-        if (learned := _categories(self.recipe).get(self.time)) is None:
-            return np.linspace(low, high, POINTS)
-        levels = np.sort(np.array(learned["levels"], float))
-        return levels[(low - 1e-9 <= levels) & (levels <= high + 1e-9)]
-
-    def values(self, times: np.ndarray) -> dict[str, Any]:
-        held = {name: float(value) if name in self.ranges else value for name, value in self.held.items()}
-        return held | ({self.time: times} if self.time else {})
-
-
-def _checked(name: str, value: Any, category: dict[str, Any] | None) -> Any:
-    if category:
-        if str(value) not in category["levels"]:
-            raise InputError(f"--at {name}={value} is not one of its levels: {listed(category['levels'])}.")
-        return str(value)
-    try:
-        return np.asarray_chkfinite(float(value)).item()
-    except ValueError:
-        raise InputError(f"--at {name}={value} needs a number.") from None
 
 
 def name_target(axes: Axes, setting: Setting, target: str, title: str = "") -> None:

@@ -1,5 +1,6 @@
 """From the user's units to each outcome's inner ones, in which a change of units changes nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -42,6 +43,10 @@ class Design:
     def unscreened(self) -> Self:
         return replace(self, recipe=replace(self.recipe, screens=()))
 
+    def with_effects(self, counts: Sequence[int]) -> Self:
+        """With so many of each outcome's random effects."""
+        return replace(self, outcomes=tuple(o.with_effects(n) for o, n in zip(self.outcomes, counts, strict=True)))
+
     @property
     def terms(self) -> list[str]:
         """The fixed effects', which the one formula gives every outcome."""
@@ -61,12 +66,12 @@ class Design:
         (fixed, _, random), targets = self.recipe.predictors(frame), self.recipe.target_values(frame)
         usable = self.recipe.complete(frame) & np.isfinite(fixed.to_numpy()).all(axis=1)
         usable &= np.isfinite(random.to_numpy()).all(axis=1)
-        made: dict[int, np.ndarray] = {}
+        made: dict[tuple, np.ndarray] = {}
 
         def inner(matrix: pd.DataFrame, basis: Basis) -> np.ndarray:
-            if id(basis) not in made:  # Outcomes often share one.
-                made[id(basis)] = np.where(usable[:, None], matrix[basis.terms].to_numpy(), 0) @ basis.to_user
-            return made[id(basis)]
+            if (key := (*basis.terms, basis.to_user.tobytes())) not in made:  # Outcomes often share one.
+                made[key] = np.where(usable[:, None], matrix[basis.terms].to_numpy(), 0) @ basis.to_user
+            return made[key]
 
         outcomes = []
         for outcome, values in zip(self.outcomes, targets.T, strict=True):

@@ -52,6 +52,11 @@ class Recipe:
         return list(self.families)
 
     @property
+    def numeric(self) -> list[str]:
+        """The predictors that are numbers or dates."""
+        return [name for name in self.formulas.predictors if self.kinds[name] != "category"]
+
+    @property
     def dates(self) -> list[str]:
         return [name for name in self.formulas.predictors if self.kinds[name] == "date"]
 

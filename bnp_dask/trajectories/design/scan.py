@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -13,17 +13,20 @@ import pandas as pd
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import Cohort, Shard
+from bnp_dask.engine.summary import Summary
 from bnp_dask.formula import expressions
 from bnp_dask.formula.learning import Learner
 from bnp_dask.formula.operators import MAX_TERMS
 from bnp_dask.formula.transforms import Extent
 from bnp_dask.formula.whitening import QRFactor
-from bnp_dask.privacy import require_group
+from bnp_dask.privacy import is_few, require_group
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories.design.formulas import Formulas
 from bnp_dask.trajectories.design.indicators import check_indicators
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Predictors, Recipe
+from bnp_dask.trajectories.design.resolution import count_ties, least_spread
+from bnp_dask.trajectories.design.time_axis import choose_time, count_varying, level_and_slope
 from bnp_dask.trajectories.families import FAMILIES
 from bnp_dask.trajectories.outcomes.family import Family, TargetColumn
 from bnp_dask.trajectories.parameters.base import Basis, Units
@@ -32,11 +35,10 @@ from bnp_storage.labels import listed, match_column
 from bnp_storage.stores.block import Block
 
 MAX_TARGETS, MAX_RANDOM_TERMS, MAX_COEFFICIENTS = 50, 8, 1000
-NO_EFFECTS = Basis([], np.zeros((0, 0)))
 
 
 def needed_columns(settings: TrajectorySettings) -> list[str]:
-    formulas = Formulas(settings.formula, settings.random, settings.shared)
+    formulas = Formulas(settings.formula, settings.random_terms, settings.shared)
     if both := set(formulas.predictors) & set(formulas.target_columns):
         raise InputError(f"{min(both)} is both a target and a predictor. Take it out of one side of the formula.")
     return list(dict.fromkeys([*formulas.target_columns, *formulas.predictors, *filter(None, [settings.time_origin])]))
@@ -66,18 +68,32 @@ def count_rows(resident: Resident, recipe: Recipe) -> Counter[str]:
     counts = Counter({f"missing {name}": int(frame[name].isna().sum()) for name in recipe.formulas.predictors})
     counts.update(used=int(used.sum()), incomplete=int((~complete).sum()), empty=int((complete & ~used).sum()))
     counts["idle"] = int((np.bincount(block.owners[used], minlength=len(block)) == 0).sum())
+    frame, owners = frame[used], block.owners[used]
+    counts["repeated"] = count_varying(np.arange(len(owners)), owners)
+    counts.update({f"varying {name}": count_varying(frame[name].to_numpy(), owners) for name in recipe.numeric})
     for name, node in recipe.formulas.targets.items():
-        values = expressions.evaluate(node, frame[used], {})
+        values = expressions.evaluate(node, frame, {})
         is_flag = not isinstance(values, pd.Categorical) and np.isin(values[~np.isnan(values)], (0, 1)).all()
         counts[f"unlike a flag {name}"] = int(not is_flag)
     return counts
 
 
-def factorise(resident: Resident, recipe: Recipe) -> tuple[QRFactor, QRFactor, tuple[QRFactor, ...], np.ndarray]:
-    """Of the predictors with the shared ones last, of the random ones, and of each target with the first.
+@dataclass(frozen=True)
+class Matrices(Summary):
+    fixed: QRFactor
+    """With the shared predictors last."""
+    random: QRFactor
+    targets: tuple[QRFactor, ...]
+    """Each one's, after the fixed predictors."""
+    totals: np.ndarray
+    """Of the fixed predictors."""
+    overlap: np.ndarray
+    """Z'X"""
+    ties: np.ndarray
+    """By target."""
 
-    Last come the predictors' totals.
-    """
+
+def factorise(resident: Resident, recipe: Recipe) -> Matrices:
     frame, _ = recipe.used_rows(resident)
     (x, shared, z), y = recipe.predictors(frame), recipe.target_values(frame)
     broken = [*x.columns[~np.isfinite(x).all()], *z.columns[~np.isfinite(z).all()]]
@@ -87,7 +103,8 @@ def factorise(resident: Resident, recipe: Recipe) -> tuple[QRFactor, QRFactor, t
         )
     inner = x.to_numpy()[:, np.argsort(shared, kind="stable")]
     by_target = tuple(QRFactor.of(np.column_stack([inner, values])[~np.isnan(values)]) for values in y.T)
-    return QRFactor.of(inner), QRFactor.of(z.to_numpy()), by_target, x.to_numpy().sum(axis=0)
+    fixed, random, ties = x.to_numpy(), z.to_numpy(), np.array([count_ties(values) for values in y.T])
+    return Matrices(QRFactor.of(inner), QRFactor.of(random), by_target, fixed.sum(axis=0), random.T @ fixed, ties)
 
 
 class Scan:
@@ -97,7 +114,7 @@ class Scan:
         self, engine: Engine, shards: list[Shard], settings: TrajectorySettings, distinct_labels: bool
     ) -> None:
         self._engine, self._shards, self._settings, self._distinct = engine, shards, settings, distinct_labels
-        formulas, kinds = (settings.formula, settings.random, settings.shared), _kinds(engine.cohort, settings)
+        formulas, kinds = (settings.formula, settings.random_terms, settings.shared), _kinds(engine.cohort, settings)
         self._blank = Recipe(*formulas, settings.time_unit, settings.time_origin, kinds, {}, {})
         if dated := [name for name in self._blank.formulas.target_columns if kinds[name] == "date"]:
             raise InputError(f"The target {dated[0]} is a date. A target is a number, or yes and no.")
@@ -106,6 +123,9 @@ class Scan:
         if not self.rows["used"]:
             raise InputError("No row has a target and all the predictors. Check the columns with `bnp-dask inspect`.")
         require_group(engine.cohort.n_subjects - self.rows["idle"])
+        varying = {name: self.rows[f"varying {name}"] for name in self._blank.numeric}
+        self.time = choose_time(varying, self._blank.dates, settings.time)
+        self.chooses_effects = settings.chooses_effects
 
     def without(self, screen: Callable[[Block], np.ndarray]) -> Self:
         """The same cohort, less the subjects that `screen` marks. `rows` still describes all of it."""
@@ -120,7 +140,11 @@ class Scan:
         return Learner(self._engine, self._shards, recipe, self._distinct)
 
     def recipe(self) -> Recipe:
+        """If the evidence is to choose the random effects, it has all those from which to choose."""
         recipe = replace(self._blank, learned={}, families=self._families())
+        if self._settings.chooses_effects and not is_few(self.rows["repeated"]):
+            sloping = None if is_few(self.rows[f"varying {self.time}"]) else self.time
+            recipe = replace(recipe, random=level_and_slope(recipe.formulas, sloping))
         self._learner(recipe).learn(recipe.formulas.factors)
         return recipe
 
@@ -133,14 +157,15 @@ class Scan:
             column = TargetColumn(name, is_flag, partial(learner.levels, node))
             recognised = max((f for f in FAMILIES.values() if f.recognises(column)), key=lambda f: f.precedence)
             families[name] = FAMILIES[self._settings.families.get(name, recognised.name)].learn(column)
-        if self._settings.random and not any(family.summation.takes_random_effects for family in families.values()):
+        if self._settings.random_terms and not any(
+            family.summation.takes_random_effects for family in families.values()
+        ):
             raise InputError("--random applies to continuous targets, and there is none. Leave it out.")
         return families
 
     def extents(self) -> dict[str, Extent]:
         """Of each numeric predictor."""
-        numeric = [name for name in self._blank.formulas.predictors if self._blank.kinds[name] != "category"]
-        return self._learner(self._blank).extents(numeric)
+        return self._learner(self._blank).extents(self._blank.numeric)
 
     def design(self, recipe: Recipe) -> Design:
         recipe = replace(recipe, screens=self._blank.screens)
@@ -151,17 +176,19 @@ class Scan:
             list(columns.random),
             np.argsort(columns.shared, kind="stable"),
         )
-        of_fixed, of_random, by_target, totals = self._engine.total(factorise, self._shards, recipe)
-        whitening = of_fixed.whitening([terms[j] for j in order], "the formula")
-        self.has_indicators = check_indicators(self._engine, self._shards, recipe, terms, totals / of_fixed.rows)
+        found = self._engine.total(factorise, self._shards, recipe)
+        whitening, rows = found.fixed.whitening([terms[j] for j in order], "the formula"), found.fixed.rows
+        self.has_indicators = check_indicators(self._engine, self._shards, recipe, terms, found.totals / rows)
         fixed = Basis(terms, whitening[np.argsort(order)])
-        random, outcomes = Basis(random_terms, of_random.whitening(random_terms, "--random")), []
-        for (name, family), factor in zip(recipe.families.items(), by_target, strict=True):
+        random, outcomes = Basis(random_terms, found.random.whitening(random_terms, "--random")), []
+        overlap = random.to_user.T @ found.overlap @ fixed.to_user / rows
+        for (name, family), factor, ties in zip(recipe.families.items(), found.targets, found.ties, strict=True):
             summation, inner, scale = family.summation, np.zeros(len(terms)), 1.0
             if summation.standardised:
                 inner, scale = _pooled_regression(name, factor, whitening)
-            units = Units(fixed, random if summation.takes_random_effects else NO_EFFECTS, fixed.to_user @ inner, scale)
-            outcomes.append(summation(name, family, units, columns.shared, factor.rows))
+            units = Units(fixed, random, fixed.to_user @ inner, scale)
+            outcome = summation(name, family, units, columns.shared, factor.rows, least_spread(ties, scale), overlap)
+            outcomes.append(outcome if summation.takes_random_effects else outcome.with_effects(0))
         return Design(recipe, tuple(outcomes))
 
 

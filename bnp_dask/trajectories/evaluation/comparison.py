@@ -1,19 +1,11 @@
 """Two fits on the same subjects: whose classes are the same, and which predicts better."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.trajectories.design.matrices import Design
-from bnp_dask.trajectories.evaluation.criteria import waic_of
-from bnp_dask.trajectories.inference.local_step import membership_of, reduce_rows
-from bnp_dask.trajectories.inference.state import Expectations
-
-
-class Fitted(NamedTuple):
-    design: Design
-    model: Expectations
+from bnp_dask.trajectories.evaluation.mixture import Mixture
+from bnp_dask.trajectories.inference.local_step import reduce_rows, responsibilities_of
 
 
 def can_read(new: Design, old: Design) -> bool:
@@ -21,20 +13,20 @@ def can_read(new: Design, old: Design) -> bool:
     return old.recipe.kinds.items() <= new.recipe.kinds.items()
 
 
-def cross_classify(resident: Resident, new: Fitted, old: Fitted) -> np.ndarray:
+def cross_classify(resident: Resident, new: Mixture, old: Mixture) -> np.ndarray:
     """The joint class probabilities, summed over subjects."""
     block = new.design.recipe.read(resident)
-    ours, theirs = (np.nan_to_num(membership_of(design.rows(block), design, model)) for design, model in (new, old))
+    ours, theirs = (np.nan_to_num(fit.membership(fit.design.rows(block))) for fit in (new, old))
     return ours.T @ theirs
 
 
-def compare_models(resident: Resident, new: Fitted, old: Fitted, old_share: float) -> np.ndarray:
-    """`Job.compare`'s sums, from each model's draws. `old` was fitted to about this share of today's data."""
+def compare_models(resident: Resident, new: Mixture, old: Mixture, optimism: tuple[float, float]) -> np.ndarray:
+    """`Job.compare`'s sums. Each model's `optimism` is what a subject's log density owes to having been fitted."""
     block, densities, counted = new.design.recipe.read(resident), [], []
-    for (design, draws), share in ((new, 1.0), (old, old_share)):
-        rows = design.rows(block)
-        log_density, penalty = waic_of(reduce_rows(rows, design), design, draws)
-        densities.append(log_density - share * penalty - rows.observed @ design.log_scales)
+    for fit, flattery in zip((new, old), optimism, strict=True):
+        rows = fit.design.rows(block)
+        log_density = responsibilities_of(reduce_rows(rows, fit.design), fit.design, fit.bands)[1]
+        densities.append(log_density - flattery - rows.observed @ fit.design.log_scales)
         counted.append(rows.observed.sum(axis=1))
     # A subject with a level that the old model never saw cannot be compared.
     gains = (densities[0] - densities[1])[(counted[0] == counted[1]) & (counted[0] > 0)]

@@ -1,4 +1,4 @@
-"""The evidence for the class count: information criteria of each count that the search fitted."""
+"""The evidence for the class count: information criteria of a mixture with each count."""
 
 from typing import NamedTuple, NotRequired, TypedDict
 
@@ -8,6 +8,7 @@ from scipy.special import xlogy
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import stream
 from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.evaluation.classification import relative_entropy
 from bnp_dask.trajectories.evaluation.uncertainty import Uncertainty, free_parameters
 from bnp_dask.trajectories.inference.ascent import Ascent
 from bnp_dask.trajectories.inference.global_step import at_means
@@ -84,7 +85,7 @@ def criteria(ascent: Ascent, fits: Fits, uncertainty: Uncertainty | None = None,
         parameters=parameters,
         bic=float(bic),
         icl=float(bic + 2 * entropy),
-        entropy=float(1 - entropy / (n * np.log(fits.n_classes))) if fits.n_classes > 1 else 1.0,
+        entropy=relative_entropy(entropy, n, fits.n_classes),
         smallest_class=float(fits.totals.counts.min()),
     )
     if uncertainty is not None:

@@ -8,11 +8,10 @@ from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import MIN_SAMPLE_SIZE
 from bnp_dask.engine.summary import Summary
 from bnp_dask.formula.transforms import Extent
-from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.scan import Scan
+from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.inference.ascent import Ascent
 from bnp_dask.trajectories.inference.local_step import reduce_rows, responsibilities_of
-from bnp_dask.trajectories.inference.state import Expectations
 from bnp_dask.trajectories.outcomes.base import Visits
 
 TIME_BINS = 60
@@ -22,7 +21,7 @@ CHECKED_SUBJECTS = 50_000
 
 @dataclass(frozen=True)
 class TargetChecks(Summary):
-    """Residuals are standardised, under each subject's likeliest class and own effects."""
+    """Residuals are standardised, under each subject's likeliest band and own effects."""
 
     observed: np.ndarray
     """(visits, sum, sum of squares; class; time bin), in the data's units, weighted by class."""
@@ -60,29 +59,27 @@ def _summed(
 
 
 def check_targets(
-    resident: Resident, design: Design, model: Expectations, time: str | None, extent: Extent | None, every: int
+    resident: Resident, mixture: Mixture, time: str | None, extent: Extent | None, every: int
 ) -> tuple[TargetChecks, ...]:
     """Of every `every`th subject."""
+    design, model = mixture.design, mixture.bands
     block = design.recipe.read(resident)
     block = block.take(np.arange(0, len(block), min(every, max(1, len(block) // MIN_SAMPLE_SIZE))))
     frame, rows = design.recipe.frame(block), design.rows(block)
     statistics, values, checks = reduce_rows(rows, design), design.recipe.target_values(frame), []
-    membership = responsibilities_of(statistics, design, model)[0]
+    in_bands = responsibilities_of(statistics, design, model)[0]
+    membership = mixture.grouping.total(in_bands)
     bins = extent.bins(np.nan_to_num(frame[time].to_numpy(float)), TIME_BINS) if extent else np.zeros(len(frame), int)
     for d, (outcome, (offsets, x, z, y)) in enumerate(zip(design.outcomes, rows.outcomes, strict=True)):
         seen = np.flatnonzero(~np.isnan(y))
         owners, visits = block.owners[seen], Visits(offsets, x[seen], z[seen], y[seen])
-        classes = membership.argmax(axis=1)[owners]
-        residuals = outcome.residuals(statistics.outcomes[d], model.outcomes[d], visits, owners, classes)
+        bands = in_bands.argmax(axis=1)[owners]
+        residuals = outcome.residuals(statistics.outcomes[d], model.outcomes[d], visits, owners, bands)
         checks.append(_summed(values[seen, d], residuals, owners, bins[seen], membership))
     return tuple(checks)
 
 
-def check_fit(ascent: Ascent, model: Expectations, scan: Scan) -> Checks:
-    """Against time: a date if the formula has one, or else its first numeric predictor, random effects first."""
-    extents, recipe = scan.extents(), ascent.design.recipe
-    time = next(
-        iter([*recipe.dates, *(name for name in extents if f"C({name})" not in recipe.learned), *extents]), None
-    )
-    asked = (time, extents.get(time or ""), max(1, ascent.n_subjects // CHECKED_SUBJECTS))
-    return Checks(ascent.engine.total(check_targets, ascent.shards, ascent.design, model, *asked), time, extents)
+def check_fit(ascent: Ascent, mixture: Mixture, scan: Scan) -> Checks:
+    extents = scan.extents()
+    asked = (scan.time, extents.get(scan.time or ""), max(1, ascent.n_subjects // CHECKED_SUBJECTS))
+    return Checks(ascent.engine.total(check_targets, ascent.shards, mixture, *asked), scan.time, extents)

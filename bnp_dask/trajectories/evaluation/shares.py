@@ -9,9 +9,8 @@ from scipy.special import expit, logit
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary
 from bnp_dask.numerics.normal import Z95
-from bnp_dask.trajectories.design.matrices import Design
-from bnp_dask.trajectories.inference.local_step import responsibilities_of, statistics_of
-from bnp_dask.trajectories.inference.state import Expectations
+from bnp_dask.trajectories.evaluation.mixture import Mixture
+from bnp_dask.trajectories.inference.local_step import statistics_of
 
 MAX_STEPS = 100
 
@@ -34,9 +33,9 @@ def share_sums(likelihoods: np.ndarray, shares: np.ndarray) -> ShareSums:
     return ShareSums(responsibilities.sum(axis=0), responsibilities.T @ responsibilities)
 
 
-def sum_site(resident: Resident, design: Design, model: Expectations, shares: dict[str, np.ndarray]) -> ShareSums:
+def sum_site(resident: Resident, mixture: Mixture, shares: dict[str, np.ndarray]) -> ShareSums:
     def likelihoods() -> np.ndarray:
-        return responsibilities_of(statistics_of(resident, design), design, model.with_even_shares())[0]
+        return mixture.with_even_shares().responsibilities(statistics_of(resident, mixture.design))
 
     return share_sums(resident.derive("likelihoods", likelihoods), shares[resident.shard.site])
 

@@ -67,7 +67,11 @@ def correct(model: Expectations, counts: np.ndarray, information: Information, p
     return Uncertainty(model, changes @ root, bool(lost.max() < MAX_MISSING))
 
 
-def uncertainty_of(ascent: Ascent, fits: Fits) -> Uncertainty:
+def measure(ascent: Ascent, fits: Fits) -> tuple[Uncertainty, Information]:
     model = at_means(fits.expected, fits.factors.counts)
     information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, True)
-    return correct(model, fits.factors.counts[0], information, ascent.prior)
+    return correct(model, fits.factors.counts[0], information, ascent.prior), information
+
+
+def uncertainty_of(ascent: Ascent, fits: Fits) -> Uncertainty:
+    return measure(ascent, fits)[0]

@@ -36,7 +36,8 @@ class NormalMixture:
             below = low[open_rows] = np.where(gap < 0, at, low[open_rows])
             above = high[open_rows] = np.where(gap < 0, high[open_rows], at)
             step = at - gap / slope
-            middle[open_rows] = np.where((below <= step) & (step <= above), step, (below + above) / 2)
+            is_inside = (below < step) & (step < above) | (np.abs(gap) <= 1e-7)
+            middle[open_rows] = np.where(is_inside, step.clip(below, above), (below + above) / 2)
             open_rows = open_rows[(np.abs(gap) > 1e-7) & (above - below > 1e-12 * (sds.min(axis=0) + np.abs(at)))]
         return middle
 

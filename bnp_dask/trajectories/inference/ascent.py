@@ -1,6 +1,6 @@
 """Coordinate ascent for a batch of candidates, sped up by extrapolation. The ELBO never falls."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from bnp_dask.engine.shards import Shard
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.inference import global_step as centre
 from bnp_dask.trajectories.inference.extrapolation import extrapolate
-from bnp_dask.trajectories.inference.local_step import Scoring, sum_subjects
+from bnp_dask.trajectories.inference.local_step import Scoring, View, sum_subjects
 from bnp_dask.trajectories.inference.state import Expectations, Factors, Fits, Prior, Totals, map_parameters
 from bnp_dask.trajectories.parameters.base import Factor
 
@@ -26,20 +26,17 @@ class Ascent:
     shards: list[Shard]
     design: Design
     prior: Prior
-    sites: dict[str, np.ndarray] | None = None
-    """Which candidates see each site's subjects. By default all do."""
+    view: View = field(default_factory=View)
 
     @property
     def n_subjects(self) -> int:
         return sum(shard.n_subjects for shard in self.shards)
 
     def _for(self, candidates: np.ndarray) -> Self:
-        return (
-            replace(self, sites={site: seen[candidates] for site, seen in self.sites.items()}) if self.sites else self
-        )
+        return replace(self, view=self.view[candidates])
 
     def local_step(self, model: Expectations) -> Totals:
-        return self.engine.total(sum_subjects, self.shards, self.design, Scoring.of(self.design, model), self.sites)
+        return self.engine.total(sum_subjects, self.shards, self.design, Scoring.of(self.design, model), self.view)
 
     def prior_start(self) -> Expectations:
         """The classes that have a prior of their own, at its centre; or else the pooled regression."""
@@ -112,6 +109,16 @@ class Ascent:
                 break
             chosen = fits if len(moving) == len(fits) else fits[moving]
             fits = fits.overwritten(moving, self._for(moving).cycle(chosen, tolerance))
+        return fits
+
+    def pursue(self, fits: Fits, to_beat: float, tolerance: float) -> Fits:
+        """Climb with one candidate while its present pace could still take it past this ELBO."""
+        for _ in range(30):
+            if fits.converged[0]:
+                break
+            before, fits = fits.elbo[0], self.climb(fits, 2, tolerance)
+            if fits.elbo[0] + 10 * (fits.elbo[0] - before) < to_beat:
+                break
         return fits
 
 

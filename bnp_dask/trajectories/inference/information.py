@@ -19,6 +19,7 @@ TILE_STRIPS = 16
 class Information(Summary):
     """Sums over subjects with responsibilities r and scores s. Entries are laid out as `ParameterLayout` says."""
 
+    counts: np.ndarray
     complete: np.ndarray
     """(class, entry, entry): what the subjects would tell if their classes were known."""
     scatter: np.ndarray
@@ -40,9 +41,9 @@ def _of_tile(
         scores[..., mine], complete[:, mine, mine] = outcome.information(held, tile, expected, weights)
     weighted = scores * weights[..., None]
     if not across:
-        return Information(complete, weighted.mT @ scores, None)
+        return Information(weights.sum(axis=1), complete, weighted.mT @ scores, None)
     side_by_side = weighted.transpose(1, 0, 2).reshape(weights.shape[1], -1)
-    return Information(complete, weighted.mT @ scores, side_by_side.T @ side_by_side)
+    return Information(weights.sum(axis=1), complete, weighted.mT @ scores, side_by_side.T @ side_by_side)
 
 
 def measure_information(resident: Resident, design: Design, model: Expectations, across: bool) -> Information:
@@ -50,7 +51,7 @@ def measure_information(resident: Resident, design: Design, model: Expectations,
     statistics, shape = statistics_of(resident, design), (model.n_classes, *[model.layout.size] * 2)
     weights = np.zeros((model.n_classes, statistics.present.size))
     weights[:, : statistics.n_subjects] = responsibilities_of(statistics, design, model)[0].T
-    total = Information(np.zeros(shape), np.zeros(shape), None)
+    total = Information(np.zeros(model.n_classes), np.zeros(shape), np.zeros(shape), None)
     for tile in statistics.tiles(TILE_STRIPS):
         mine = weights[:, tile.start * STRIP : tile.stop * STRIP]
         total = add(total, _of_tile(statistics, tile, design, model, mine, across))

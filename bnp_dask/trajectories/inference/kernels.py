@@ -38,19 +38,19 @@ def normalise(
 ) -> None:
     """r[k] ∝ exp(E log π[k] + scores[k]), in place. `evidence` (strip, candidate, STRIP) gets the log of its norm.
 
-    Both are 0 where no subject is `present`, and both are added to the totals.
+    Both are 0 where no subject is `present` (strip, candidate or 1, STRIP), and both are added to the totals.
     """
     n_candidates, n_classes = log_shares.shape
     for strip in range(len(scores)):
         for candidate in range(n_candidates):
             _exponentiate(scores, strip, candidate * n_classes, log_shares, candidate, spare)
-            total = 0.0
+            total, seen = 0.0, present[strip, candidate % present.shape[1]]
             for j in range(STRIP):
-                evidence[strip, candidate, j] = (spare[0, j] + log(spare[1, j])) * present[strip, j]
+                evidence[strip, candidate, j] = (spare[0, j] + log(spare[1, j])) * seen[j]
                 total += evidence[strip, candidate, j]
             total_evidence[candidate] += total
             for j in range(STRIP):
-                spare[1, j] = present[strip, j] / spare[1, j]
+                spare[1, j] = seen[j] / spare[1, j]
             for k in range(n_classes):
                 row, total = candidate * n_classes + k, 0.0
                 for j in range(STRIP):

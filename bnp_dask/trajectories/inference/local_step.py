@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.numerics.batches import Batch, map_arrays
+from bnp_dask.numerics.streams import stream
 from bnp_dask.numerics.strips import STRIP, by_subject, count_strips, new_strips
 from bnp_dask.trajectories.design.matrices import Design, Rows
 from bnp_dask.trajectories.inference import kernels
@@ -69,8 +71,12 @@ def _by_row(arrays: Arrays) -> Arrays:
 
 
 class Pass:
-    def __init__(self, statistics: Statistics, design: Design, scoring: Scoring) -> None:
+    def __init__(
+        self, statistics: Statistics, design: Design, scoring: Scoring, present: np.ndarray | None = None
+    ) -> None:
+        """`present` (strip, candidate, STRIP) gives each candidate subjects of its own."""
         self.statistics, self.scoring, n_rows = statistics, scoring, scoring.log_shares.size
+        self._present = statistics.present[:, None] if present is None else present
         parts = list(zip(design.outcomes, statistics.outcomes, scoring.outcomes, strict=True))
         numbers = n_rows + sum(outcome.scratch_size(held, n_rows) for outcome, held, _ in parts)
         self._n_strips = max(1, min(TILE_NUMBERS // (numbers * STRIP), len(statistics.present)))
@@ -84,7 +90,7 @@ class Pass:
             new_strips(self._n_strips, n, fill=None) for n in (log_shares.size, len(log_shares))
         )
         for tile in self.statistics.tiles(self._n_strips):
-            present = self.statistics.present[tile]
+            present = self._present[tile]
             scores, evidence = all_scores[: len(present)], all_evidence[: len(present)]
             scores.fill(0)
             for outcome in self.outcomes:
@@ -93,17 +99,42 @@ class Pass:
             yield tile, scores, evidence
 
 
-def sum_subjects(resident: Resident, design: Design, scoring: Scoring, sites: dict[str, np.ndarray] | None) -> Totals:
-    """`sites` says which candidates see each site's subjects. By default all do."""
-    if sites is None:
-        return _sum(statistics_of(resident, design), design, scoring)
-    seeing = np.flatnonzero(sites[resident.shard.site])
-    totals = _sum(statistics_of(resident, design), design, scoring[seeing])
+@dataclass(frozen=True)
+class View:
+    """Which subjects each candidate sees. By default all."""
+
+    sites: dict[str, np.ndarray] | None = None
+    """For each site, whether each candidate sees it."""
+    halves: np.ndarray | None = None
+    """For each candidate, the seed of the random half that it sees."""
+
+    def __getitem__(self, candidates: np.ndarray) -> "View":
+        sites = self.sites and {site: seen[candidates] for site, seen in self.sites.items()}
+        return View(sites, None if self.halves is None else self.halves[candidates])
+
+
+def _halves(resident: Resident, statistics: Statistics, seeds: np.ndarray) -> np.ndarray:
+    def half(seed: int) -> np.ndarray:
+        return statistics.present * (stream(seed, resident.shard.key).random(statistics.present.shape) < 0.5)
+
+    return np.stack(
+        [resident.derive(("half", seed), partial(half, seed), statistics.n_subjects) for seed in seeds.tolist()], 1
+    )
+
+
+def sum_subjects(resident: Resident, design: Design, scoring: Scoring, view: View) -> Totals:
+    statistics = statistics_of(resident, design)
+    if view.sites is None:
+        return _sum(
+            statistics, design, scoring, None if view.halves is None else _halves(resident, statistics, view.halves)
+        )
+    seeing = np.flatnonzero(view.sites[resident.shard.site])
+    totals = _sum(statistics, design, scoring[seeing], None)
     return map_arrays(lambda values: np.zeros((len(scoring), *values.shape[1:])), totals).overwritten(seeing, totals)
 
 
-def _sum(statistics: Statistics, design: Design, scoring: Scoring) -> Totals:
-    one, shape = Pass(statistics, design, scoring), scoring.log_shares.shape
+def _sum(statistics: Statistics, design: Design, scoring: Scoring, present: np.ndarray | None) -> Totals:
+    one, shape = Pass(statistics, design, scoring, present), scoring.log_shares.shape
     sums = [outcome.new_sums(scoring.log_shares.size) for outcome in design.outcomes]
     for tile, responsibilities, _ in one if len(scoring) else ():
         for outcome, own in zip(one.outcomes, sums, strict=True):

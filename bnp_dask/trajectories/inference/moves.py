@@ -10,6 +10,7 @@ import numpy as np
 from bnp_dask.trajectories.inference.information import Information
 from bnp_dask.trajectories.inference.state import Expectations, Prior, map_parameters
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
+from bnp_dask.trajectories.parameters.covariance import EFFECTS
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
 
 MAX_LOG_VARIANCE_STEP = 2
@@ -74,9 +75,11 @@ class Neighbourhood:
         evidence = (excess[0] - 1) * np.sqrt(self.counts[k])
         for shape in SHAPES:
             yield evidence, Split(k, entries, steps[0], shape)
-        if layout.of(RESIDUAL):
-            variances = np.concatenate(layout.of(RESIDUAL))
-            yield evidence, Split(k, variances, self._directions(k, variances)[1][0], EVEN)
+        for name in (RESIDUAL, EFFECTS):
+            by_outcome = zip(layout.places, self.prior.outcomes, strict=True)
+            if free := [places[name] for places, priors in by_outcome if name in priors and not priors[name].common]:
+                variances = np.concatenate(free)
+                yield evidence, Split(k, variances, self._directions(k, variances)[1][0], EVEN)
         # Random effects hide a split in level or slope from the test above, so each of those is tried too.
         single = [at[[term]] for term in range(2) for at in own[:3] if term < len(at)]
         others = [(entries, step) for step in steps[1:2]] + [(at, self._directions(k, at)[1][0]) for at in single]
@@ -90,7 +93,7 @@ class Neighbourhood:
         change = np.zeros((1, self.model.n_classes + 1, layout.size))
         for child, share, move in ((-1, part, distance), (parent, 1 - part, -distance * part / (1 - part))):
             change[0, child, split.entries], change[0, child, -1] = move * split.step, np.log(share)
-        for at in layout.of(RESIDUAL):
+        for at in layout.of(RESIDUAL) + layout.of(EFFECTS):
             change[..., at] = np.clip(change[..., at], -MAX_LOG_VARIANCE_STEP, MAX_LOG_VARIANCE_STEP)
         start = self.model.with_classes([*range(self.model.n_classes), parent]).moved(change)
         parent_share = np.exp(self.model.log_shares[0, parent])

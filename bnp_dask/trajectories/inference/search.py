@@ -1,18 +1,25 @@
-"""The search for the number of classes. It keeps the best fit of each count, and moves between neighbours.
+"""The search for the number of bands. It keeps the best fit of each count, and moves between neighbours.
 
 Nothing in it is random, so every seed gives the same answer.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
+from bnp_dask.engine.loop import Engine
 from bnp_dask.privacy import is_few
+from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.inference.ascent import Ascent
+from bnp_dask.trajectories.inference.density import Density
+from bnp_dask.trajectories.inference.effects import Counts, drop_needless
 from bnp_dask.trajectories.inference.global_step import at_means
+from bnp_dask.trajectories.inference.grouping import group
 from bnp_dask.trajectories.inference.information import measure_information
 from bnp_dask.trajectories.inference.moves import Neighbourhood
-from bnp_dask.trajectories.inference.state import EMPTY, Expectations, Fits
+from bnp_dask.trajectories.inference.state import EMPTY, Expectations, Fits, Prior
 from bnp_storage.io.records import Record
 
 SHARD_SIZES = (1000, 32768)
@@ -22,6 +29,8 @@ OUTLIER_PRICE = 15.0
 """A class of a few subjects sets them aside, so it must gain this much more for each. Only gross outliers' does."""
 MIN_GAIN = 0.3
 """A rise in the ELBO that makes a fit worth moving from again."""
+REFINEMENT = 0.002
+"""By subject, what a band must gain past the first sample unless it is a new class. Misfit alone would add no end."""
 FINAL_TOLERANCE = 1e-4
 FINAL_CYCLES = 600
 UP, DOWN = 1, -1
@@ -48,7 +57,12 @@ class SearchState(Record):
 
     size: int
     """The subjects that the fits were made on."""
+    effects: Counts
     best_by_count: dict[int, Fits]
+    choosing: tuple[int, ...] = ()
+    """The outcomes whose random effects the evidence may still reduce."""
+    ceiling: int | None = None
+    """The count past which bands only refine the classes."""
     tried: tuple[tuple[int, int], ...] = ()
     """Moves, as a count and a direction."""
     thorough: bool = True
@@ -62,35 +76,53 @@ class SearchState(Record):
 
 @dataclass(frozen=True)
 class Search:
-    whole: Ascent
+    engine: Engine
+    design: Design
+    """With all the random effects that there may be."""
+    prior_for: Callable[[Design], Prior]
     wanted: int | None
+    _models: dict[Counts, tuple[Design, Prior]] = field(default_factory=dict, init=False)
 
     @property
     def everyone(self) -> int:
-        return self.whole.engine.cohort.n_subjects
+        return self.engine.cohort.n_subjects
 
-    def _on(self, size: int) -> Ascent:
-        return replace(self.whole, shards=self.whole.engine.cohort.shards(SHARD_SIZES, size, pack=True))
+    @property
+    def first_size(self) -> int:
+        return self.size_near(max(FIRST_SAMPLE, 30 * (self.wanted or 0)))
 
-    def _size(self, size: int) -> int:
+    @cached_property
+    def _all_effects(self) -> Counts:
+        return tuple(outcome.n_effects for outcome in self.design.outcomes)
+
+    @cached_property
+    def n_pinned(self) -> int:
+        return self.on(self.everyone, self._all_effects).prior.n_pinned
+
+    def on(self, size: int, effects: Counts, pack: bool = True) -> Ascent:
+        if effects not in self._models:
+            self._models[effects] = (design := self.design.with_effects(effects)), self.prior_for(design)
+        return Ascent(self.engine, self.engine.cohort.shards(SHARD_SIZES, size, pack=pack), *self._models[effects])
+
+    def size_near(self, size: int) -> int:
         return size if 2 * size <= self.everyone else self.everyone
 
-    def cold(self) -> SearchState:
-        size = self._size(max(FIRST_SAMPLE, 30 * (self.wanted or 0)))
-        ascent = self._on(size)
-        return SearchState(size, {}).with_fit(ascent.climb(ascent.start(ascent.prior_start()), 30, THOROUGH.tolerance))
+    def cold(self, choosing: tuple[int, ...] = ()) -> SearchState:
+        ascent = self.on(self.first_size, self._all_effects)
+        fits = ascent.climb(ascent.start(ascent.prior_start()), 30, THOROUGH.tolerance)
+        return SearchState(self.first_size, self._all_effects, {}, choosing, thorough=not choosing).with_fit(fits)
 
     def warm(self, start: Expectations) -> SearchState:
-        ascent, thorough = self._on(self.everyone), self._size(FIRST_SAMPLE) == self.everyone
+        ascent, thorough = self.on(self.everyone, self._all_effects), self.size_near(FIRST_SAMPLE) == self.everyone
         fits = ascent.climb(ascent.start(start), 20, CONFIRMING.tolerance)
-        return SearchState(self.everyone, {}, thorough=thorough).with_fit(fits)
+        return SearchState(self.everyone, self._all_effects, {}, thorough=thorough).with_fit(fits)
 
     def _is_full(self, fits: Fits) -> np.ndarray:
-        free = fits.totals.counts[:, max(self.whole.prior.n_pinned, fits.n_classes == 1) :]
+        free = fits.totals.counts[:, max(self.n_pinned, fits.n_classes == 1) :]
         return np.asarray((~is_few(free) if self.wanted else free >= EMPTY).all(axis=1))
 
     def _worth(self, fits: Fits) -> np.ndarray:
-        free = fits.totals.counts[:, self.whole.prior.n_pinned :]
+        free = fits.totals.counts[:, self.n_pinned :]
         return fits.elbo - OUTLIER_PRICE * np.maximum(free, 1).sum(axis=1, where=is_few(free))
 
     def _merit(self, fits: Fits) -> tuple[bool, float]:
@@ -99,23 +131,36 @@ class Search:
     def best(self, state: SearchState) -> Fits:
         if self.wanted:
             return min(state.best_by_count.values(), key=lambda fits: abs(fits.n_classes - (self.wanted or 0)))
-        return max((fits for _, fits in sorted(state.best_by_count.items())), key=self._merit)
+        allowed = (fits for count, fits in sorted(state.best_by_count.items()) if count <= (state.ceiling or count))
+        return max(allowed, key=self._merit)
+
+    def with_outliers(self, state: SearchState) -> Fits:
+        """The fit in which subjects who fit no class would show. A fixed count has no class to spare for them."""
+        best = self.best(state)
+        larger = [fits for count, fits in state.best_by_count.items() if self.wanted and count > best.n_classes]
+        return max([best, *larger], key=lambda fits: self._worth(fits)[0])
 
     def satisfied(self, state: SearchState) -> bool:
         """Whether the count that the user fixed was reached, with no class too small."""
         return self.wanted in state.best_by_count and bool(self._is_full(self.best(state))[0])
 
     def advance(self, state: SearchState) -> SearchState:
-        ascent, best = self._on(state.size), self.best(state)
+        ascent, best = self.on(state.size, state.effects), self.best(state)
         effort = THOROUGH if state.thorough else CONFIRMING
         stage = f"searching on {ascent.n_subjects:,} subjects"
         if move := self._next_move(state, best.n_classes, effort):
-            state = self._move(ascent, state, *move, effort)
+            state = self._capped(ascent, self.move(ascent, state, *move, effort), best)
+        elif state.choosing:
+            effects, fits = drop_needless(partial(self.on, state.size), state.effects, state.choosing, best)
+            if effects == state.effects and state.thorough:
+                state = state.replace(choosing=())
+            else:  # A quick search made the first choice. A thorough one may find more bands, and so need fewer effects.
+                state = SearchState(state.size, effects, {}, state.choosing).with_fit(fits)
         elif state.size < self.everyone:
-            ascent.engine.release(ascent.shards)
-            ascent = self._on(size := self._size(GROWTH * state.size))
+            self.engine.release(ascent.shards)
+            ascent = self.on(size := self.size_near(GROWTH * state.size), state.effects)
             fits = ascent.climb(ascent.start(best.expected), 20, CONFIRMING.tolerance)
-            state = SearchState(size, {}, thorough=False).with_fit(fits)
+            state = SearchState(size, state.effects, {}, thorough=False).with_fit(fits)
         else:
             fits, stage = ascent.climb(best, 10, FINAL_TOLERANCE), "converging"
             done = bool(fits.converged[0]) or state.cycles >= FINAL_CYCLES
@@ -123,8 +168,17 @@ class Search:
             state = state.replace(finished=done and self.best(state) is fits)
         best = self.best(state)
         elbo = best.elbo[0] + ascent.design.log_jacobian * ascent.n_subjects / self.everyone
-        ascent.engine.report(stage, classes=best.n_classes, ELBO=elbo)
+        self.engine.report(stage, bands=best.n_classes, ELBO=elbo)
         return state
+
+    def _capped(self, ascent: Ascent, state: SearchState, before: Fits) -> SearchState:
+        after = self.best(state)
+        if state.thorough or state.choosing or self.wanted or after.n_classes <= before.n_classes:
+            return state
+        if after.elbo[0] - before.elbo[0] > REFINEMENT * ascent.n_subjects or is_few(after.totals.counts.min()):
+            return state
+        old, new = (group(Density.measured(ascent, fits), ascent.prior.anchors) for fits in (before, after))
+        return state if new.n_classes > old.n_classes else state.replace(ceiling=before.n_classes)
 
     def _next_move(self, state: SearchState, best: int, effort: Effort) -> tuple[int, int] | None:
         aim = self.wanted or best
@@ -135,7 +189,7 @@ class Search:
             downs = []  # A class too many does no harm on the way, and goes at the end.
         return next((move for move in ups + downs if move[0] in state.best_by_count and move not in state.tried), None)
 
-    def _move(self, ascent: Ascent, state: SearchState, count: int, direction: int, effort: Effort) -> SearchState:
+    def move(self, ascent: Ascent, state: SearchState, count: int, direction: int, effort: Effort) -> SearchState:
         state, fits = state.replace(tried=(*state.tried, (count, direction))), state.best_by_count[count]
         model = at_means(fits.expected, fits.factors.counts)
         information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, False)
@@ -147,21 +201,10 @@ class Search:
         for cycles, keep in effort.eliminations:
             found = ascent.climb(found, cycles, effort.tolerance)
             found = found[np.lexsort((-self._worth(found), ~self._is_full(found)))[:keep]]
-        found = _pursue(ascent, found, self.best(state).elbo[0], effort)
+        found = ascent.pursue(found, self.best(state).elbo[0], effort.tolerance)
         held = state.best_by_count.get(found.n_classes)
         if held is not None and self._merit(found) <= self._merit(held):
             return state
         if held is None or abs(found.elbo[0] - held.elbo[0]) > MIN_GAIN:
             state = state.replace(tried=tuple(move for move in state.tried if move[0] != found.n_classes))
         return state.with_fit(found)
-
-
-def _pursue(ascent: Ascent, fits: Fits, to_beat: float, effort: Effort) -> Fits:
-    """Climb on while the present pace could still make this the best fit."""
-    for _ in range(30):
-        if fits.converged[0]:
-            break
-        before, fits = fits.elbo[0], ascent.climb(fits, 2, effort.tolerance)
-        if fits.elbo[0] + 10 * (fits.elbo[0] - before) < to_beat:
-            break
-    return fits

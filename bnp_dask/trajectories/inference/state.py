@@ -1,6 +1,7 @@
 """The prior, the variational factors and the sums of a pass, for a batch of candidate models at once.
 
-Arrays are (candidate, class, ...). Parameters are found by their outcome's position, and then by name.
+Arrays are (candidate, class, ...). Until `grouping` joins them, each of the mixture's bands counts as a class.
+Parameters are found by their outcome's position, and then by name.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -39,6 +40,8 @@ def map_parameters(function: Callable[..., Any], *trees: ByParameter) -> ByParam
 class Prior:
     allocation: Allocation
     outcomes: tuple[Priors, ...]
+    anchors: tuple[int, ...] = ()
+    """For each band with a prior of its own, its class as a position. Two such classes are never joined."""
 
     @property
     def n_pinned(self) -> int:
@@ -46,7 +49,7 @@ class Prior:
         return len(self.outcomes[0][COEFFICIENTS].means) - 1
 
     def of_a_new_class(self) -> Self:
-        return replace(self, outcomes=map_parameters(lambda prior: prior.of_a_new_class(), self.outcomes))
+        return replace(self, outcomes=map_parameters(lambda prior: prior.of_a_new_class(), self.outcomes), anchors=())
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,9 @@ class Expectations(Batch):
     def with_classes(self, classes: Sequence[int] | np.ndarray) -> Self:
         return map_arrays(lambda values: values[:, classes], self)
 
-    def with_even_shares(self) -> Self:
-        return self.replace(log_shares=np.zeros_like(self.log_shares))
-
     def moved(self, change: np.ndarray) -> Self:
         """A model at a point, after a change (candidate, class, entry). It may be one candidate moved many ways."""
-        start = self[np.zeros(len(change), int)] if len(self) < len(change) else self
+        start = map_arrays(lambda values: np.broadcast_to(values, (len(change), *values.shape[1:])), self)
         logits = start.log_shares + change[..., -1]
         shares = np.exp(logits - logits.max(axis=1, keepdims=True)) + 1e-300
 
@@ -100,6 +100,11 @@ class Expectations(Batch):
 
         outcomes = map_parameters(move, start.outcomes, self.layout.places)
         return type(self)(np.log(shares / shares.sum(axis=1, keepdims=True)), outcomes)
+
+    def change_to(self, other: Self) -> np.ndarray:
+        """What `moved` would need to give nearby models."""
+        parts = [start.change_to(end) for start, end in each(self.outcomes, other.outcomes)]
+        return np.concatenate([*parts, (other.log_shares - self.log_shares)[..., None]], axis=-1)
 
 
 @dataclass(frozen=True)

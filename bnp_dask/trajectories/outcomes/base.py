@@ -1,14 +1,14 @@
 """An outcome is one target, with a family and design matrices of its own. The inference sees only this interface."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from bnp_dask.trajectories.outcomes.family import Family
-from bnp_dask.trajectories.parameters.base import Factor, Moments, Parameter, Units
+from bnp_dask.trajectories.parameters.base import Basis, Factor, Moments, Parameter, Units
 
 Expected = dict[str, Any]
 """An outcome's `Moments`, by the name of their parameter."""
@@ -48,6 +48,10 @@ class Outcome(ABC):
     shared: np.ndarray
     """By term: whether all classes have one coefficient. The inner basis has those last."""
     n_observed: int
+    resolution: float = 0.0
+    """The least residual spread that its values can show, in inner units. Like `overlap`, known only to a fit."""
+    overlap: np.ndarray | None = None
+    """The mean of z x' over the rows, which projects a difference in coefficients on the random effects."""
 
     @cached_property
     def n_terms(self) -> int:
@@ -69,6 +73,24 @@ class Outcome(ABC):
     def default_priors(self) -> dict[str, Parameter]:
         """Of the parameters besides the coefficients."""
         return {}
+
+    def with_effects(self, count: int) -> Self:
+        """With only its first random effects. Their basis is triangular, so it stays orthonormal."""
+        random = Basis(self.units.random.terms[:count], self.units.random.to_user[:count, :count])
+        overlap = None if self.overlap is None else self.overlap[:count]
+        return replace(self, units=replace(self.units, random=random), overlap=overlap)
+
+    def pooled(self, expected: Expected, weights: np.ndarray) -> Expected:
+        """Groups of classes as single ones, with weights by (candidate, group, class)."""
+        return {name: moments.pooled(weights) for name, moments in expected.items()}
+
+    def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """How closely a class's subjects gather around its coefficients, from their mean information."""
+        return by_class
+
+    def own_effects(self, statistics: Any, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
+        """Each subject's random effects under each class: means (class, subject, effect), and covariances."""
+        raise NotImplementedError(f"The {self.family.name} family has no random effects.")
 
     @abstractmethod
     def memory(self, n_subjects: int, n_rows: int) -> int:

@@ -42,10 +42,30 @@ class Conjugate(Outcome):
         return always | {EFFECTS: EffectPrecision} if self.n_effects else always
 
     def default_priors(self) -> dict[str, Parameter]:
-        priors: dict[str, Parameter] = {RESIDUAL: GammaPrior(np.array([PRECISION_SHAPE]), np.array([PRECISION_RATE]))}
+        residual = GammaPrior(np.array([PRECISION_SHAPE]), np.array([PRECISION_RATE]), self.resolution**2)
+        priors: dict[str, Parameter] = {RESIDUAL: residual}
         if self.n_effects:
-            priors[EFFECTS] = WishartPrior(EFFECT_SCALE * np.eye(self.n_effects), float(self.n_effects))
+            priors[EFFECTS] = WishartPrior(
+                EFFECT_SCALE * np.eye(self.n_effects)[None], np.full(1, float(self.n_effects))
+            )
         return priors
+
+    def pooled(self, expected: Expected, weights: np.ndarray) -> Expected:
+        """The scatter of their curves joins the random effects as far as those can show it. The rest is noise."""
+        assert self.overlap is not None
+        pooled = super().pooled(expected, weights)
+        gaps = expected[COEFFICIENTS].mean[:, None] - pooled[COEFFICIENTS].mean[:, :, None]
+        effects = gaps @ self.overlap.T
+        left = np.vecdot(weights, np.vecdot(gaps, gaps) - np.vecdot(effects, effects))
+        pooled[RESIDUAL] = Precision.at(1 / (1 / pooled[RESIDUAL].mean + left))
+        if self.n_effects:
+            scatter = (effects * weights[..., None]).mT @ effects
+            pooled[EFFECTS] = EffectPrecision.at(np.linalg.inv(np.linalg.inv(pooled[EFFECTS].mean) + scatter))
+        return pooled
+
+    def own_effects(self, statistics: np.ndarray, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
+        subjects = Subjects(statistics, expected)
+        return subjects.effects, subjects.inverse / subjects.precision[..., None, None]
 
     @cached_property
     def _width(self) -> int:

@@ -40,6 +40,10 @@ class Rowwise(Outcome):
     def parameters(self) -> dict[str, type[Moments]]:
         return {COEFFICIENTS: Coefficients}
 
+    def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """One for all. Information here depends on the mean, and a class near an end of its range has next to none."""
+        return np.broadcast_to(np.tensordot(shares, by_class, 1), by_class.shape)
+
     def memory(self, n_subjects: int, n_rows: int) -> int:
         return 8 * (n_subjects + n_rows * (self.n_terms + 2))
 

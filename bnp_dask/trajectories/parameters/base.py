@@ -50,6 +50,14 @@ class Moments(Record, ABC):
         """The value after a change (candidate, class, size) on the unconstrained scale, with no doubt about it."""
 
     @abstractmethod
+    def change_to(self, other: Self) -> np.ndarray:
+        """What `moved` would need to give a nearby value."""
+
+    @abstractmethod
+    def pooled(self, weights: np.ndarray) -> Self:
+        """The average of its classes, with weights by (candidate, group, class)."""
+
+    @abstractmethod
     def to_user(self, units: Units) -> np.ndarray:
         """The value as it is reported."""
 
@@ -88,6 +96,9 @@ class Direction(NamedTuple):
 class Parameter(ABC):
     """A prior. Where it has a class axis, the classes with a prior of their own come first, and last all the others."""
 
+    common: bool = False
+    """Whether all classes have one value."""
+
     @abstractmethod
     def moments(self, factor: Any, n_classes: int) -> Moments: ...
 
@@ -113,6 +124,16 @@ class Parameter(ABC):
 def of_classes(values: np.ndarray, n_classes: int) -> np.ndarray:
     """A prior's array for each of so many classes."""
     return values[np.minimum(np.arange(n_classes), len(values) - 1)]
+
+
+def summed_if(common: bool, sums: np.ndarray) -> np.ndarray:
+    """Sums by (candidate, class, ...), with the class axis that the factor has."""
+    return sums.sum(axis=1, keepdims=True) if common else sums
+
+
+def each_class(common: bool, n_classes: int) -> list[int | slice]:
+    """The classes that each of a parameter's values serves."""
+    return [EVERY_CLASS] if common else list(range(n_classes))
 
 
 def in_every_class(values: np.ndarray, n_classes: int) -> np.ndarray:

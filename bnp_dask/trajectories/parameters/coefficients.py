@@ -23,10 +23,16 @@ class Coefficients(Moments):
 
     @classmethod
     def at(cls, mean: np.ndarray) -> Self:
-        return cls(mean, np.zeros((*mean.shape, mean.shape[-1])))
+        return cls(mean, np.broadcast_to(0.0, (*mean.shape, mean.shape[-1])))
 
     def moved(self, change: np.ndarray) -> Self:
         return self.at(self.mean + change)
+
+    def change_to(self, other: Self) -> np.ndarray:
+        return other.mean - self.mean
+
+    def pooled(self, weights: np.ndarray) -> Self:
+        return self.at(weights @ self.mean)
 
     def to_user(self, units: Units) -> np.ndarray:
         return units.centre + units.scale * (self.mean @ units.fixed.to_user.T)

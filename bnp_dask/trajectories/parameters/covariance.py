@@ -1,21 +1,23 @@
 """The random effects' covariance Σ, with an inverse Wishart prior and an inverse Wishart factor."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from bnp_dask.numerics.packed import packed_size, unpack
+from bnp_dask.numerics.packed import pack, packed_size, unpack
 from bnp_dask.trajectories.parameters.base import (
-    EVERY_CLASS,
     Direction,
     Factor,
     Moments,
     Parameter,
     Units,
+    each_class,
     in_every_class,
+    of_classes,
+    summed_if,
 )
 
 EFFECTS = "effects"
@@ -48,6 +50,13 @@ class EffectPrecision(Moments):
         stretch, axes = np.linalg.eigh(unpack(change, self.mean.shape[-1]))
         half = self.root @ axes * np.exp(np.clip(stretch, -MAX_LOG_STRETCH, MAX_LOG_STRETCH) / 2)[..., None, :]
         return self.at(np.linalg.inv(half @ half.mT))
+
+    def change_to(self, other: Self) -> np.ndarray:
+        stretch, axes = np.linalg.eigh(self.root.mT @ other.mean @ self.root)
+        return pack(-(axes * np.log(stretch)[..., None, :]) @ axes.mT)
+
+    def pooled(self, weights: np.ndarray) -> Self:
+        return self.at(np.linalg.inv(np.einsum("cgk,ckef->cgef", weights, np.linalg.inv(self.mean))))
 
     def to_user(self, units: Units) -> np.ndarray:
         to_user = units.scale * units.random.to_user
@@ -88,15 +97,18 @@ class WishartFactor(Factor):
 
 @dataclass(frozen=True)
 class WishartPrior(Parameter):
-    """One covariance for all classes."""
-
-    scale: np.ndarray
-    dof: float
+    scales: np.ndarray
+    dofs: np.ndarray
     fixed: bool = False
     """The covariance is `scale / dof`, and is not learned."""
+    common: bool = True
 
-    def _half_dofs(self, dof: np.ndarray | float) -> np.ndarray:
-        return (np.asarray(dof)[..., None] - np.arange(len(self.scale))) / 2
+    @property
+    def size(self) -> int:
+        return self.scales.shape[-1]
+
+    def _half_dofs(self, dof: np.ndarray) -> np.ndarray:
+        return (dof[..., None] - np.arange(self.size)) / 2
 
     def moments(self, factor: WishartFactor, n_classes: int) -> EffectPrecision:
         log_det = -np.linalg.slogdet(factor.covariance)[1]
@@ -105,26 +117,33 @@ class WishartPrior(Parameter):
         return EffectPrecision(*(in_every_class(v, n_classes) for v in (np.linalg.inv(factor.covariance), log_det)))
 
     def divergence(self, factor: WishartFactor, moments: EffectPrecision) -> np.ndarray:
-        precision, log_det = (values[:, : factor.dof.shape[1]] for values in (moments.mean, moments.log_det))
+        count = factor.dof.shape[1]
+        precision, log_det = moments.mean[:, :count], moments.log_det[:, :count]
 
-        def log_density(scale: np.ndarray, dof: np.ndarray | float) -> np.ndarray:
+        def log_density(scale: np.ndarray, dof: np.ndarray) -> np.ndarray:
             constant = dof / 2 * np.linalg.slogdet(scale / 2)[1] - gammaln(self._half_dofs(dof)).sum(axis=-1)
             return constant + dof / 2 * log_det - (scale * precision).sum(axis=(-1, -2)) / 2
 
-        return (log_density(factor.scale, factor.dof) - log_density(self.scale, self.dof)).sum(axis=1)
+        prior = (of_classes(values, count) for values in (self.scales, self.dofs))
+        return (log_density(factor.scale, factor.dof) - log_density(*prior)).sum(axis=1)
 
     def start(self, n_classes: int) -> EffectPrecision:
-        covariance = self.scale / self.dof if self.fixed else np.eye(len(self.scale)) / 2
+        covariance = self.scales[0] / self.dofs[0] if self.fixed else np.eye(self.size) / 2
         return EffectPrecision.at(np.tile(np.linalg.inv(covariance), (1, n_classes, 1, 1)))
 
     def directions(self, n_classes: int) -> Iterator[Direction]:
-        for change in () if self.fixed else np.eye(packed_size(len(self.scale))):
-            yield Direction(EVERY_CLASS, change, self.dof / 2)
+        served = [] if self.fixed else each_class(self.common, n_classes)
+        for classes, dof in zip(served, of_classes(self.dofs, n_classes), strict=False):
+            yield from (Direction(classes, change, dof / 2) for change in np.eye(packed_size(self.size)))
+
+    def of_a_new_class(self) -> Self:
+        return self if self.common else replace(self, scales=self.scales[-1:], dofs=self.dofs[-1:])
 
     def strength(self, factor: WishartFactor, n_classes: int) -> np.ndarray:
-        return np.full(n_classes, np.inf if self.fixed else factor.dof[0])
+        return np.full(n_classes, np.inf) if self.fixed else in_every_class(factor.dof, n_classes)[0]
 
     def update(self, subjects: np.ndarray, second_moments: np.ndarray) -> WishartFactor:
         """q(Σ) = InverseWishart(scale + Σ E u u', dof + subjects), from sums by (candidate, class)."""
-        subjects, second_moments = (v.sum(axis=1, keepdims=True) * (not self.fixed) for v in (subjects, second_moments))
-        return WishartFactor(self.scale + second_moments, self.dof + subjects)
+        subjects, second_moments = (summed_if(self.common, v) * (not self.fixed) for v in (subjects, second_moments))
+        scales, dofs = (of_classes(values, subjects.shape[1]) for values in (self.scales, self.dofs))
+        return WishartFactor(scales + second_moments, dofs + subjects)

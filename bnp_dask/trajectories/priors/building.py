@@ -10,7 +10,7 @@ from bnp_dask.trajectories.inference.state import Prior
 from bnp_dask.trajectories.outcomes.base import Outcome, Priors
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, NormalPrior
 from bnp_dask.trajectories.parameters.covariance import EFFECTS, EffectPrecision, WishartPrior
-from bnp_dask.trajectories.parameters.precision import RESIDUAL, GammaPrior
+from bnp_dask.trajectories.parameters.precision import RESIDUAL
 from bnp_dask.trajectories.priors.file import ClassTarget, Effects, Normal, PriorFile, Target
 from bnp_dask.trajectories.results.posterior import Posterior
 from bnp_storage.errors import InputError
@@ -68,7 +68,7 @@ def _effects(outcome: Outcome, effects: Effects) -> WishartPrior:
         matrix = np.array(effects.covariance)
         if np.allclose(matrix, matrix.T) and np.linalg.eigvalsh(matrix)[0] > 0:
             inner = np.linalg.inv(EffectPrecision.from_user(matrix, outcome.units).mean)
-            return WishartPrior(dof * inner, dof, effects.fixed)
+            return WishartPrior(dof * inner[None], np.full(1, dof), effects.fixed)
     raise InputError(
         f"The prior's covariance for {outcome.name} must be symmetric and positive definite, with a row for each "
         f"term of --random: {listed(outcome.units.random.terms) or 'there is none'}."
@@ -93,6 +93,12 @@ def _of_outcome(outcome: Outcome, common: Target, classes: list[ClassTarget]) ->
     return priors | {EFFECTS: _effects(outcome, common.random)} if common.random else priors
 
 
+def given_effects(design: Design, file: PriorFile) -> dict[int, int]:
+    """By outcome, the random effects whose covariance the prior describes. The evidence has no say in those."""
+    sizes = {_position(name, design.recipe.targets, "target"): own.random for name, own in file.targets.items()}
+    return {d: min(len(effects.covariance), design.outcomes[d].n_effects) for d, effects in sizes.items() if effects}
+
+
 def build_prior(design: Design, file: PriorFile, alpha: float | None = None) -> Prior:
     def by_position(targets: dict) -> dict:
         return {_position(name, design.recipe.targets, "target"): given for name, given in targets.items()}
@@ -102,11 +108,23 @@ def build_prior(design: Design, file: PriorFile, alpha: float | None = None) -> 
         _of_outcome(outcome, common.get(d, Target()), [own.get(d, ClassTarget()) for own in [*classes, {}]])
         for d, outcome in enumerate(design.outcomes)
     )
-    return Prior(StickBreaking(alpha or file.alpha), outcomes)
+    return Prior(StickBreaking(alpha or file.alpha), outcomes, tuple(range(len(classes))))
+
+
+def with_variances(prior: Prior, residual: str, random: str) -> Prior:
+    """Each is "common" or "class". A covariance that the prior fixes is common anyway."""
+    outcomes = []
+    for priors in map(dict, prior.outcomes):
+        if (gamma := priors.get(RESIDUAL)) and residual == "common":
+            priors[RESIDUAL] = replace(gamma, common=True)
+        if (wishart := priors.get(EFFECTS)) and random == "class" and not wishart.fixed:
+            priors[EFFECTS] = replace(wishart, common=False)
+        outcomes.append(priors)
+    return replace(prior, outcomes=tuple(outcomes))
 
 
 def prior_from_run(design: Design, run: Posterior, alpha: float | None) -> Prior:
-    """Each of an earlier run's classes becomes a class whose prior is that run's posterior."""
+    """Each of an earlier run's bands becomes a band whose prior is that run's posterior."""
     weak, carried, outcomes = build_prior(design, PriorFile(), alpha), run.carried_to(design), []
     for outcome, free, expected in zip(design.outcomes, weak.outcomes, carried.outcomes, strict=True):
         d = run.design.recipe.targets.index(outcome.name)
@@ -114,13 +132,16 @@ def prior_from_run(design: Design, run: Posterior, alpha: float | None) -> Prior
         if RESIDUAL in free:
             shapes, default = run.strengths[d][RESIDUAL], free[RESIDUAL]
             rates = shapes / expected[RESIDUAL].mean[0]
-            priors[RESIDUAL] = GammaPrior(np.append(shapes, default.shapes), np.append(rates, default.rates))
+            priors[RESIDUAL] = replace(
+                default, shapes=np.append(shapes, default.shapes), rates=np.append(rates, default.rates)
+            )
         if EFFECTS in free:
-            fixed = bool(np.isinf(dof := run.strengths[d][EFFECTS][0]))
-            dof = free[EFFECTS].dof if fixed else dof
-            priors[EFFECTS] = WishartPrior(dof * np.linalg.inv(expected[EFFECTS].mean[0, 0]), dof, fixed)
+            default, fixed = free[EFFECTS], bool(np.isinf(dofs := run.strengths[d][EFFECTS]).any())
+            dofs = np.where(fixed, default.dofs, dofs)
+            scales = dofs[:, None, None] * np.linalg.inv(expected[EFFECTS].mean[0])
+            priors[EFFECTS] = WishartPrior(np.vstack([scales, default.scales]), np.append(dofs, default.dofs), fixed)
         outcomes.append(priors)
-    return replace(weak, outcomes=tuple(outcomes))
+    return replace(weak, outcomes=tuple(outcomes), anchors=tuple(run.grouping.classes.tolist()))
 
 
 def _coefficients_from_run(outcome: Outcome, run: Posterior, d: int, weak: NormalPrior) -> NormalPrior:

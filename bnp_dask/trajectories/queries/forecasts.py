@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ from bnp_dask.runs import queries
 from bnp_dask.runs.run import INTERVAL, Run
 from bnp_dask.trajectories.inference.local_step import reduce_rows, responsibilities_of
 from bnp_dask.trajectories.queries.new_data import as_fitted, columns_of
+from bnp_dask.trajectories.results import schema
+from bnp_dask.trajectories.results.curves import is_beyond
 from bnp_dask.trajectories.results.posterior import Posterior
 from bnp_storage.layout import Layout
 from bnp_storage.stores.block import Block
@@ -19,7 +21,15 @@ from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.rows import read_rows
 
 
-def forecast(posterior: Posterior, history: Block, future: Block) -> dict[str, np.ndarray]:
+class FollowUp(NamedTuple):
+    time: str
+    ranges: np.ndarray
+    """(class, end)"""
+
+
+def forecast(
+    posterior: Posterior, history: Block, future: Block, follow_up: FollowUp | None = None
+) -> dict[str, np.ndarray]:
     """Columns for `future`'s rows, given `history`, which holds the same subjects in the same order."""
     design, recipe, owners, columns = posterior.design, posterior.design.recipe, future.owners, {}
     first_visits = recipe.first_visits(history).fillna(recipe.first_visits(future)) if recipe.dates else None
@@ -36,12 +46,16 @@ def forecast(posterior: Posterior, history: Block, future: Block) -> dict[str, n
         figures = (found.mean(), *map(found.quantile, INTERVAL), found.log_density(seen[:, d]))
         for kind, values in zip(("mean", "lower", "upper", "log_density"), figures, strict=True):
             columns[f"{outcome.name}_{kind}"] = np.where(rows.usable, values, np.nan)
+    if follow_up:
+        ranges = follow_up.ranges[posterior.grouping.total(responsibilities.T).argmax(axis=1)]
+        columns["beyond_follow_up"] = is_beyond(frame[follow_up.time].to_numpy(float), ranges)
     return columns
 
 
 def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
     posterior, keys = Posterior.from_tree(run.tree), queries.key_names(layout)
     recipe = posterior.design.recipe
+    follow_up = FollowUp(time, schema.FOLLOW_UP.read(run.tree)) if (time := schema.TIME.read(run.tree)) else None
     _, targets, categories = columns_of(recipe)
     labels = [name for name in keys if name not in recipe.kinds]
     rows = read_rows(
@@ -53,7 +67,7 @@ def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> 
     def of_batch(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         numbers, sizes, history = batch
         future = replace(history, sizes=sizes, rows=rows.parsed.iloc[numbers].reset_index(drop=True))
-        columns = forecast(posterior, as_fitted(history, recipe), as_fitted(future, recipe))
+        columns = forecast(posterior, as_fitted(history, recipe), as_fitted(future, recipe), follow_up)
         return numbers, {name: values for name, values in columns.items() if name not in unscored}
 
     batches = queries.with_histories(rows, layout, stores, recipe.no_rows())

@@ -1,7 +1,5 @@
 """Measuring a finished search, and putting together what its run stores."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,93 +8,85 @@ import pandas as pd
 from bnp_dask.engine.shards import stream
 from bnp_dask.fit.job import FitResult
 from bnp_dask.runs.schema import Stored, build_tree
-from bnp_dask.trajectories.allocation.base import shares_of
 from bnp_dask.trajectories.design.scan import Scan
-from bnp_dask.trajectories.evaluation import sites, support
-from bnp_dask.trajectories.evaluation.classification import Classification, assign_subjects, likeliest
+from bnp_dask.trajectories.design.time_axis import describe_effects
+from bnp_dask.trajectories.evaluation import sites
+from bnp_dask.trajectories.evaluation.classification import Classification, assign_subjects, extras_of, likeliest
 from bnp_dask.trajectories.evaluation.criteria import Criteria, criteria
+from bnp_dask.trajectories.evaluation.ladder import one_band
+from bnp_dask.trajectories.evaluation.mixture import Mixture
+from bnp_dask.trajectories.evaluation.recurrence import recurrence
 from bnp_dask.trajectories.evaluation.residuals import check_fit
-from bnp_dask.trajectories.evaluation.uncertainty import Uncertainty, uncertainty_of
+from bnp_dask.trajectories.evaluation.separation import separation_table
+from bnp_dask.trajectories.evaluation.uncertainty import measure
 from bnp_dask.trajectories.inference.ascent import Ascent
-from bnp_dask.trajectories.inference.search import FINAL_TOLERANCE, Search, SearchState
-from bnp_dask.trajectories.inference.state import Expectations, Fits, map_parameters
-from bnp_dask.trajectories.results import cautions, schema, tables
+from bnp_dask.trajectories.inference.density import Density
+from bnp_dask.trajectories.inference.grouping import Grouping, group
+from bnp_dask.trajectories.inference.search import Search, SearchState
+from bnp_dask.trajectories.inference.state import Fits
+from bnp_dask.trajectories.results import cautions, curves, evidence, schema, tables
 from bnp_dask.trajectories.results.checks import stored_checks
+from bnp_dask.trajectories.results.classes import Classes, Namer, name_classes
 from bnp_dask.trajectories.results.draws import N_DRAWS, stored_draws
-from bnp_dask.trajectories.results.posterior import Posterior
-
-Namer = Callable[[Expectations, np.ndarray], np.ndarray]
-"""Gives each class of a model its id, from their sizes."""
+from bnp_dask.trajectories.results.setting import POINTS, Setting
 
 
 def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Namer, searched_at: int) -> FitResult:
-    ascent, fits = search.whole, search.best(state)
+    ascent, fits = search.on(search.everyone, state.effects, pack=False), search.best(state)
     engine, design = ascent.engine, ascent.design
-    engine.report("measuring uncertainty", classes=fits.n_classes, ELBO=fits.elbo[0] + design.log_jacobian)
-    uncertainty, (single, one_class) = uncertainty_of(ascent, fits), _one_class(ascent, fits)
-    rows = [criteria(ascent, fits, uncertainty, seed)]
-    near = (other for count, other in state.best_by_count.items() if count > 1 and 0 < abs(count - fits.n_classes) <= 2)
-    rows += [criteria(ascent, other) for other in near]
-    if fits.n_classes > 1:
-        rows.append(criteria(single, one_class, uncertainty_of(single, one_class), seed))
+    engine.report("measuring uncertainty", bands=fits.n_classes, ELBO=fits.elbo[0] + design.log_jacobian)
+    bands, information = measure(ascent, fits)
+    density = Density.of(design.outcomes, bands.model, fits.totals.counts[0], information)
+    modes = group(density, ascent.prior.anchors)
+    grouping = Grouping.one_each(fits.n_classes) if search.wanted else modes
+    classes = name_classes(ascent, fits, bands, grouping, scan.has_indicators, name)
+    ids, posterior, mixture = (
+        classes.ids,
+        classes.posterior,
+        Mixture(design, classes.posterior.model, classes.posterior.grouping),
+    )
 
-    thin = np.zeros((fits.n_classes, 0), bool)
-    if fits.n_classes > 1 and scan.has_indicators and (thin := support.thin_terms(ascent, uncertainty.model)).any():
-        uncertainty = support.withhold(uncertainty, thin, ascent)
-    ids = name(fits.expected, fits.factors.counts[0])
-    order, ids = np.argsort(ids), np.sort(ids)
-    posterior = _posterior(ascent, fits, uncertainty, order)
-    draws = uncertainty.with_classes(order).draw(N_DRAWS, stream(seed, "draws"))
-    classification = engine.total(assign_subjects, ascent.shards, design, posterior.model)
-    components = _stored_components(posterior, ids, classification)
+    engine.report("weighing the evidence", classes=len(ids), bands=fits.n_classes)
+    single, one = one_band(ascent, search.on(search.first_size, state.effects), fits)
+    chosen = evidence.rung(ascent, fits, criteria(ascent, fits, bands, seed), modes, scan.has_indicators)
+    others = evidence.other_rungs(search, state, single, one, scan.has_indicators, seed)
+    recurring = recurrence(search, state, density, classes.grouping, seed)
+    classification, checks = engine.total(assign_subjects, ascent.shards, mixture), check_fit(ascent, mixture, scan)
+    draws = classes.uncertainty.draw(N_DRAWS, stream(seed, "draws"))
+    stored = {**stored_draws(design, draws, ids), **_stored_components(classes, classification)}
+    tree = build_tree({**stored, **posterior.stored(), **stored_checks(checks)})
+
+    setting, follow_up = Setting.of(posterior.design.recipe, tree), schema.FOLLOW_UP.read(tree)
     made = {
-        "components": tables.coefficient_table(design, ids, components[schema.MEAN], components[schema.SD]),
-        "classes": tables.class_table(ids, draws, classification),
-        "variances": tables.variance_table(design, ids, posterior.model, draws),
-        "evidence": tables.evidence_table(rows, fits.n_classes),
-        **_site_tables(ascent, fits, single, one_class, posterior, ids),
+        "components": tables.coefficient_table(posterior, ids),
+        "classes": tables.class_table(ids, draws, classification, np.bincount(classes.grouping.classes), recurring),
+        "bands": tables.band_table(posterior, ids),
+        "variances": tables.variance_table(design, ids, classes.uncertainty.model, draws),
+        "curves": curves.curve_table(posterior, setting, ids, follow_up, curves.followed(setting, follow_up, POINTS)),
+        "centiles": curves.centile_table(posterior, setting, ids, follow_up),
+        **evidence.evidence_tables(
+            chosen, others, design, setting, curves.followed(setting, follow_up, evidence.POINTS)
+        ),
+        **_site_tables(ascent, fits, single, one, classes, mixture),
     }
-    checks = check_fit(ascent, posterior.model, scan)
+    if search.wanted and len(ids) > 1:
+        made["separation"] = separation_table(density, bands.model, ids[classes.grouping.classes])
     notes = [
         *cautions.about_the_data(design, scan),
-        *cautions.about_the_residuals(design, checks),
-        *cautions.about_the_classes(fits, ascent.prior, uncertainty.identified, ids[thin[order].any(axis=1)], made),
+        *cautions.about_the_residuals(design, checks, scan.chooses_effects),
+        *cautions.about_ties(design, classes),
+        *cautions.about_the_classes(fits, ascent.prior, classes, made),
     ]
-    tree = build_tree({**stored_draws(design, draws, ids), **components, **posterior.stored(), **stored_checks(checks)})
-    summary = _findings(ascent, fits, rows[0], scan, notes, searched_at)
-    return FitResult(tree, summary, made, ids, ascent.shards, partial(likeliest, ids))
+    summary = _findings(ascent, fits, chosen.criteria, classification, scan, notes, searched_at)
+    return FitResult(tree, summary, made, ids, ascent.shards, partial(likeliest, ids), extras_of(mixture))
 
 
-def _one_class(ascent: Ascent, fits: Fits) -> tuple[Ascent, Fits]:
-    """The model that has no classes to find, under the prior that a new class gets."""
-    if fits.n_classes == 1:
-        return ascent, fits
-    single = replace(ascent, prior=ascent.prior.of_a_new_class())
-    return single, single.climb(single.start(single.prior_start()), 50, 100 * FINAL_TOLERANCE)
-
-
-def _posterior(ascent: Ascent, fits: Fits, uncertainty: Uncertainty, order: np.ndarray) -> Posterior:
-    """The means are the uncertainty's, which may have withheld some."""
-    outcomes = map_parameters(
-        lambda m, point: m.replace(mean=point.mean), fits.expected.outcomes, uncertainty.model.outcomes
-    )
-    strengths = map_parameters(
-        lambda prior, factor: prior.strength(factor, fits.n_classes)[order],
-        ascent.prior.outcomes,
-        fits.factors.outcomes,
-    )
-    model, covariances = fits.expected.replace(outcomes=outcomes), uncertainty.with_classes(order).covariances
-    return Posterior(
-        ascent.design.unscreened, model.with_classes(order), fits.factors.counts[0, order], covariances, strengths
-    )
-
-
-def _stored_components(posterior: Posterior, ids: np.ndarray, classification: Classification) -> Stored:
-    (means, covariances), design = posterior.coefficients(), posterior.design
+def _stored_components(classes: Classes, classification: Classification) -> Stored:
+    (means, sds), design = classes.posterior.coefficients(), classes.posterior.design
     return {
-        **dict(zip(schema.COMPONENT_AXES, (ids, design.recipe.targets, design.terms), strict=True)),
+        **dict(zip(schema.COMPONENT_AXES, (classes.ids, design.recipe.targets, design.terms), strict=True)),
         schema.MEAN: means,
-        schema.SD: np.sqrt(np.maximum(np.diagonal(covariances, axis1=-2, axis2=-1), 0)),
+        schema.SD: sds,
         schema.SHARED: design.outcomes[0].shared,
         schema.CONFUSION: classification.confusion,
         schema.CERTAINTY: classification.certainty,
@@ -104,25 +94,34 @@ def _stored_components(posterior: Posterior, ids: np.ndarray, classification: Cl
 
 
 def _site_tables(
-    ascent: Ascent, fits: Fits, single: Ascent, one_class: Fits, posterior: Posterior, ids: np.ndarray
+    ascent: Ascent, fits: Fits, single: Ascent, one: Fits, classes: Classes, mixture: Mixture
 ) -> dict[str, pd.DataFrame]:
     if not any(ascent.engine.cohort.sites):
         return {}
-    by_site = sites.site_shares(ascent, posterior.model, shares_of(posterior.counts))
-    made = {"sites": tables.site_table(by_site, ids)}
+    by_site = sites.site_shares(ascent, mixture, classes.posterior.shares)
+    made = {"sites": tables.site_table(by_site, classes.ids)}
     if len(by_site) > 1:
-        made["validation"] = sites.leave_one_site_out(ascent, fits, single, one_class, list(by_site))
+        made["validation"] = sites.leave_one_site_out(ascent, fits, classes.grouping, single, one, list(by_site))
     return made
 
 
 def _findings(
-    ascent: Ascent, fits: Fits, row: Criteria, scan: Scan, notes: list[str], searched_at: int
+    ascent: Ascent,
+    fits: Fits,
+    row: Criteria,
+    classification: Classification,
+    scan: Scan,
+    notes: list[str],
+    searched_at: int,
 ) -> schema.Findings:
     outcomes, rows = ascent.design.outcomes, scan.rows
     missing = {name: rows[f"missing {name}"] for name in ascent.design.recipe.formulas.predictors}
     return schema.Findings(
         converged=bool(fits.converged[0]),
         n_observations=rows["used"],
+        n_bands=fits.n_classes,
+        time=scan.time,
+        random={outcome.name: describe_effects(outcome.units.random.terms) for outcome in outcomes},
         elbo=row["elbo"],
         log_likelihood=row["log_likelihood"],
         alpha=ascent.prior.allocation.alpha,
@@ -142,7 +141,7 @@ def _findings(
             "icl": row["icl"],
             "waic": row["waic"],
             "waic_se": row["waic_se"],
-            "entropy": row["entropy"],
+            "entropy": classification.relative_entropy,
             "parameters": row["parameters"],
         },
         searched_at=searched_at,

@@ -10,10 +10,15 @@ from bnp_dask.trajectories.allocation.dirichlet import Dirichlet
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.scan import Scan
 from bnp_dask.trajectories.evaluation.residuals import Checks
+from bnp_dask.trajectories.evaluation.separation import SLICES
 from bnp_dask.trajectories.inference.state import Fits, Prior
+from bnp_dask.trajectories.parameters.precision import RESIDUAL
+from bnp_dask.trajectories.results.classes import Classes
 from bnp_storage.labels import listed
 
 CORRELATED = 0.05
+RECURS = 0.6
+"""Below this mean Jaccard index a cluster is not to be trusted (Hennig, 2007)."""
 JUDGED_PER_CLASS = 20
 """A smaller site's validation is too noisy to warn about."""
 
@@ -38,41 +43,57 @@ def about_the_data(design: Design, scan: Scan) -> Iterator[str]:
             )
 
 
-def about_the_residuals(design: Design, checks: Checks) -> Iterator[str]:
+def about_the_residuals(design: Design, checks: Checks, chosen: bool) -> Iterator[str]:
+    """`chosen` says that the evidence chose the random effects."""
     for outcome, target in zip(design.outcomes, checks.targets, strict=True):
         pairs = max(target.pairs[0], 1)
         correlation = target.pairs[1] / pairs
         # Classes that have soaked up the subjects' levels leave little behind, so a small one counts.
         if (
             outcome.takes_random_effects
-            and not outcome.n_effects
+            and not (outcome.n_effects or chosen)
             and correlation > max(CORRELATED, 3 * np.sqrt(2 / pairs))
         ):
-            flag = f"1 + {checks.time}" if checks.time else "1"
             yield (
                 f"The residuals of {outcome.name} correlate within subjects ({correlation:.2f}), so some classes may "
-                f'only reflect each subject\'s own level. Pass --random "{flag}" to allow for that.'
+                "only reflect each subject's own level. Pass --random auto to allow for that."
             )
 
 
-def about_the_classes(
-    fits: Fits, prior: Prior, identified: bool, withheld: np.ndarray, tables: dict[str, pd.DataFrame]
-) -> Iterator[str]:
+def about_ties(design: Design, classes: Classes) -> Iterator[str]:
+    for outcome, expected in zip(design.outcomes, classes.uncertainty.model.outcomes, strict=True):
+        if RESIDUAL in expected and len(tied := classes.ids[expected[RESIDUAL].mean[0] * outcome.resolution**2 > 0.99]):
+            yield (
+                f"In class {listed(tied.astype(str))}, {outcome.name} has so many tied values that its residual spread "
+                "is held at the least that they can show. If it is a change from baseline, fit the scores themselves."
+            )
+
+
+def about_the_classes(fits: Fits, prior: Prior, classes: Classes, tables: dict[str, pd.DataFrame]) -> Iterator[str]:
     if not fits.converged[0]:
         yield "The fit was still improving slowly when it stopped, as happens when classes overlap heavily."
     if isinstance(prior.allocation, Dirichlet):
         yield "The data do not need this many classes, so a finite prior kept them all in use. Some may be copies."
     elbo = tables["evidence"].set_index("classes")["elbo"]
-    if (elbo[elbo.index < fits.n_classes] > elbo[fits.n_classes]).any():
+    if "separation" in tables and (elbo[elbo.index < fits.n_classes] > elbo[fits.n_classes]).any():
         yield "The evidence favours fewer classes, so these and their intervals are not reliable."
-    if not identified:
+    if (pairs := tables.get("separation")) is not None:
+        for verdict, same in pairs[~pairs["distinct"]].groupby("verdict"):
+            named = "; ".join(
+                f"{one} and {other}" for one, other in zip(same["component"], same["neighbour"], strict=True)
+            )
+            yield f"These classes are not distinct groups, but {'are ' * (verdict == SLICES)}{verdict}: {named}."
+    if len(weak := classes.ids[tables["classes"]["recurrence"] < RECURS]):
+        yield f"Class {listed(weak.astype(str))} often did not come back in half of the subjects, so do not rely on it."
+    if not classes.uncertainty.identified:
         yield "Some classes can hardly be told apart, so their intervals are rough."
-    if len(withheld):
+    if len(classes.at_prior):
         yield (
-            f"In class {listed(withheld.astype(str))}, some coefficients would rest on fewer than {MIN_GROUP_SIZE} "
-            "subjects. They keep their prior, with its wide interval. --shared estimates a term from all the classes."
+            f"In class {listed(classes.at_prior.astype(str))}, some coefficients would rest on fewer than "
+            f"{MIN_GROUP_SIZE} subjects. They keep their prior, with its wide interval. --shared estimates a term "
+            "from all the classes."
         )
     if (sites := tables.get("validation")) is not None:
-        failed = sites["site"][~sites["holds"] & (sites["subjects"] >= JUDGED_PER_CLASS * fits.n_classes)]
+        failed = sites["site"][~sites["holds"] & (sites["subjects"] >= JUDGED_PER_CLASS * len(classes.ids))]
         if len(failed):
             yield f"The classes learned at the other sites do not hold at: {listed(failed)}."

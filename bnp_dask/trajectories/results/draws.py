@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from bnp_dask.runs.schema import Stored
 from bnp_dask.trajectories.design.matrices import Design
@@ -22,6 +21,10 @@ def in_user_units(design: Design, model: Expectations, parameter: str) -> dict[s
     return {outcome.name: own[parameter].to_user(outcome.units) for outcome, own in by_outcome if parameter in own}
 
 
+def differs_by_class(values: np.ndarray) -> bool:
+    return not np.allclose(values, values[:, :1], rtol=1e-7, atol=0)
+
+
 def stored_draws(design: Design, draws: Expectations, ids: np.ndarray) -> Stored:
     coefficients, spreads, effects = (in_user_units(design, draws, name) for name in (COEFFICIENTS, RESIDUAL, EFFECTS))
     labels = (ids, design.recipe.targets, design.terms, [0], np.arange(len(draws)))
@@ -34,22 +37,10 @@ def stored_draws(design: Design, draws: Expectations, ids: np.ndarray) -> Stored
     if effects:
         terms = max((outcome.units.random.terms for outcome in design.outcomes), key=len)
         stored |= dict.fromkeys((schema.DRAW_EFFECT, schema.DRAW_OTHER_EFFECT), terms)
-        stored[schema.DRAWN_EFFECTS] = np.stack([values[:, 0] for values in effects.values()], axis=1)[None]
+        by_class = np.zeros((*draws.log_shares.shape, len(spreads), len(terms), len(terms)))
+        for target, values in effects.items():  # An effect that a target lacks has no variance.
+            by_class[:, :, list(spreads).index(target), : values.shape[-1], : values.shape[-1]] = values
+        stored[schema.DRAWN_EFFECTS] = np.einsum("dk,dk...->d...", np.exp(draws.log_shares), by_class)[None]
+        if differs_by_class(by_class):
+            stored[schema.DRAWN_CLASS_EFFECTS] = by_class[None]
     return stored
-
-
-def read_draws(tree: xr.DataTree, design: Design, count: int) -> Expectations:
-    """The first of them, in inner units."""
-    shares, outcomes = schema.DRAWN_SHARES.read(tree)[0, :count], []
-
-    def read(parameter: str, target: str) -> np.ndarray:
-        if parameter == COEFFICIENTS:
-            return schema.DRAWN_COEFFICIENTS.labelled(tree).sel(target=target).to_numpy()[0, :count]
-        variable = schema.DRAWN_RESIDUAL_SD if parameter == RESIDUAL else schema.DRAWN_EFFECTS
-        values = variable.labelled(tree).sel(continuous=target).to_numpy()[0, :count]
-        return values if parameter == RESIDUAL else values[:, None].repeat(shares.shape[1], axis=1)
-
-    for outcome in design.outcomes:
-        kinds = outcome.parameters.items()
-        outcomes.append({name: kind.from_user(read(name, outcome.name), outcome.units) for name, kind in kinds})
-    return Expectations(np.log(shares), tuple(outcomes))

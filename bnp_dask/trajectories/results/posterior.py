@@ -1,6 +1,6 @@
 """The fitted model, as it is stored, and its classes' curves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,9 @@ from bnp_dask.runs.schema import Stored
 from bnp_dask.trajectories.allocation.base import shares_of
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Recipe
+from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.families import FAMILIES
+from bnp_dask.trajectories.inference.grouping import Grouping
 from bnp_dask.trajectories.inference.state import ByParameter, Expectations
 from bnp_dask.trajectories.parameters.base import Basis, Units
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
@@ -26,7 +28,7 @@ def read_recipe(tree: xr.DataTree) -> Recipe:
 
 @dataclass(frozen=True)
 class Posterior:
-    """Classes are in the order of their ids."""
+    """Classes are in the order of their ids, and bands in the order of theirs. `model` has the bands."""
 
     design: Design
     model: Expectations
@@ -35,9 +37,33 @@ class Posterior:
     """The corrected ones of each outcome's coefficients."""
     strengths: ByParameter
     """As `Parameter.strength` gives them."""
+    grouping: Grouping
+    class_covariances: tuple[np.ndarray, ...]
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture(self.design, self.model, self.grouping)
+
+    @property
+    def band_shares(self) -> np.ndarray:
+        return shares_of(self.counts)
+
+    @property
+    def shares(self) -> np.ndarray:
+        return self.grouping.total(self.band_shares)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(class, band)"""
+        return self.grouping.weights(self.band_shares)
+
+    def of_bands(self) -> Self:
+        """With each band as a class."""
+        return replace(self, grouping=Grouping.one_each(len(self.counts)), class_covariances=self.covariances)
 
     def stored(self) -> Stored:
         arrays = {schema.LOG_SHARES.name: self.model.log_shares[0], schema.COUNTS.name: self.counts}
+        arrays[schema.CLASSES.name] = self.grouping.classes
         for d in range(len(self.design.outcomes)):
             arrays |= {f"{d}/{entry.name}": np.asarray(values) for entry, values in self._entries(d).items()}
         outcomes = [
@@ -67,6 +93,7 @@ class Posterior:
             schema.CENTRE: outcome.units.centre,
             schema.SCALE: outcome.units.scale,
             schema.CORRECTED: self.covariances[d],
+            schema.OF_CLASSES: self.class_covariances[d],
         }
         for name, moments in self.model.outcomes[d].items():
             entries |= {entry: v[0] for entry, v in zip(schema.MOMENTS[name], vars(moments).values(), strict=True)}
@@ -98,20 +125,25 @@ class Posterior:
             moments.append({name: kinds[name](*(read(d, e)[None] for e in schema.MOMENTS[name])) for name in kinds})
             strengths.append({name: read(d, entry) for name, entry in schema.STRENGTHS.items() if name in kinds})
         model = Expectations(arrays[schema.LOG_SHARES.name][None], tuple(moments))
-        covariances = tuple(read(d, schema.CORRECTED) for d in range(len(outcomes)))
-        return cls(Design(recipe, tuple(outcomes)), model, arrays[schema.COUNTS.name], covariances, tuple(strengths))
+        of_bands, of_classes = (
+            tuple(read(d, entry) for d in range(len(outcomes))) for entry in (schema.CORRECTED, schema.OF_CLASSES)
+        )
+        design, grouping = Design(recipe, tuple(outcomes)), Grouping(arrays[schema.CLASSES.name].astype(int))
+        return cls(design, model, arrays[schema.COUNTS.name], of_bands, tuple(strengths), grouping, of_classes)
 
     def coefficients(self) -> tuple[np.ndarray, np.ndarray]:
-        """In the user's units: their means (class, target, term), and their covariances."""
-        means, covariances = [], []
-        for outcome, expected, inner in zip(self.design.outcomes, self.model.outcomes, self.covariances, strict=True):
+        """Their means and standard deviations by (class, target, term), in the user's units."""
+        means, variances = [], []
+        for outcome, expected, inner in zip(
+            self.design.outcomes, self.model.outcomes, self.class_covariances, strict=True
+        ):
             to_user = outcome.units.scale * outcome.units.fixed.to_user
-            means.append(expected[COEFFICIENTS].to_user(outcome.units)[0])
-            covariances.append(to_user @ inner @ to_user.T)
-        return np.stack(means, axis=1), np.stack(covariances, axis=1)
+            means.append(self.weights @ expected[COEFFICIENTS].to_user(outcome.units)[0])
+            variances.append(np.vecdot(to_user @ inner, to_user))
+        return np.stack(means, axis=1), np.sqrt(np.maximum(np.stack(variances, axis=1), 0))
 
     def curves(self, values: dict[str, Any], count: int) -> np.ndarray:
-        """Each class's mean and 95% band at `count` settings of the predictors: (3, class, target, row).
+        """Each class's mean and 95% interval at `count` settings of the predictors: (3, class, target, row).
 
         `values` has a number or an array for each numeric predictor, dates as time; a category left out is at
         its commonest level.
@@ -119,11 +151,12 @@ class Posterior:
         recipe, curves = self.design.recipe, []
         x = recipe.predictors(recipe.typical_rows(values, count)).fixed.to_numpy()
         for outcome, expected, covariance in zip(
-            self.design.outcomes, self.model.outcomes, self.covariances, strict=True
+            self.design.outcomes, self.model.outcomes, self.class_covariances, strict=True
         ):
             inner, mean = x @ outcome.units.fixed.to_user, expected[COEFFICIENTS].to_user(outcome.units)[0] @ x.T
             sd = outcome.units.scale * np.sqrt(np.maximum(np.vecdot(inner @ covariance, inner), 0))
-            curves.append(outcome.family.mean(mean + np.array([0, -Z95, Z95])[:, None, None] * sd))
+            shifts = np.array([0, -Z95, Z95])[:, None, None] * sd[self.grouping.classes]
+            curves.append(self.weights @ outcome.family.mean(mean + shifts))
         return np.stack(curves, axis=2)
 
     def carried_to(self, design: Design) -> Expectations:
@@ -136,4 +169,4 @@ class Posterior:
         for outcome in design.outcomes:
             units, expected = by_name[outcome.name]
             outcomes.append({name: m.from_user(m.to_user(units), outcome.units) for name, m in expected.items()})
-        return Expectations(np.log(shares_of(self.counts))[None], tuple(outcomes))
+        return Expectations(np.log(self.band_shares)[None], tuple(outcomes))

@@ -25,6 +25,11 @@ class Diagnostics(TypedDict):
 
 
 class Findings(FitSummary):
+    n_bands: int
+    time: str | None
+    """The predictor that is the time axis."""
+    random: dict[str, str]
+    """By target, its random effects as a formula, or "none" if it has none."""
     elbo: float
     log_likelihood: float
     """The marginal one at the posterior means, in the data's units."""
@@ -82,7 +87,16 @@ DRAWN_COEFFICIENTS = Variable("posterior", "coefficients", (*_DRAW, *_COEFFICIEN
 DRAWN_SHARES = Variable("posterior", "shares", (*_DRAW, "component"), "Each class's share of subjects")
 DRAWN_RESIDUAL_SD = Variable("posterior", "residual_sd", (*_DRAW, "component", "continuous"), "Residual spread")
 DRAWN_EFFECTS = Variable(
-    "posterior", "effect_covariance", (*_DRAW, "continuous", "effect", "effect_b"), "The random effects' covariance"
+    "posterior",
+    "effect_covariance",
+    (*_DRAW, "continuous", "effect", "effect_b"),
+    "The random effects' mean covariance",
+)
+DRAWN_CLASS_EFFECTS = Variable(
+    "posterior",
+    "class_effect_covariance",
+    (*_DRAW, "component", "continuous", "effect", "effect_b"),
+    "The same by class, if it differs between them",
 )
 
 COMPONENT_AXES = _labels("components", **_AXES)
@@ -118,15 +132,17 @@ class Entry(NamedTuple):
     meaning: str
 
 
-_K, _TERMS, _EFFECTS = ("class",), ("term", "term"), ("effect", "effect")
+_K, _TERMS, _EFFECTS = ("band",), ("term", "term"), ("effect", "effect")
 LOG_SHARES = Entry("log_shares", _K, "E log share")
 COUNTS = Entry("counts", _K, "Expected subjects")
+CLASSES = Entry("classes", _K, "The position of its class")
 IS_SHARED = Entry("shared", ("term",), "1 if all classes have one coefficient")
 TO_USER = Entry("to_user", _TERMS, "Takes inner coefficients to the user's")
 RANDOM_TO_USER = Entry("random_to_user", _EFFECTS, "The same for the random effects")
 CENTRE = Entry("centre", ("term",), "The pooled regression, in the user's units")
 SCALE = Entry("scale", (), "Its residual spread")
 CORRECTED = Entry("corrected_covariance", _K + _TERMS, "The coefficients', with doubt about membership")
+OF_CLASSES = Entry("class_covariance", ("class", *_TERMS), "The same for the average over a class's bands")
 MOMENTS = {
     "coefficients": (
         Entry("coefficient_mean", (*_K, "term"), "E w"),

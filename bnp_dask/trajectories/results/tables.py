@@ -6,11 +6,11 @@ import pandas as pd
 from bnp_dask.numerics.normal import Z95
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.evaluation.classification import Classification
-from bnp_dask.trajectories.evaluation.criteria import Criteria
 from bnp_dask.trajectories.inference.state import Expectations
 from bnp_dask.trajectories.parameters.covariance import EFFECTS
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
-from bnp_dask.trajectories.results.draws import in_user_units
+from bnp_dask.trajectories.results.draws import differs_by_class, in_user_units
+from bnp_dask.trajectories.results.posterior import Posterior
 
 MAX_ODDS = 1e6
 
@@ -19,13 +19,25 @@ def _bounds(draws: np.ndarray) -> np.ndarray:
     return np.quantile(draws, [0.025, 0.975], axis=0)
 
 
-def coefficient_table(design: Design, ids: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> pd.DataFrame:
-    keys = pd.MultiIndex.from_product([ids, design.recipe.targets, design.terms], names=["component", "target", "term"])
+def coefficient_table(posterior: Posterior, ids: np.ndarray, key: str = "component") -> pd.DataFrame:
+    (mean, sd), design = posterior.coefficients(), posterior.design
+    keys = pd.MultiIndex.from_product([ids, design.recipe.targets, design.terms], names=[key, "target", "term"])
     figures = {"mean": mean, "sd": sd, "lower": mean - Z95 * sd, "upper": mean + Z95 * sd}
     return pd.DataFrame({name: values.ravel() for name, values in figures.items()}, keys).reset_index()
 
 
-def class_table(ids: np.ndarray, draws: Expectations, classification: Classification) -> pd.DataFrame:
+def band_table(posterior: Posterior, ids: np.ndarray) -> pd.DataFrame:
+    table = coefficient_table(posterior.of_bands(), 1 + np.arange(len(posterior.counts)), "band")
+    places, spreads = table["band"].to_numpy() - 1, in_user_units(posterior.design, posterior.model, RESIDUAL)
+    table.insert(1, "component", ids[posterior.grouping.classes[places]])
+    table.insert(2, "share", (posterior.counts / posterior.counts.sum())[places])
+    keys = zip(table["target"], places, strict=True)
+    return table.assign(residual_sd=[spreads[target][0, k] if target in spreads else np.nan for target, k in keys])
+
+
+def class_table(
+    ids: np.ndarray, draws: Expectations, classification: Classification, bands: np.ndarray, recurrence: np.ndarray
+) -> pd.DataFrame:
     """With the average posterior probability, and the odds of correct classification."""
     confusion = classification.confusion
     assigned, shares = confusion.sum(axis=1), confusion.sum(axis=0) / confusion.sum()
@@ -35,7 +47,7 @@ def class_table(ids: np.ndarray, draws: Expectations, classification: Classifica
         odds = average / (1 - average) * (1 - shares) / shares
     columns = {"size": assigned.round().astype(int), "share": shares, "lower": lower, "upper": upper}
     quality = {"average_probability": average, "odds_of_correct": np.minimum(odds, MAX_ODDS)}
-    return pd.DataFrame({"component": ids, **columns, **quality})
+    return pd.DataFrame({"component": ids, **columns, **quality, "bands": bands, "recurrence": recurrence})
 
 
 def variance_table(design: Design, ids: np.ndarray, model: Expectations, draws: Expectations) -> pd.DataFrame:
@@ -49,16 +61,12 @@ def variance_table(design: Design, ids: np.ndarray, model: Expectations, draws: 
         rows += [(name, target, "residual_sd", None, None, *values[:, k]) for target, values in spreads.items()]
     terms = {outcome.name: outcome.units.random.terms for outcome in design.outcomes}
     for target, values in figures(EFFECTS).items():
-        for a, b in zip(*np.triu_indices(len(terms[target])), strict=True):
-            kind = "random_variance" if a == b else "random_covariance"
-            rows.append((None, target, kind, terms[target][a], terms[target][b], *values[:, 0, a, b]))
+        for k, name in enumerate(ids if differs_by_class(values) else [None]):
+            for a, b in zip(*np.triu_indices(len(terms[target])), strict=True):
+                kind = "random_variance" if a == b else "random_covariance"
+                rows.append((name, target, kind, terms[target][a], terms[target][b], *values[:, k, a, b]))
     columns = ["component", "target", "parameter", "term", "other_term", "mean", "lower", "upper"]
     return pd.DataFrame(rows, columns=columns).astype({"component": "Int64"})
-
-
-def evidence_table(rows: list[Criteria], chosen: int) -> pd.DataFrame:
-    table = pd.DataFrame(rows).sort_values("classes", ignore_index=True)
-    return table.assign(chosen=table["classes"] == chosen)
 
 
 def site_table(by_site: dict[str, np.ndarray], ids: np.ndarray) -> pd.DataFrame:

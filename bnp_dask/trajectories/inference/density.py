@@ -1,0 +1,113 @@
+"""The density of subjects' own coefficients that the bands imply, with its peaks and the saddles between them.
+
+A band's subjects scatter normally around its coefficients, with the mean of their X'V^-1 X as the precision. That
+holds their random effects and the noise of their visits, and needs no subject's data.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from bnp_dask.trajectories.inference.ascent import Ascent
+from bnp_dask.trajectories.inference.global_step import at_means
+from bnp_dask.trajectories.inference.information import Information, measure_information
+from bnp_dask.trajectories.inference.state import Expectations, Fits
+from bnp_dask.trajectories.outcomes.base import Outcome
+from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
+
+LEAST_PRECISION = 0.01
+"""In a direction of which a band's visits say nothing."""
+ALONG_RIDGE, ALONG_LINE = expit(np.linspace(-9, 9, 73)), np.linspace(0, 1, 41)
+CLIMB_STEPS, CLIMB_TOLERANCE = 500, 1e-7
+
+Points = list[np.ndarray]
+"""For each outcome, (point, term)."""
+
+
+def _own_means(outcomes: tuple[Outcome, ...], model: Expectations) -> Points:
+    return [
+        own[COEFFICIENTS].mean[0, :, : outcome.n_own] for outcome, own in zip(outcomes, model.outcomes, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Density:
+    outcomes: tuple[Outcome, ...]
+    counts: np.ndarray
+    means: Points
+    precisions: list[np.ndarray]
+    """For each outcome, (band, term, term). Within a band, outcomes are independent."""
+
+    @classmethod
+    def of(cls, outcomes: tuple[Outcome, ...], model: Expectations, counts: np.ndarray, found: Information) -> Self:
+        precisions, shares = [], counts / counts.sum()
+        for outcome, places in zip(outcomes, model.layout.of(COEFFICIENTS), strict=True):
+            own = places[: outcome.n_own]
+            each = found.complete[:, own[:, None], own] / np.maximum(found.counts, 1e-9)[:, None, None]
+            precisions.append(outcome.subject_precisions(each, shares) + LEAST_PRECISION * np.eye(len(own)))
+        return cls(outcomes, counts + 1e-9, _own_means(outcomes, model), precisions)
+
+    @classmethod
+    def measured(cls, ascent: Ascent, fits: Fits) -> Self:
+        """The ascent's subjects may be a sample of the fit's."""
+        model = at_means(fits.expected, fits.factors.counts)
+        information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, False)
+        return cls.of(ascent.design.outcomes, model, fits.totals.counts[0], information)
+
+    def refitted(self, fits: Fits) -> Self:
+        """The same bands, where another sample puts them. It stands for a cohort as large as this one."""
+        means, counts = _own_means(self.outcomes, fits.expected), fits.totals.counts[0] + 1e-9
+        return type(self)(self.outcomes, counts * self.counts.sum() / counts.sum(), means, self.precisions)
+
+    @cached_property
+    def _log_heights(self) -> np.ndarray:
+        return np.log(self.counts) + sum(np.linalg.slogdet(precision)[1] for precision in self.precisions) / 2
+
+    def _log_parts(self, points: Points) -> np.ndarray:
+        """(band, point)"""
+        gaps = [at - means[:, None] for at, means in zip(points, self.means, strict=True)]
+        squares = sum(np.vecdot(gap @ precision, gap) for gap, precision in zip(gaps, self.precisions, strict=True))
+        return self._log_heights[:, None] - squares / 2
+
+    def log_at(self, points: Points) -> np.ndarray:
+        return np.logaddexp.reduce(self._log_parts(points), axis=0)
+
+    def _balanced(self, weights: np.ndarray) -> Points:
+        """Where the bands' pulls cancel, under weights by (point, band). Every peak and saddle is such a point."""
+        return [
+            np.linalg.solve(np.tensordot(weights, precision, 1), (weights @ np.matvec(precision, means))[..., None])[
+                ..., 0
+            ]
+            for means, precision in zip(self.means, self.precisions, strict=True)
+        ]
+
+    @cached_property
+    def peaks(self) -> Points:
+        """The one above each band's mean, by mean shift."""
+        points, height = self.means, self.log_at(self.means)
+        for _ in range(CLIMB_STEPS):
+            points, before = self._balanced(softmax(self._log_parts(points).T, axis=1)), height
+            if ((height := self.log_at(points)) - before).max() < CLIMB_TOLERANCE:
+                break
+        return points
+
+    def log_saddle(self, j: int, k: int) -> float:
+        """The lowest point on the better of two ways between two bands' peaks.
+
+        One follows their ridgeline (Ray and Lindsay, 2005). The straight one serves bands on the slopes of others.
+        """
+        weights = np.zeros((len(ALONG_RIDGE), len(self.counts)))
+        weights[:, j], weights[:, k] = 1 - ALONG_RIDGE, ALONG_RIDGE
+        line = [peaks[j] + ALONG_LINE[:, None] * (peaks[k] - peaks[j]) for peaks in self.peaks]
+        return float(max(self.log_at(self._balanced(weights)).min(), self.log_at(line).min()))
+
+    def distance(self, j: int, k: int) -> float:
+        """Between two bands' means, in standard deviations of a subject, under their average covariance."""
+        squares = 0.0
+        for means, precision in zip(self.means, self.precisions, strict=True):
+            gap = means[j] - means[k]
+            squares += gap @ np.linalg.solve(np.linalg.inv(precision[[j, k]]).mean(axis=0), gap)
+        return float(np.sqrt(squares))

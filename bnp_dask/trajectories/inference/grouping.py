@@ -1,0 +1,70 @@
+"""From bands to classes. A mixture mends any misfit with more components, so a class is a mode of it, not a part."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+
+from bnp_dask.trajectories.inference.density import Density
+
+SHALLOW = 0.85
+"""A saddle above this part of the lower peak parts nothing, however many subjects show it."""
+STANDARD_ERRORS = 3.0
+
+
+@dataclass(frozen=True)
+class Grouping:
+    classes: np.ndarray
+    """Each band's class, as a position."""
+
+    @classmethod
+    def one_each(cls, n_bands: int) -> Self:
+        return cls(np.arange(n_bands))
+
+    @cached_property
+    def n_classes(self) -> int:
+        return int(self.classes.max()) + 1
+
+    @property
+    def is_one_each(self) -> bool:
+        return self.n_classes == len(self.classes)
+
+    @cached_property
+    def indicator(self) -> np.ndarray:
+        """(band, class)"""
+        return np.eye(self.n_classes)[self.classes]
+
+    def total(self, by_band: np.ndarray) -> np.ndarray:
+        """Sums over the last axis."""
+        return by_band @ self.indicator
+
+    def weights(self, shares: np.ndarray) -> np.ndarray:
+        """(..., class, band): each band's part of its class."""
+        parts = shares[..., None, :] * self.indicator.T
+        return parts / parts.sum(axis=-1, keepdims=True)
+
+
+def is_distinct(depth: float, subjects: float) -> bool:
+    """Whether a dip, as the log of the lower peak over the saddle, parts a group of so many from a higher one.
+
+    About half of a group lies near its peak, so were there no dip, each log height would have a variance of 2 / n.
+    """
+    return bool(depth > -np.log(SHALLOW) and depth * np.sqrt(subjects) / 2 > STANDARD_ERRORS)
+
+
+def group(density: Density, anchors: tuple[int, ...] = ()) -> Grouping:
+    """Join bands from the highest saddle down. `anchors` are the first bands' classes, if a prior has set them."""
+    n_bands, pinned = len(density.counts), len(anchors)
+    labels = np.array([*anchors, *range(pinned, n_bands)])
+    heights = density.log_at(density.peaks)
+    saddles = {pair: density.log_saddle(*pair) for pair in combinations(range(n_bands), 2)}
+    for (j, k), saddle in sorted(saddles.items(), key=lambda entry: -entry[1]):
+        first, second = sorted((labels[j], labels[k]))
+        if first == second or second < pinned:
+            continue
+        lower = min((labels == first, labels == second), key=lambda bands: heights[bands].max())
+        if not is_distinct(heights[lower].max() - saddle, density.counts[lower].sum()):
+            labels[labels == second] = first
+    return Grouping(np.unique(labels, return_inverse=True)[1])

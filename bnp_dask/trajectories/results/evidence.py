@@ -1,0 +1,84 @@
+"""The tables of every count that was fitted: its criteria, and its classes' sizes and curves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.privacy import is_few
+from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.evaluation import support
+from bnp_dask.trajectories.evaluation.criteria import Criteria, criteria
+from bnp_dask.trajectories.evaluation.ladder import several_bands
+from bnp_dask.trajectories.evaluation.uncertainty import uncertainty_of
+from bnp_dask.trajectories.inference.ascent import Ascent
+from bnp_dask.trajectories.inference.density import Density
+from bnp_dask.trajectories.inference.grouping import Grouping, group
+from bnp_dask.trajectories.inference.search import Search, SearchState
+from bnp_dask.trajectories.inference.state import Fits
+from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
+from bnp_dask.trajectories.results.curves import keyed
+from bnp_dask.trajectories.results.setting import Setting
+
+POINTS = 20
+LEAST_SAMPLED = 10
+"""Of a band's subjects, for a sample to show how they scatter."""
+
+
+@dataclass(frozen=True)
+class Rung:
+    fits: Fits
+    criteria: Criteria
+    groups: Grouping
+    """Which of its classes form one mode."""
+    hidden: np.ndarray
+    """The classes whose curves would describe a few subjects."""
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.fits.totals.counts[0]
+
+
+def rung(ascent: Ascent, fits: Fits, row: Criteria, groups: Grouping, has_indicators: bool) -> Rung:
+    hidden = is_few(fits.totals.counts[0])
+    if has_indicators:
+        hidden |= support.measure_support(ascent, fits.expected, Grouping.one_each(fits.n_classes)).withheld.any(axis=1)
+    return Rung(fits, row, groups, hidden)
+
+
+def other_rungs(
+    search: Search, state: SearchState, single: Ascent, one: Fits, has_indicators: bool, seed: int
+) -> list[Rung]:
+    whole, chosen, rungs = search.on(search.everyone, state.effects), search.best(state), []
+    if chosen.n_classes > 1:
+        row = criteria(single, one, uncertainty_of(single, one), seed)
+        rungs.append(rung(single, one, row, Grouping.one_each(1), False))
+    for fits in several_bands(search, state).values():
+        if fits is not chosen:
+            is_rare = fits.totals.counts.min() * search.first_size < LEAST_SAMPLED * search.everyone
+            density = Density.measured(whole if is_rare else search.on(search.first_size, state.effects), fits)
+            groups = group(density, whole.prior.anchors)
+            rungs.append(rung(whole, fits, criteria(whole, fits), groups, has_indicators))
+    return rungs
+
+
+def evidence_tables(
+    chosen: Rung, others: list[Rung], design: Design, setting: Setting, times: np.ndarray
+) -> dict[str, pd.DataFrame]:
+    rows, classes, curves, x = [], [], [], setting.predictors(times).fixed.to_numpy()
+    for one in sorted([chosen, *others], key=lambda one: one.fits.n_classes):
+        order, count, sizes = np.argsort(-one.sizes, kind="stable"), one.fits.n_classes, one.groups.total(one.sizes)
+        distinct = one.groups.n_classes if one is chosen else int((~is_few(sizes)).sum())
+        rows.append({"classes": count, "distinct": distinct, **one.criteria, "chosen": one is chosen})
+        numbers, groups = 1 + np.arange(count), 1 + pd.factorize(one.groups.classes[order])[0]
+        figures = {"size": one.sizes[order].round(1), "share": one.sizes[order] / one.sizes.sum()}
+        classes.append(pd.DataFrame({"classes": count, "class": numbers, "group": groups, **figures}))
+        shown, by_outcome = ~one.hidden[order], zip(design.outcomes, one.fits.expected.outcomes, strict=True)
+        means = [o.family.mean(own[COEFFICIENTS].to_user(o.units)[0, order[shown]] @ x.T) for o, own in by_outcome]
+        keys = {"classes": [count], "class": numbers[shown], "target": design.recipe.targets}
+        curves.append(keyed(setting, keys, times, mean=np.stack(means, axis=1)))
+    return {
+        "evidence": pd.DataFrame(rows),
+        "evidence_classes": pd.concat(classes, ignore_index=True),
+        "evidence_curves": pd.concat(curves, ignore_index=True),
+    }
