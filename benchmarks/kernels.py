@@ -24,7 +24,7 @@ from bnp_dask.patterns.mcmc.state import Chain
 from bnp_dask.patterns.model.priors import Priors, default_hyperpriors
 from bnp_dask.patterns.results.draws import read_posterior
 from bnp_dask.trajectories.evaluation.criteria import measure_waic
-from bnp_dask.trajectories.inference.local_step import Scoring, sum_subjects
+from bnp_dask.trajectories.inference.local_step import Scoring, View, sum_subjects
 from bnp_dask.trajectories.results.posterior import Posterior
 
 
@@ -86,7 +86,7 @@ def _trajectory_costs(work: Path, size: int) -> Rows:
                 engine.cohort.shards((size, size)),
                 posterior.design,
                 Scoring.of(posterior.design, posterior.model),
-                None,
+                View(),
             )
             yield _row(
                 f"A pass, 5 classes, 2 targets, {name}",

@@ -154,7 +154,7 @@ class Search:
             effects, fits = drop_needless(partial(self.on, state.size), state.effects, state.choosing, best)
             if effects == state.effects and state.thorough:
                 state = state.replace(choosing=())
-            else:  # A quick search made the first choice. A thorough one may find more bands, and so need fewer effects.
+            else:  # After the first, quick search, a thorough one may find more bands, and so need fewer effects.
                 state = SearchState(state.size, effects, {}, state.choosing).with_fit(fits)
         elif state.size < self.everyone:
             self.engine.release(ascent.shards)
