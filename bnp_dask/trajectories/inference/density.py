@@ -6,7 +6,7 @@ holds their random effects and the noise of their visits, and needs no subject's
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -22,9 +22,18 @@ LEAST_PRECISION = 0.01
 """In a direction of which a band's visits say nothing."""
 ALONG_RIDGE, ALONG_LINE = expit(np.linspace(-9, 9, 73)), np.linspace(0, 1, 41)
 CLIMB_STEPS, CLIMB_TOLERANCE = 500, 1e-7
+LEVEL = 1e-4
+"""A fall in the log density that is only rounding, or an unfinished climb."""
 
 Points = list[np.ndarray]
 """For each outcome, (point, term)."""
+
+
+class Saddle(NamedTuple):
+    log_height: float
+    band: int
+    other: int
+    """On the hills to either side."""
 
 
 def _own_means(outcomes: tuple[Outcome, ...], model: Expectations) -> Points:
@@ -94,15 +103,28 @@ class Density:
                 break
         return points
 
-    def log_saddle(self, j: int, k: int) -> float:
-        """The lowest point on the better of two ways between two bands' peaks.
+    def saddles(self, j: int, k: int) -> list[Saddle]:
+        """The lowest point on each of two ways from one band to another.
 
-        One follows their ridgeline (Ray and Lindsay, 2005). The straight one serves bands on the slopes of others.
+        One follows their ridgeline (Ray and Lindsay, 2005). The other goes straight between their peaks, which serves
+        bands that lie on the slopes of others.
         """
         weights = np.zeros((len(ALONG_RIDGE), len(self.counts)))
         weights[:, j], weights[:, k] = 1 - ALONG_RIDGE, ALONG_RIDGE
         line = [peaks[j] + ALONG_LINE[:, None] * (peaks[k] - peaks[j]) for peaks in self.peaks]
-        return float(max(self.log_at(self._balanced(weights)).min(), self.log_at(line).min()))
+        return [self._lowest(way, j, k) for way in (self._balanced(weights), line)]
+
+    def _lowest(self, way: Points, first: int, last: int) -> Saddle:
+        parts = self._log_parts(way)
+        heights, densest = np.logaddexp.reduce(parts, axis=0), parts.argmax(axis=0)
+
+        def band_above(side: slice, at_the_end: int) -> int:
+            # The way may cross other hills before its end, and the saddle belongs to the nearest.
+            tops = np.flatnonzero(np.diff(heights[side]) < -LEVEL)
+            return int(densest[side][tops[0]]) if len(tops) else at_the_end
+
+        low = int(heights.argmin())
+        return Saddle(heights[low], band_above(slice(low, None, -1), first), band_above(slice(low, None), last))
 
     def distance(self, j: int, k: int) -> float:
         """Between two bands' means, in standard deviations of a subject, under their average covariance."""

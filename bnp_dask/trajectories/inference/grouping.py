@@ -59,8 +59,8 @@ def group(density: Density, anchors: tuple[int, ...] = ()) -> Grouping:
     n_bands, pinned = len(density.counts), len(anchors)
     labels = np.array([*anchors, *range(pinned, n_bands)])
     heights = density.log_at(density.peaks)
-    saddles = {pair: density.log_saddle(*pair) for pair in combinations(range(n_bands), 2)}
-    for (j, k), saddle in sorted(saddles.items(), key=lambda entry: -entry[1]):
+    saddles = [saddle for pair in combinations(range(n_bands), 2) for saddle in density.saddles(*pair)]
+    for saddle, j, k in sorted(saddles, reverse=True):
         first, second = sorted((labels[j], labels[k]))
         if first == second or second < pinned:
             continue
