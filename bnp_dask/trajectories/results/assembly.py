@@ -14,6 +14,7 @@ from bnp_dask.trajectories.evaluation import sites
 from bnp_dask.trajectories.evaluation.classification import Classification, assign_subjects, extras_of, likeliest
 from bnp_dask.trajectories.evaluation.criteria import Criteria, criteria
 from bnp_dask.trajectories.evaluation.ladder import one_band
+from bnp_dask.trajectories.evaluation.misfit import allow_for_misfit
 from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.evaluation.recurrence import recurrence
 from bnp_dask.trajectories.evaluation.residuals import check_fit
@@ -39,7 +40,8 @@ def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Na
     density = Density.of(design.outcomes, bands.model, fits.totals.counts[0], information)
     modes = group(density, ascent.prior.anchors)
     grouping = Grouping.one_each(fits.n_classes) if search.wanted else modes
-    classes = name_classes(ascent, fits, bands, grouping, scan.has_indicators, name)
+    robust = bands if search.wanted or fits.n_classes == 1 else allow_for_misfit(bands, information, grouping)
+    classes = name_classes(ascent, fits, robust, grouping, scan.has_indicators, name)
     ids, posterior, mixture = (
         classes.ids,
         classes.posterior,
