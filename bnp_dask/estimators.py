@@ -19,9 +19,11 @@ from bnp_dask.engine.progress import Progress
 from bnp_dask.erasure import saving
 from bnp_dask.models import PATTERNS, TRAJECTORIES, Model
 from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
+from bnp_dask.runs.per_subject import SubjectTables
 from bnp_dask.runs.run import Run, table_of
 from bnp_dask.runs.summary import RunSummary
 from bnp_dask.settings import Compute, TrajectorySettings
+from bnp_dask.trajectories.results.schema import summary_of
 from bnp_storage.io import files
 from bnp_storage.layout import Layout
 
@@ -92,10 +94,11 @@ class Estimator:
         (opening,) = run_page(self.run_.tree).openings
         words = "".join(f"<p>{html.escape(text)}</p>" for text in (opening.found, opening.sure))
         cautions = "".join(f"<li>{html.escape(text)}</li>" for text in opening.cautions)
-        table = self._table(next(iter(self._model.printed))).to_html(
-            index=False, float_format="{:.3g}".format, border=0
-        )
+        table = self._shown().to_html(index=False, float_format="{:.3g}".format, border=0)
         return f"{heading}{words}<ul>{cautions}</ul>{table}"
+
+    def _shown(self) -> pd.DataFrame:
+        return self._table(next(iter(self._model.printed)))
 
     def fit(
         self, data: Any, y: None = None, *, out: files.Address | None = None, overwrite: bool = False, warm: Any = None
@@ -228,6 +231,37 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
         return self._table("classes")
 
     @property
+    def n_bands_(self) -> int:
+        """The mixture's components. Those that form one mode are one class."""
+        return summary_of(self.run_.tree)["n_bands"]
+
+    @property
+    def bands_(self) -> pd.DataFrame:
+        return self._table("bands")
+
+    @property
+    def curves_(self) -> pd.DataFrame:
+        return self._table("curves")
+
+    @property
+    def centiles_(self) -> pd.DataFrame:
+        return self._table("centiles")
+
+    @property
+    def effects_(self) -> pd.DataFrame:
+        """Each subject's own coefficients, if the subjects of a class can differ."""
+        store = self.run_.require_subjects()
+        tables = SubjectTables.from_attrs(store.attrs)
+        if "effects" not in tables.extras.tables:
+            raise AttributeError("This fit has no table of effects.")
+        return pd.concat((tables.extra_table("effects", b) for b in store.blocks(columns=())), ignore_index=True)
+
+    @property
+    def separation_(self) -> pd.DataFrame:
+        """Whether neighbouring classes are distinct, if `components` fixed their number."""
+        return self._table("separation")
+
+    @property
     def variances_(self) -> pd.DataFrame:
         return self._table("variances")
 
@@ -236,12 +270,23 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
         return self._table("evidence")
 
     @property
+    def evidence_classes_(self) -> pd.DataFrame:
+        return self._table("evidence_classes")
+
+    @property
+    def evidence_curves_(self) -> pd.DataFrame:
+        return self._table("evidence_curves")
+
+    @property
     def sites_(self) -> pd.DataFrame:
         return self._table("sites")
 
     @property
     def validation_(self) -> pd.DataFrame:
         return self._table("validation")
+
+    def _shown(self) -> pd.DataFrame:
+        return self.classes_ if self.n_components_ > 1 else self.components_
 
     def summary(self) -> pd.DataFrame:
         """The coefficients, beside each class's size and share."""

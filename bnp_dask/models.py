@@ -95,7 +95,8 @@ TRAJECTORIES = Model(
         "validation": "A site that was left out",
     },
     printed={
-        "classes": ["component", "size", "share", "lower", "upper", "average_probability", "recurrence"],
+        "classes": ["component", "size", "share", "lower", "upper", "average_probability", "bands", "recurrence"],
+        "separation": ["component", "neighbour", "verdict", "distance", "noise_ratio"],
         "evidence": ["classes", "distinct", "elbo", "bic", "icl", "chosen"],
     },
     code={

@@ -60,9 +60,10 @@ def show_run(run: "Run", as_json: bool) -> None:
     for remark in overview.remarks(run.tree):
         show(remark)
     for name, columns in model.printed.items():
-        if (table := table_of(run.tree, name)) is not None:
+        holds_everyone = name == model.plural and model.exclusive and count == 1
+        if (table := table_of(run.tree, name)) is not None and not holds_everyone:
             criteria = {
                 column: table[column].map("{:.1f}".format) for column in ("elbo", "bic", "icl") if column in table
             }
-            show_table(table[columns].assign(**criteria))
+            show_table(table.filter(columns).assign(**criteria))  # A run of format 1 has fewer.
     return None

@@ -87,9 +87,21 @@ class TrajectoryPlots(Plots):
         """Each class's curves against `time`, with the other predictors held `at` these values."""
         return self._figure("trajectories.curves", "class_curves", at, time)
 
+    def plot_centiles(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> "Figure":
+        """How each class's subjects spread around its curve."""
+        return self._figure("trajectories.continuum", "centiles", at, time)
+
+    def plot_bands(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> "Figure":
+        """The curves of the bands of which the classes are made."""
+        return self._figure("trajectories.continuum", "band_curves", at, time)
+
     def plot_evidence(self) -> "Figure":
-        """BIC, ICL and the ELBO near the chosen number of classes."""
-        return self._figure("trajectories.charts", "evidence")
+        """BIC, ICL and the ELBO near the chosen count."""
+        return self._figure("trajectories.evidence", "criteria_chart")
+
+    def plot_evidence_curves(self) -> "Figure":
+        """The curves of the counts that were fitted, side by side."""
+        return self._figure("trajectories.evidence", "curves_by_count")
 
     def plot_classification(self) -> "Figure":
         """How probable each subject's likeliest class is."""

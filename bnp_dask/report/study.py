@@ -80,7 +80,7 @@ def render_study(
     study = [Section("What changed since the last run", changed)]
     for model, run in runs.items():
         study += site_sections(run.tree, f"{pages[model].title} by site")
-    if relation is not None and len(relation):
+    if relation is not None and relation["component"].nunique() > 1:
         study.append(Section("Patterns and classes together", _relation(relation)))
     return Page(
         f"Study: {name}",

@@ -38,6 +38,8 @@ def site_sections(tree: xr.DataTree, title: str = "Sites") -> list[Section]:
     summary, sites = summary_in(tree), shown_sites(tree)
     if len(summary["sites"]) < 2 or not summary["n_components"]:
         return []
+    if model_of(tree).exclusive and summary["n_components"] == 1:
+        return [Section(title, [f"The one class holds everyone at all {len(summary['sites'])} sites."])]
     items: list[Item] = [site_shares(tree)]
     if hidden := len(summary["sites"]) - len(sites):
         items.append(f"Left out for having fewer than {MIN_GROUP_SIZE} subjects: {counted(hidden, 'site')}.")

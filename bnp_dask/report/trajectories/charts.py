@@ -1,10 +1,8 @@
-"""The figures that judge a trajectories run: shares, evidence, classification and residuals."""
+"""The figures that judge a trajectories run: classification and residuals."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
@@ -12,42 +10,15 @@ from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import INK, MUTED, Chart, Panel
 from bnp_dask.report.common.marks import BLUE, name_axes
 from bnp_dask.report.trajectories.curves import Setting, binned
-from bnp_dask.runs.run import table_of
-from bnp_dask.trajectories.inference.state import EMPTY
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import read_recipe
+from bnp_dask.trajectories.results.statements import groups_bands
 
 MAX_TARGETS = 12
 
 
 def stored_setting(tree: xr.DataTree) -> Setting:
     return Setting.of(read_recipe(tree), tree)
-
-
-def evidence_rows(tree: xr.DataTree) -> pd.DataFrame:
-    table: Any = table_of(tree, "evidence")
-    return table.assign(empty=(table["smallest_class"] < EMPTY) & ~table["chosen"])
-
-
-def evidence(tree: xr.DataTree) -> Chart:
-    rows = evidence_rows(tree)
-    chosen = rows["classes"][rows["chosen"]].item()
-    near = rows[(rows["classes"] - chosen).abs() <= 2]  # one class can be so far off as to flatten the rest
-
-    def draw(axes: Axes) -> None:
-        scores = {"BIC": near["bic"], "ICL": near["icl"], "−2 ELBO": -2 * near["elbo"]}
-        for k, (name, score) in enumerate(scores.items()):
-            style = marks.MARKERS[k] + marks.DASHES[k]
-            axes.plot(near["classes"], score - score[near["chosen"]].item(), style, color=marks.colour(k), label=name)
-        axes.axhline(0, color=MUTED, linewidth=0.6)
-        name_axes(axes, "Evidence for the class count", "Classes", "Difference from the chosen fit")
-        axes.set_xticks(near["classes"], [f"{n}{'*' * e}" for n, e in zip(near["classes"], near["empty"], strict=True)])
-        axes.legend(fontsize=8)
-
-    starred = " A starred fit has an empty class." * bool(near["empty"].any())
-    return Chart(
-        f"Three criteria near the chosen count. Lower is better.{starred}", [Panel("Criteria by class count", draw)]
-    )
 
 
 def classification(tree: xr.DataTree) -> Chart:
@@ -92,14 +63,16 @@ def residuals(tree: xr.DataTree) -> Chart:
         if target in spread_out:
             panels.append(Panel(f"Histogram of the residuals of {target}", partial(shape, d), height=2.3))
     if not panels:
-        return Chart("Binary targets with no numeric predictor have no residual figure.")
-    caption = "Residuals under each subject's likeliest class and own effects."
+        return Chart("Binary targets with no time axis have no residual figure.")
+    part = "band" if groups_bands(tree) else "class"
+    caption = f"Residuals under each subject's likeliest {part} and own effects."
     if setting.time:
         caption += (
             " Over time, the means (with two standard errors) should stay near 0, and the shaded standard "
             "deviation near the dotted lines. A bend asks for a more flexible formula."
         )
     if spread_out:
-        caption += " A histogram should follow its normal curve: skew or heavy tails can pass for extra classes."
+        caption += " A histogram should follow its normal curve: skew or heavy tails "
+        caption += "call for more bands." if groups_bands(tree) else "can pass for extra classes."
     caption += f" The first {MAX_TARGETS} targets are drawn." * (len(targets) > MAX_TARGETS)
     return Chart(caption, panels)

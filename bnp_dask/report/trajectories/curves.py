@@ -17,6 +17,7 @@ from bnp_dask.trajectories.results.setting import Setting as StatedSetting
 
 MAX_PANELS = 24
 CLASSES_IN_PANEL = len(marks.COLOURS)
+UNADJUSTED = " Points are not adjusted for other predictors or for who drops out, so they can stray from the line."
 
 
 class Setting(StatedSetting):
@@ -109,15 +110,11 @@ def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: s
 def _caption(setting: Setting) -> str:
     if setting.time is None:
         return f"Each class's mean with its 95% interval.{setting.statement}"
-    lines = "Each numbered line is a class's mean, with its 95% band"
+    lines = "Each numbered line is a class's mean, with its 95% interval shaded"
     if not setting.summarised:
         return f"{lines}, across the cohort's range, which may be wider than the class's own.{setting.statement}"
-    apart = (
-        " Points are not adjusted for other predictors or for who drops out, so they can stray from the line."
-        * bool(setting.held or setting.recipe.random)
-    )
     return (
-        f"{lines}, drawn only across that class's own follow-up. The band is for the mean: single subjects "
+        f"{lines}, drawn only across that class's own follow-up. The interval is for the mean: single subjects "
         "vary more. Points are means of the observed visits, weighted by class "
-        f"probability.{setting.statement}{apart}"
+        f"probability.{setting.statement}{UNADJUSTED}"
     )

@@ -3,13 +3,17 @@
 import xarray as xr
 
 from bnp_dask.report.common.wording import counted, decimals, joined, number
-from bnp_dask.report.trajectories.charts import evidence_rows, stored_setting
+from bnp_dask.report.trajectories.charts import stored_setting
+from bnp_dask.report.trajectories.evidence import evidence_rows
+from bnp_dask.settings import AUTO, NONE
+from bnp_dask.trajectories.inference.grouping import HALVES, SHALLOW, STANDARD_ERRORS
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import read_recipe
+from bnp_dask.trajectories.results.statements import effects_by_target, groups_bands
 
 LEFT_TO_AUTHORS = (
     "The GRoLTS checklist also asks for what only the authors know: the unit and schedule of the visits, "
-    "why values are missing and what predicts dropout, which other shapes and random-effect structures "
+    "why values are missing and what predicts dropout, which other shapes of curve "
     "were tried, plots of individual trajectories, and where the commands can be found."
 )
 
@@ -37,45 +41,85 @@ def _data(tree: xr.DataTree) -> str:
     )
 
 
+def _random_effects(summary: schema.TrajectorySummary, part: str) -> list[str]:
+    settings, text = summary["settings"], []
+    if settings["random"] == AUTO and "continuous" in summary["targets"].values():
+        candidates = "a level and a slope, a level, or none" if summary["time"] else "a level, or none"
+        text.append(
+            f"The evidence lower bound chose each continuous outcome's random effects ({candidates}), starting from "
+            f"the fullest{', unless the prior set them' * bool(settings['prior'])}."
+        )
+    if set(summary["random"].values()) == {NONE}:
+        return [*text, "There were no random effects: a latent class growth analysis."]
+    whose = f"a covariance for each {part}" if settings["random_variance"] == "class" else "one common covariance"
+    return [*text, f"The random effects were {effects_by_target(summary)}, with {whose}: a growth mixture model."]
+
+
 def _model(tree: xr.DataTree) -> str:
-    summary = schema.summary_of(tree)
-    settings = summary["settings"]
-    text = [f"We fitted a Bayesian mixture of regressions, {settings['formula']}, with coefficients for each class."]
+    summary, part = schema.summary_of(tree), "band" if groups_bands(tree) else "class"
+    settings, each = summary["settings"], "component, or band" if groups_bands(tree) else "class"
+    text = [f"We fitted a Bayesian mixture of regressions, {settings['formula']}, with coefficients for each {each}."]
     if settings["shared"]:
-        text.append(f"The coefficients of {settings['shared']} were shared by all classes.")
+        text.append(f"The coefficients of {settings['shared']} were shared by the whole cohort.")
     text += list(dict.fromkeys(family.methods(name) for name, family in read_recipe(tree).families.items()))
     if schema.DRAWN_RESIDUAL_SD.is_in(tree):
-        text.append("Each class had a residual variance of its own for each continuous outcome.")
-    text.append(
-        f"Each subject had random effects ({settings['random']}) on each continuous outcome, with one "
-        "covariance for all classes: a growth mixture model."
-        if settings["random"]
-        else "There were no random effects: a latent class growth analysis."
-    )
-    text.append("Outcomes were independent given the class, and no covariate predicted class membership.")
+        whose = f"a residual variance for each {part}"
+        whose = "one common residual variance" if settings["residual_variance"] == "common" else whose
+        text.append(f"Each continuous outcome had {whose}.")
+        if summary["format"] > 1:
+            text.append(
+                "Where values were tied, residual variances had a floor: that of rounding to the outcome's recorded "
+                "step, or more if many values were the same."
+            )
+    text += _random_effects(summary, part)
+    text.append(f"Outcomes were independent given the {part}, and no covariate predicted membership.")
     priors = "set by the authors" if settings["prior"] else "the software's weak defaults"
     return " ".join([*text, f"Priors were {priors}, with a concentration of {summary['alpha']:g} on the shares."])
 
 
 def _estimation(tree: xr.DataTree) -> str:
-    summary = schema.summary_of(tree)
+    summary, part = schema.summary_of(tree), "band" if groups_bands(tree) else "class"
     count, diagnostics = summary["n_components"], summary["diagnostics"]
     choice = (
         f"The number of classes was fixed at {count}."
         if summary["settings"]["components"]
-        else f"Under a Dirichlet process prior, the evidence lower bound chose {counted(count, 'class')}."
+        else f"Under a Dirichlet process prior, the evidence lower bound chose {counted(summary['n_bands'], part)}."
     )
-    entropy = f", and a relative entropy of {diagnostics['entropy']:.2f}" * (count > 1)
+    entropy = f", and its classes a relative entropy of {diagnostics['entropy']:.2f}" * (count > 1)
     return (
         f"The model was estimated by variational inference in bnp-dask {summary['versions']['bnp-dask']}, "
-        "with a deterministic search over the classes in place of random starts. The fit "
-        f"{'converged' if summary['converged'] else 'stopped without converging'}. {choice} Class counts of "
-        f"{joined(evidence_rows(tree)['classes'])} are reported, with BIC and ICL counting subjects. The "
+        "with a deterministic search in place of random starts. The fit "
+        f"{'converged' if summary['converged'] else 'stopped without converging'}. {choice} Counts of "
+        f"{joined(evidence_rows(tree)['classes'], 60)} are reported, with BIC and ICL counting subjects. The "
         f"final model had {counted(diagnostics['parameters'], 'parameter')}, a log likelihood of "
-        f"{decimals(1)(summary['log_likelihood'])}, a BIC of {diagnostics['bic']:,.1f}{entropy}. Intervals "
-        "allow for the uncertainty of class membership."
+        f"{decimals(1)(summary['log_likelihood'])} and a BIC of {decimals(1)(diagnostics['bic'])}{entropy}."
+    ) + " Intervals allow for the uncertainty of membership." * (summary["n_bands"] > 1)
+
+
+def _classes(tree: xr.DataTree) -> list[str]:
+    summary = schema.summary_of(tree)
+    if summary["format"] == 1 or summary["n_bands"] == 1:
+        return []
+    modes = (
+        "the density of subjects' own coefficients that the mixture implies, searched along its ridgelines (Ray and "
+        f"Lindsay, 2005). Two peaks were distinct if the density between them fell below {SHALLOW:.0%} of the lower "
+        f"one, and the dip exceeded {STANDARD_ERRORS:g} approximate standard errors."
     )
+    text = (
+        f"Bands were grouped into classes by the modes of {modes} This gave "
+        f"{counted(summary['n_components'], 'class')}. A class's coefficients are the mean of its bands', weighted by "
+        "their shares, and a subject's probability of it is the sum over its bands."
+        if groups_bands(tree)
+        else f"Neighbouring classes were compared by the modes of {modes}"
+    )
+    if summary["n_components"] > 1:
+        text += (
+            f" The mixture was refitted, from the final estimates, to {HALVES} random halves of the subjects (of a "
+            f"sample, in a large cohort){', and grouped afresh' * groups_bands(tree)}. A class's recurrence is its "
+            "mean Jaccard index with the most similar class of each refit (Hennig, 2007)."
+        )
+    return [text]
 
 
 def methods(tree: xr.DataTree) -> list[str]:
-    return [_data(tree), _model(tree), _estimation(tree), LEFT_TO_AUTHORS]
+    return [_data(tree), _model(tree), _estimation(tree), *_classes(tree), LEFT_TO_AUTHORS]

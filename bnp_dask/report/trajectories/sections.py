@@ -9,18 +9,19 @@ import xarray as xr
 
 from bnp_dask.report.common.document import Item, Opening, Section, Table, wide_tables
 from bnp_dask.report.common.wording import counted, decimals, estimates, joined, named, number, percent, span, whole
-from bnp_dask.report.trajectories import charts
+from bnp_dask.report.trajectories import charts, continuum, evidence
 from bnp_dask.report.trajectories.curves import class_curves
 from bnp_dask.report.trajectories.methods import methods
 from bnp_dask.runs.run import table_of
-from bnp_dask.trajectories.results import schema
+from bnp_dask.trajectories.inference.grouping import RECURS
+from bnp_dask.trajectories.results import schema, statements
 from bnp_dask.trajectories.results.posterior import read_recipe
 
 TITLE = "Trajectory classes"
 CLEAR_ENTROPY, CLEAR_CLASS = 0.8, 0.7
 SMALL_SHARE, SMALL_SIZE = 0.05, 30
-CLOSE_ELBO = 3
 MAX_TERMS = 30
+DROPOUT = "that missed visits and dropout depend only on what was observed."
 
 
 def subtitle(summary: schema.TrajectorySummary) -> str:
@@ -33,50 +34,49 @@ def _table(tree: xr.DataTree, name: str) -> pd.DataFrame:
     return pd.DataFrame(table_of(tree, name))
 
 
-def _count_verdict(tree: xr.DataTree) -> str:
-    summary, rows = schema.summary_of(tree), charts.evidence_rows(tree)
-    count, rows = summary["n_components"], rows[~rows["empty"] | rows["chosen"]].set_index("classes")
-    fixed = "The number of classes was fixed, not learned. " * bool(summary["settings"]["components"])
-    if len(rows) == 1:
-        return fixed or "A second class, when tried, stayed empty or did not improve the fit."
-    best = {name: rows[name.lower()].idxmin() for name in ("BIC", "ICL")}
-    if dissent := [f"{name} prefers {counted(n, 'class')}" for name, n in best.items() if n != count]:
-        return f"{fixed}The count is open to doubt: {joined(dissent)}."
-    close = rows.index[rows["elbo"] > rows["elbo"][count] - CLOSE_ELBO].drop(count)
-    nearly = f", though a count of {' or '.join(map(str, close))} fits almost as well" * bool(len(close))
-    return f"{fixed}The criteria BIC and ICL both prefer {counted(count, 'class')}{nearly}."
-
-
-def opening(tree: xr.DataTree) -> Opening:
+def _found(tree: xr.DataTree, subjects: str) -> list[str]:
     summary, classes = schema.summary_of(tree), _table(tree, "classes")
-    classified = summary["n_subjects"] - summary["subjects_without_data"]
-    count, subjects, targets = (len(classes), counted(classified, "subject"), joined(summary["targets"]))
-    sure, cautions = [_count_verdict(tree)], list(summary["cautions"])
-    if not summary["converged"]:
-        sure.insert(0, "The fit did not converge, so treat these results as provisional.")
+    count, targets = len(classes), joined(summary["targets"])
     if count == 1:
-        return Opening(f"One class describes the course of {targets} in all {subjects}.", " ".join(sure), cautions)
+        return [f"One class describes the course of {targets} in all {subjects}.", *statements.one_class(tree)]
+    kind = "distinct classes" if statements.groups_bands(tree) else "classes"
+    verb = "were divided" if summary["settings"]["components"] else "fall"
     shares = (
         f"They hold {joined(classes['share'].map(percent))} of subjects."
         if count <= 6
         else f"They hold from {span(classes['share'].min(), classes['share'].max(), percent)} each."
     )
-    found = f"The {subjects} fall into {count} classes, each with its own course of {targets}. {shares}"
+    return [f"The {subjects} {verb} into {count} {kind} by their course of {targets}.", shares]
+
+
+def opening(tree: xr.DataTree) -> Opening:
+    summary, classes = schema.summary_of(tree), _table(tree, "classes")
+    classified = summary["n_subjects"] - summary["subjects_without_data"]
+    said = [*_found(tree, counted(classified, "subject")), *statements.bands(tree)]
+    found = " ".join([*said, statements.time_axis(summary), statements.random_effects(summary)])
+    sure, cautions = [evidence.count_verdict(tree)], list(summary["cautions"])
+    if not summary["converged"]:
+        sure.insert(0, "The fit did not converge, so treat these results as provisional.")
+    if len(classes) == 1:
+        cautions.append(f"Subgroups that are rare, or that overlap heavily, can be missed. The fit assumes {DROPOUT}")
+        return Opening(found, " ".join(sure), cautions)
     entropy, right = summary["diagnostics"]["entropy"], schema.CONFUSION.read(tree).trace()
     sure.append(
-        f"The classes {'are well separated' if entropy >= CLEAR_ENTROPY else 'overlap'} (entropy "
+        f"Membership is {'clear' if entropy >= CLEAR_ENTROPY else 'often uncertain'} (entropy "
         f"{entropy:.2f}): if the model is right, the likeliest class is the true one for "
         f"{percent(right / classified)} of subjects."
     )
+    if "recurrence" in classes:
+        least = classes["recurrence"].min()
+        sure.append(
+            f"In random halves of the subjects, the least stable class has a recurrence of {least:.2f} out of 1."
+        )
     ids = classes["component"]
     if len(vague := ids[classes["average_probability"].astype(float) < CLEAR_CLASS]):
         cautions.append(f"Membership of {named('class', vague)} is uncertain: on average below {CLEAR_CLASS:.0%}.")
     if len(small := ids[(classes["share"] < SMALL_SHARE) & (classes["size"] < SMALL_SIZE)]):
         cautions.append(f"Few subjects are in {named('class', small)}, which may not recur in another cohort.")
-    cautions.append(
-        "Classes summarise the data. They need not be distinct conditions, and they assume that missed "
-        "visits and dropout depend only on what was observed."
-    )
+    cautions.append(f"Classes summarise the data. They need not be different conditions, and they assume {DROPOUT}")
     return Opening(found, " ".join(sure), cautions)
 
 
@@ -93,6 +93,14 @@ def _classes(tree: xr.DataTree) -> Table:
         columns["Follow-up"] = [span(start, end, show) for start, end in spans]
     note = "Subjects are counted in their likeliest class. Shares use the probabilities, and have 95% intervals."
     note += " Follow-up leaves out the last 1% of the class's visits." * bool(setting.time)
+    if statements.groups_bands(tree):
+        columns["Bands"] = classes["bands"]
+    if "recurrence" in classes:
+        columns["Recurrence"] = classes["recurrence"].map(decimals(2))
+        note += (
+            " Recurrence is the class's mean overlap (Jaccard) with its match in refits to random halves of the "
+            f"subjects. Below {RECURS}, do not rely on it."
+        )
     return Table("The classes", columns, note=note)
 
 
@@ -118,7 +126,11 @@ def _variances(tree: xr.DataTree) -> list[Item]:
     spreads, effects = table[table["parameter"] == "residual_sd"], table[table["parameter"] != "residual_sd"]
     cells = spreads.astype({"component": int}).pivot(index="component", columns="target", values="text")
     cells = cells[spreads["target"].unique()].rename_axis("Class")
-    items: list[Item] = [*wide_tables("Residual standard deviations", cells)]
+    summary = schema.summary_of(tree)
+    note = "Of the whole class, with the differences between its bands." * (
+        summary["n_bands"] > summary["n_components"]
+    )
+    items: list[Item] = [*wide_tables("Residual standard deviations", cells, note)]
     if len(effects):
         pairs = zip(effects["term"], effects["other_term"], strict=True)
         columns = {
@@ -126,29 +138,11 @@ def _variances(tree: xr.DataTree) -> list[Item]:
             "Parameter": [f"Variance of {a}" if a == b else f"Covariance of {a} and {b}" for a, b in pairs],
             "Estimate": effects["text"],
         }
-        items.append(Table("Random effects, common to all classes", columns, ["Target", "Parameter"]))
+        caption = "Random effects" + ", common to all classes" * (summary["n_components"] > 1)
+        if summary["n_components"] > 1 and effects["component"].notna().any():
+            caption, columns = "Random effects by class", {"Class": effects["component"].map(whole), **columns}
+        items.append(Table(caption, columns, ["Target", "Parameter"], note))
     return items
-
-
-def _evidence(tree: xr.DataTree) -> list[Item]:
-    rows, tenth = charts.evidence_rows(tree), decimals(1)
-    columns = {
-        "Classes": rows["classes"],
-        "ELBO": rows["elbo"].map(tenth),
-        "BIC": rows["bic"].map(tenth),
-        "ICL": rows["icl"].map(tenth),
-        "WAIC": rows["waic"].map(tenth),
-        "Log likelihood": rows["log_likelihood"].map(tenth),
-        "Parameters": rows["parameters"],
-        "Entropy": rows["entropy"].where(rows["classes"] > 1).map(decimals(2)),
-        "Smallest class": rows["smallest_class"].map(whole).mask(rows["empty"], "empty"),
-    }
-    note = (
-        "The chosen fit is in bold. A higher ELBO is better, and a lower BIC, ICL or WAIC. WAIC is "
-        "computed for the chosen fit and for one class."
-    ) + " A fit with an empty class is really one with fewer classes." * bool(rows["empty"].any())
-    table = Table("Fits compared", columns, note=note, marked=rows["chosen"].tolist())
-    return [_count_verdict(tree), table, *([charts.evidence(tree)] if len(rows) > 1 else [])]
 
 
 def _classification(tree: xr.DataTree) -> list[Item]:
@@ -164,13 +158,24 @@ def _classification(tree: xr.DataTree) -> list[Item]:
     return [Table("Classification by class", columns, note=note), charts.classification(tree)]
 
 
+def _curves(tree: xr.DataTree, at: Mapping[str, Any] | None, time: str | None) -> Section:
+    summary = schema.summary_of(tree)
+    if summary["n_components"] > 1:
+        return Section("Curves", [class_curves(tree, at, time), _classes(tree), *evidence.separation(tree)])
+    if statements.subjects_differ(summary):
+        return Section("Centiles", [continuum.centiles(tree, at, time)])
+    return Section("Curves", [class_curves(tree, at, time)])
+
+
 def sections(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None) -> list[Section]:
-    several = schema.summary_of(tree)["n_components"] > 1
+    summary = schema.summary_of(tree)
+    count = summary["n_components"]
     return [
-        Section("Curves", [class_curves(tree, at, time), *[_classes(tree)] * several]),
+        _curves(tree, at, time),
+        *([Section("Bands", continuum.about_bands(tree, at, time))] if summary["n_bands"] > count else []),
         Section("Coefficients", [*_coefficients(tree), *_variances(tree)]),
-        Section("How many classes", _evidence(tree)),
-        *([Section("Classification", _classification(tree))] if several else []),
+        Section("How many classes", evidence.about_the_count(tree)),
+        *([Section("Classification", _classification(tree))] if count > 1 else []),
         Section("Residuals", [charts.residuals(tree)]),
         Section("Methods", methods(tree)),
     ]

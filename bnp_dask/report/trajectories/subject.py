@@ -7,19 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.special import ndtr, ndtri
 
+from bnp_dask.numerics.normal import Z95
 from bnp_dask.report.common.canvas import INK, MUTED, Chart, Panel
 from bnp_dask.report.common.document import Item, Opening, Section, Table, wide_tables
 from bnp_dask.report.common.marks import BLUE
-from bnp_dask.report.common.wording import chance, counted, estimate, number, percent
+from bnp_dask.report.common.wording import chance, counted, estimate, joined, number, percent
 from bnp_dask.report.trajectories.curves import MAX_PANELS, Setting, name_target
-from bnp_dask.runs.per_subject import MEMBERSHIP
+from bnp_dask.runs.per_subject import MEMBERSHIP, Extras
 from bnp_dask.runs.queries import read_as
 from bnp_dask.runs.run import Run, table_of
+from bnp_dask.settings import NONE
 from bnp_dask.trajectories.design.recipe import DAYS
+from bnp_dask.trajectories.evaluation.classification import EFFECTS
 from bnp_dask.trajectories.queries import forecasts
 from bnp_dask.trajectories.results import schema
+from bnp_dask.trajectories.results.curves import CENTILES, centile_table
 from bnp_dask.trajectories.results.posterior import Posterior
+from bnp_dask.trajectories.results.statements import groups_bands, subjects_differ
 from bnp_storage.stores.block import Block
 
 CLEAR = 0.8
@@ -34,6 +40,8 @@ class Course:
     times: np.ndarray
     seen: np.ndarray
     forecast: pd.DataFrame
+    latest: pd.Series
+    """The predictors at the last visit."""
 
     @property
     def ahead(self) -> pd.DataFrame:
@@ -59,12 +67,12 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
     else:
         rows[setting.time] = grid
     forecast = forecasts.forecast(posterior, history, replace(history, sizes=np.array([len(grid)]), rows=rows))
-    return Course(setting, times, recipe.target_values(frame), pd.DataFrame(forecast, grid))
+    return Course(setting, times, recipe.target_values(frame), pd.DataFrame(forecast, grid), frame.iloc[-1])
 
 
 def course_chart(course: Course | None) -> Chart:
     if course is None:
-        return Chart("There is no curve to draw: it needs a usable visit, and a numeric predictor such as time.")
+        return Chart("There is no curve to draw: it needs a usable visit, and a time axis.")
     recipe, grid, last = course.setting.recipe, course.forecast.index.to_numpy(), course.times[-1]
 
     def draw(d: int, target: str, axes: Axes) -> None:
@@ -79,7 +87,7 @@ def course_chart(course: Course | None) -> Chart:
 
     caption = "Dots are this person's visits, and the line is their own curve."
     caption += " It is dashed after the last visit, where it is a forecast." * bool(len(course.ahead))
-    caption += " The band should hold 90% of new measurements." * course.setting.has_intervals
+    caption += " The shading should hold 90% of new measurements." * course.setting.has_intervals
     caption += " Other predictors stay as they were at the last visit." * bool(course.setting.held)
     targets = enumerate(recipe.targets[:MAX_PANELS])
     return Chart(caption, [Panel(f"This person's {name}", partial(draw, d, name)) for d, name in targets])
@@ -100,6 +108,41 @@ def _forecast(course: Course) -> list[Item]:
     return [*wide_tables("Forecast" + ", with 90% intervals" * course.setting.has_intervals, table)]
 
 
+def _own_coefficients(run: Run, child: Block, k: int) -> list[Item]:
+    names = Extras.from_attrs(run.require_subjects().attrs).tables.get(EFFECTS)
+    if not names:
+        return []
+    own, means = dict(zip(names, child.per_subject[EFFECTS][0], strict=True)), schema.MEAN.labelled(run.tree)[k]
+    rows = []
+    for outcome in schema.OUTCOMES.read(run.tree):
+        target, typical = outcome["name"], means.sel(target=outcome["name"]).to_series()
+        for term in dict.fromkeys([*outcome["terms"], *outcome["random_terms"]]):
+            if (mean := own.get(f"{target}_{term}")) is not None:
+                reach = Z95 * own[f"{target}_{term}_sd"]
+                rows.append((target, term, estimate(mean, mean - reach, mean + reach), number(typical.get(term, 0))))
+    headings = ("Target", "Term", "This person", "Their class" if len(run.ids) > 1 else "The cohort")
+    note = "With 95% intervals. The fewer the visits, the nearer an estimate is drawn to the mean."
+    columns: dict[str, Any] = dict(zip(headings, zip(*rows, strict=True), strict=True))
+    return [Table("Their own coefficients", columns, headings[:2], note)]
+
+
+def _centiles(run: Run, course: Course, k: int) -> list[str]:
+    """Of their own curve at the last visit, among the subjects of their class who have the same predictors."""
+    targets = [name for name, terms in schema.summary_of(run.tree)["random"].items() if terms != NONE]
+    if not targets:
+        return []
+    last, setting = course.times[-1], replace(course.setting, held=dict(course.latest[list(course.setting.held)]))
+    table = centile_table(Posterior.from_tree(run.tree), setting, run.ids, np.array([last, last]))
+    curves, places = table.groupby(["component", "target", "centile"])["curve"].first(), []
+    for target in targets:
+        own, marks = course.forecast[f"{target}_mean"][last], curves[run.ids[k], target].to_numpy()
+        place = f"near centile {100 * ndtr(np.interp(own, marks, ndtri(np.array(CENTILES) / 100))):.0f}"
+        place = f"below centile {CENTILES[0]}" if own < marks[0] else place
+        places.append(f"{f'above centile {CENTILES[-1]}' if own > marks[-1] else place} for {target}")
+    among = ("their class" if len(run.ids) > 1 else "the cohort") + ", at the same predictors" * bool(setting.held)
+    return [f"At the last visit, compared with {among}, this person's own curve is {joined(places)}."]
+
+
 def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, list[Section]]:
     membership, course = child.per_subject[MEMBERSHIP][0], course_of(run, child, time)
     if np.isnan(membership).any():
@@ -108,7 +151,10 @@ def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, 
     classes: Any = table_of(run.tree, "classes")
     best, shown = membership.argmax(), [chance(p) for p in membership]
     items: list[Item] = [course_chart(course), *(_forecast(course) if course else [])]
+    standing = _centiles(run, course, best) if course else []
     found, sure = "The cohort has one class.", f"This rests on {counted(len(child.rows), 'visit')}."
+    if groups_bands(run.tree) and subjects_differ(schema.summary_of(run.tree)):
+        found = "The cohort has no distinct subgroups: its subjects lie on a continuum."
     if len(membership) > 1:
         found = (
             f"This person's course is most like that of class {run.ids[best]}, which holds "
@@ -121,4 +167,7 @@ def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, 
     cautions = ["A forecast assumes that things go on as they did for similar people in the cohort."]
     if not run.summary["converged"]:
         cautions.append("The cohort's fit did not converge, so these figures are approximate.")
-    return Opening(found, sure, cautions, "Course over time"), [Section("Curve and forecast", items)]
+    items += _own_coefficients(run, child, best)
+    return Opening(" ".join([found, *standing]), sure, cautions, "Course over time"), [
+        Section("Curve and forecast", items)
+    ]

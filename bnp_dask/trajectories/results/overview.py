@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from bnp_dask.trajectories.results import schema
+from bnp_dask.trajectories.results import schema, statements
 
 
 def convergence_note(tree: xr.DataTree) -> str:
@@ -11,8 +11,13 @@ def convergence_note(tree: xr.DataTree) -> str:
 
 
 def remarks(tree: xr.DataTree) -> list[str]:
-    ones = schema.summary_of(tree)["counts_as_one"]
-    return [f"{target} is binary: its coefficients are log odds of {level}." for target, level in ones.items()]
+    summary = schema.summary_of(tree)
+    said = [*statements.one_class(tree), *statements.bands(tree)]
+    said += [statements.time_axis(summary), statements.random_effects(summary)]
+    said += [f"{name} is binary: its coefficients are log odds of {v}." for name, v in summary["counts_as_one"].items()]
+    if statements.groups_bands(tree):
+        said.append("Of the fits compared, `classes` counts the bands, and `distinct` the classes that they form.")
+    return said
 
 
 def named_levels(tree: xr.DataTree) -> set[str]:
