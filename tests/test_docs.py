@@ -3,29 +3,67 @@
 A block whose fence says `toml file=NAME` or `csv file=NAME` is first saved under that name.
 """
 
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 BLOCK = re.compile(r"^```(\w+) (run|file=\S+)\n(.*?)^```", re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path):
+def run_examples(page, folder):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, action, text in BLOCK.findall(page.read_text()):
         if action != "run":
-            (tmp_path / action.removeprefix("file=")).write_text(text)
+            (folder / action.removeprefix("file=")).write_text(text)
             continue
         program = ["bash", "-euc"] if language == "sh" else [sys.executable, "-c"]
-        done = subprocess.run([*program, text], cwd=tmp_path, env=environment, capture_output=True, text=True)
+        done = subprocess.run([*program, text], cwd=folder, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, f"{text}\n{done.stderr}"
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != TUTORIAL and BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, tmp_path):
+    run_examples(page, tmp_path)
+
+
+def test_the_tutorial_finds_what_it_says(tmp_path):
+    run_examples(TUTORIAL, tmp_path)
+
+    def table(name):
+        return pd.read_csv(tmp_path / f"{name}.csv")
+
+    def says(*cells):
+        return f"| {' | '.join(map(str, cells))} |" in TUTORIAL.read_text()
+
+    growth = json.loads((tmp_path / "growth/summary.json").read_text())
+    assert (growth["n_components"], growth["n_bands"], growth["random"]) == (1, 2, {"log(vsae)": "1 + age2"})
+    scores = np.exp(table("growth/centiles").pivot(index="centile", columns="time", values="curve"))
+    assert scores.loc[[10, 50, 90], [0, 11]].to_numpy() == pytest.approx(
+        np.array([[6, 12], [10, 39], [14, 125]]), abs=1
+    )
+    assert table("forecast")["beyond_follow_up"].tolist() == [False, True, False]
+
+    assert table("three/classes")["size"].tolist() == [94, 57, 4]
+    assert table("three/separation")["verdict"].tolist() == ["slices of a continuum"] * 2
+
+    samples, classes = table("remifentanil"), table("infusions/members").set_index("subject")["component"]
+    minutes = (samples["Amt"] / samples["Rate"]).groupby(samples["ID"]).sum().round()
+    counts = pd.crosstab(classes, pd.cut(minutes, [0, 7, 10, 20]))
+    assert len(counts) == 4
+    assert all(says(*row) for row in counts.itertuples())
+    assert (table("infusions/classes")["recurrence"] > 0.6).all()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
