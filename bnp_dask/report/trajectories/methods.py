@@ -6,7 +6,8 @@ from bnp_dask.report.common.wording import counted, decimals, joined, number
 from bnp_dask.report.trajectories.charts import stored_setting
 from bnp_dask.report.trajectories.evidence import evidence_rows
 from bnp_dask.settings import AUTO, NONE
-from bnp_dask.trajectories.inference.grouping import HALVES, SHALLOW, STANDARD_ERRORS
+from bnp_dask.trajectories.evaluation.recurrence import HALVES
+from bnp_dask.trajectories.inference.grouping import SHALLOW, STANDARD_ERRORS
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_dask.trajectories.results.statements import effects_by_target, groups_bands

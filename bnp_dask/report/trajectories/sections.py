@@ -13,8 +13,8 @@ from bnp_dask.report.trajectories import charts, continuum, evidence
 from bnp_dask.report.trajectories.curves import class_curves
 from bnp_dask.report.trajectories.methods import methods
 from bnp_dask.runs.run import table_of
-from bnp_dask.trajectories.inference.grouping import RECURS
 from bnp_dask.trajectories.results import schema, statements
+from bnp_dask.trajectories.results.cautions import RECURS
 from bnp_dask.trajectories.results.posterior import read_recipe
 
 TITLE = "Trajectory classes"

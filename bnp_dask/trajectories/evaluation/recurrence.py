@@ -7,11 +7,11 @@ import numpy as np
 from bnp_dask.engine.resident import Resident
 from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.inference.density import Density
-from bnp_dask.trajectories.inference.grouping import HALVES, Grouping, group
+from bnp_dask.trajectories.inference.grouping import Grouping, group
 from bnp_dask.trajectories.inference.local_step import View, statistics_of
 from bnp_dask.trajectories.inference.search import Search, SearchState
 
-CYCLES, TOLERANCE = 8, 0.05
+HALVES, CYCLES, TOLERANCE = 10, 8, 0.05
 LEAST_SUBJECTS, LEAST_IN_CLASS = 4000, 400
 """A large cohort's halves come from a sample that has about so many."""
 

@@ -1,17 +1,13 @@
 """Whether the classes of a count that the user fixed are distinct groups, slices of one, or differ only in noise."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import minimum_spanning_tree
 
+from bnp_dask.trajectories.inference.density import Density
 from bnp_dask.trajectories.inference.grouping import group
 from bnp_dask.trajectories.inference.state import Expectations
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
-
-if TYPE_CHECKING:
-    from bnp_dask.trajectories.inference.density import Density
 
 DISTINCT, SLICES, NOISE = "distinct", "slices of a continuum", "differ only in noise"
 SAME_CURVE = 1.0
@@ -27,7 +23,7 @@ def noise_ratios(model: Expectations) -> np.ndarray:
     return np.exp(np.abs(logs[:, :, None] - logs[:, None]).max(axis=0, initial=0))
 
 
-def separation_table(density: "Density", model: Expectations, ids: np.ndarray) -> pd.DataFrame:
+def separation_table(density: Density, model: Expectations, ids: np.ndarray) -> pd.DataFrame:
     """A row for each pair of neighbours, which are the edges of the shortest tree through all the classes."""
     distances = np.array([[density.distance(j, k) for k in range(len(ids))] for j in range(len(ids))])
     groups, ratios, rows = group(density).classes, noise_ratios(model), []

@@ -3,20 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
-if TYPE_CHECKING:  # It loads the kernels, which a report can spare.
-    from bnp_dask.trajectories.inference.density import Density
+from bnp_dask.trajectories.inference.density import Density
 
 SHALLOW = 0.85
 """A saddle above this part of the lower peak parts nothing, however many subjects show it."""
 STANDARD_ERRORS = 3.0
-HALVES = 10
-"""Of the cohort, in which each class is sought again."""
-RECURS = 0.6
-"""Below this mean Jaccard index a cluster is not to be trusted (Hennig, 2007)."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +54,7 @@ def is_distinct(depth: float, subjects: float) -> bool:
     return bool(depth > -np.log(SHALLOW) and depth * np.sqrt(subjects) / 2 > STANDARD_ERRORS)
 
 
-def group(density: "Density", anchors: tuple[int, ...] = ()) -> Grouping:
+def group(density: Density, anchors: tuple[int, ...] = ()) -> Grouping:
     """Join bands from the highest saddle down. `anchors` are the first bands' classes, if a prior has set them."""
     n_bands, pinned = len(density.counts), len(anchors)
     labels = np.array([*anchors, *range(pinned, n_bands)])

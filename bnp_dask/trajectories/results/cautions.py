@@ -11,13 +11,14 @@ from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.scan import Scan
 from bnp_dask.trajectories.evaluation.residuals import Checks
 from bnp_dask.trajectories.evaluation.separation import SLICES
-from bnp_dask.trajectories.inference.grouping import RECURS
 from bnp_dask.trajectories.inference.state import Fits, Prior
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
 from bnp_dask.trajectories.results.classes import Classes
 from bnp_storage.labels import listed
 
 CORRELATED = 0.05
+RECURS = 0.6
+"""Below this mean Jaccard index a cluster is not to be trusted (Hennig, 2007)."""
 JUDGED_PER_CLASS = 20
 """A smaller site's validation is too noisy to warn about."""
 

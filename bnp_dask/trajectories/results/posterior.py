@@ -1,7 +1,7 @@
 """The fitted model, as it is stored, and its classes' curves."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,7 @@ from bnp_dask.runs.schema import Stored
 from bnp_dask.trajectories.allocation.base import shares_of
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Recipe
+from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.families import FAMILIES
 from bnp_dask.trajectories.inference.grouping import Grouping
 from bnp_dask.trajectories.inference.state import ByParameter, Expectations
@@ -18,9 +19,6 @@ from bnp_dask.trajectories.parameters.base import Basis, Units
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.schema import Entry
-
-if TYPE_CHECKING:
-    from bnp_dask.trajectories.evaluation.mixture import Mixture
 
 
 def read_recipe(tree: xr.DataTree) -> Recipe:
@@ -43,9 +41,7 @@ class Posterior:
     class_covariances: tuple[np.ndarray, ...]
 
     @property
-    def mixture(self) -> "Mixture":
-        from bnp_dask.trajectories.evaluation.mixture import Mixture  # Its kernels slow a report's start.
-
+    def mixture(self) -> Mixture:
         return Mixture(self.design, self.model, self.grouping)
 
     @property
