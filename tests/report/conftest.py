@@ -53,6 +53,34 @@ def classes(visits, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def one_group():
+    """Visits of one group, with one departure from the normal mixed model."""
+
+    def simulate(departure, n=600):
+        rng = np.random.default_rng(0)
+        time, noise = np.tile(np.arange(6.0), (n, 1)), rng.normal(size=(n, 6))
+        level = 2 * rng.gamma(1.5, size=(n, 1)) if departure == "levels" else rng.normal(size=(n, 1))
+        slope = rng.gamma(2, 0.4, size=(n, 1)) if departure == "slopes" else rng.normal(0, 0.3, size=(n, 1))
+        noise = {
+            "tails": rng.standard_t(3, (n, 6)),
+            "spread": noise * rng.lognormal(0, 0.5, (n, 1)),
+            "skew": rng.exponential(size=(n, 6)),
+            "growth": noise * np.exp(0.45 * time - 1),
+        }.get(departure, noise)
+        score = level + slope * time + 0.7 * noise
+        ids = np.repeat([f"child{i:03}" for i in range(n)], 6)
+        return pd.DataFrame({"subject": ids, "time": time.ravel(), "score": score.ravel()})
+
+    return simulate
+
+
+@pytest.fixture(scope="session")
+def continuum(one_group, tmp_path_factory):
+    data = one_group("levels").assign(site=lambda rows: np.where(rows.index < 1800, "north", "south"))
+    return bnp.TrajectoryModel("score ~ time", workers=1, verbose=False).fit(data, out=tmp_path_factory.mktemp("one"))
+
+
+@pytest.fixture(scope="session")
 def words():
     """What a reader sees of a page."""
     return lambda page: " ".join(html.unescape(re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.S)).split())

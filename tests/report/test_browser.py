@@ -41,18 +41,19 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def pages(patterns, classes, syllabus, first_run, tmp_path_factory):
+def pages(patterns, classes, continuum, syllabus, first_run, tmp_path_factory):
     folder, runs = tmp_path_factory.mktemp("pages"), {"patterns": patterns.run_, "trajectories": classes.run_}
     patterns.report(folder / "patterns.html", syllabus=syllabus)
     patterns.subject_report("child007", folder / "child.html", other=classes, syllabus=syllabus)
     (folder / "study.html").write_text(render_study("early", runs, dict.fromkeys(runs, first_run), None))
+    continuum.report(folder / "one.html")
     visits = bnp.simulate_trajectories(400, components=20, separation=8).visits
     bnp.TrajectoryModel("y1 + y2 ~ time", components=20, verbose=False).fit(visits).report(folder / "twenty.html")
     return folder
 
 
 @pytest.mark.parametrize("width", [1280, 375])
-@pytest.mark.parametrize(("name", "least"), [("patterns", 10), ("study", 16), ("child", 2), ("twenty", 10)])
+@pytest.mark.parametrize(("name", "least"), [("patterns", 10), ("study", 16), ("child", 2), ("twenty", 10), ("one", 6)])
 def test_figures_are_drawn_with_no_error_and_no_request(browser, pages, name, least, width):
     page, address, events = (
         browser.new_page(viewport={"width": width, "height": 800}),

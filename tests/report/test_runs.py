@@ -142,12 +142,14 @@ def test_real_data_with_mixed_targets(words):
 
 def test_a_fit_with_an_empty_class_is_no_rival(classes):
     tree = classes.run_.tree.copy()
-    rows = [[2, -10, 50, 50, 40, True], [3, -10.5, 40, 40, 0.5, False], [1, -90, 99, 99, 150, False]]
-    columns = ["classes", "elbo", "bic", "icl", "smallest_class", "chosen"]
+    rows = [[2, -10, 50, 50, 40, True, 2], [3, -10.5, 40, 40, 0.5, False, 3], [1, -90, 99, 99, 150, False, 1]]
+    columns = ["classes", "elbo", "bic", "icl", "smallest_class", "chosen", "distinct"]
     tree["tables"].attrs = tree["tables"].attrs | {"evidence": {"columns": columns, "data": rows}}
-    assert "both prefer 2 classes." in class_report.opening(tree).sure
+    assert "both prefer mixtures that form 2 classes." in class_report.opening(tree).sure
     rows[1][4] = 1.2
     assert "BIC prefers 3 classes" in class_report.opening(tree).sure
+    rows[1][6] = 2  # A further band of the same classes is no rival either.
+    assert "both prefer mixtures that form 2 classes." in class_report.opening(tree).sure
 
 
 def test_a_tiny_site_is_left_out(visits, words):
