@@ -4,7 +4,7 @@ A band's subjects scatter normally around its coefficients, with the mean of the
 holds their random effects and the noise of their visits, and needs no subject's data.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -17,9 +17,13 @@ from bnp_dask.trajectories.inference.information import Information, measure_inf
 from bnp_dask.trajectories.inference.state import Expectations, Fits
 from bnp_dask.trajectories.outcomes.base import Outcome
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
+from bnp_dask.trajectories.parameters.covariance import EFFECTS
 
 LEAST_PRECISION = 0.01
 """In a direction of which a band's visits say nothing."""
+COMMON_WEIGHT = 2.0
+"""The subjects that the common covariance is worth, as the prior of a band's own."""
+OWN_CYCLES, OWN_TOLERANCE = 2, 0.05
 ALONG_RIDGE, ALONG_LINE = expit(np.linspace(-9, 9, 73)), np.linspace(0, 1, 41)
 CLIMB_STEPS, CLIMB_TOLERANCE = 500, 1e-7
 LEVEL = 1e-4
@@ -42,6 +46,25 @@ def _own_means(outcomes: tuple[Outcome, ...], model: Expectations) -> Points:
     ]
 
 
+def _with_own_covariances(ascent: Ascent, fits: Fits) -> Fits:
+    """Bands that share one covariance tile a wide class with bumps, and blur a narrow one. Let each find its own."""
+    outcomes = [dict(priors) for priors in ascent.prior.outcomes]
+    shared = [
+        (priors, own)
+        for priors, own in zip(outcomes, fits.expected.outcomes, strict=True)
+        if EFFECTS in own and priors[EFFECTS].common
+    ]
+    if not shared or fits.n_classes == 1:
+        return fits
+    for priors, own in shared:
+        dofs = np.full(1, priors[EFFECTS].size + COMMON_WEIGHT)
+        priors[EFFECTS] = replace(
+            priors[EFFECTS], scales=dofs * np.linalg.inv(own[EFFECTS].mean[0, :1]), dofs=dofs, common=False
+        )
+    free = replace(ascent, prior=replace(ascent.prior, outcomes=tuple(outcomes)))
+    return free.climb(free.start(fits.expected), OWN_CYCLES, OWN_TOLERANCE)
+
+
 @dataclass(frozen=True)
 class Density:
     outcomes: tuple[Outcome, ...]
@@ -61,10 +84,11 @@ class Density:
 
     @classmethod
     def measured(cls, ascent: Ascent, fits: Fits) -> Self:
-        """The ascent's subjects may be a sample of the fit's."""
-        model = at_means(fits.expected, fits.factors.counts)
+        """The ascent's subjects, from whom the scatter is measured, may be a sample of the fit's."""
+        relaxed = _with_own_covariances(ascent, fits)
+        model = at_means(relaxed.expected, relaxed.factors.counts)
         information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, False)
-        return cls.of(ascent.design.outcomes, model, fits.totals.counts[0], information)
+        return cls.of(ascent.design.outcomes, fits.expected, fits.totals.counts[0], information)
 
     def refitted(self, fits: Fits) -> Self:
         """The same bands, where another sample puts them. It stands for a cohort as large as this one."""

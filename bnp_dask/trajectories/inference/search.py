@@ -25,6 +25,7 @@ from bnp_storage.io.records import Record
 SHARD_SIZES = (1000, 32768)
 FIRST_SAMPLE = 3000
 GROWTH = 8
+LEAST_SAMPLED = 30
 OUTLIER_PRICE = 15.0
 """A class of a few subjects sets them aside, so it must gain this much more for each. Only gross outliers' does."""
 MIN_GAIN = 0.3
@@ -107,6 +108,17 @@ class Search:
     def size_near(self, size: int) -> int:
         return size if 2 * size <= self.everyone else self.everyone
 
+    def density(self, fits: Fits, effects: Counts) -> Density:
+        """Of a fit to everyone. A sample that has enough of each band shows how their subjects scatter."""
+        sizes = fits.totals.counts[0]
+        enough = int(LEAST_SAMPLED * self.everyone / sizes.min(initial=self.everyone, where=~is_few(sizes)))
+        size = next(
+            size
+            for size in (self.first_size, self.size_near(GROWTH * self.first_size), self.everyone)
+            if size >= min(enough, self.everyone)
+        )
+        return Density.measured(self.on(size, effects), fits)
+
     def cold(self, choosing: tuple[int, ...] = ()) -> SearchState:
         ascent = self.on(self.first_size, self._all_effects)
         fits = ascent.climb(ascent.start(ascent.prior_start()), 30, THOROUGH.tolerance)
@@ -119,7 +131,8 @@ class Search:
 
     def _is_full(self, fits: Fits) -> np.ndarray:
         free = fits.totals.counts[:, max(self.n_pinned, fits.n_classes == 1) :]
-        return np.asarray((~is_few(free) if self.wanted else free >= EMPTY).all(axis=1))
+        is_spare = fits.n_classes > (self.wanted or 0)  # Past a fixed count, a class may hold outliers alone.
+        return np.asarray((free >= EMPTY if is_spare else ~is_few(free)).all(axis=1))
 
     def _worth(self, fits: Fits) -> np.ndarray:
         free = fits.totals.counts[:, self.n_pinned :]
@@ -136,9 +149,12 @@ class Search:
 
     def with_outliers(self, state: SearchState) -> Fits:
         """The fit in which subjects who fit no class would show. A fixed count has no class to spare for them."""
-        best = self.best(state)
-        larger = [fits for count, fits in state.best_by_count.items() if self.wanted and count > best.n_classes]
-        return max([best, *larger], key=lambda fits: self._worth(fits)[0])
+        if not self.wanted:
+            return self.best(state)
+        # If the count was not filled, its small class may hold anyone, and must beat the smaller counts too.
+        least = self.wanted if self.satisfied(state) else 1
+        fitted = (fits for count, fits in sorted(state.best_by_count.items()) if count >= least)
+        return max(fitted, key=lambda fits: self._worth(fits)[0])
 
     def satisfied(self, state: SearchState) -> bool:
         """Whether the count that the user fixed was reached, with no class too small."""

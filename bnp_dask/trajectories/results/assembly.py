@@ -21,7 +21,6 @@ from bnp_dask.trajectories.evaluation.residuals import check_fit
 from bnp_dask.trajectories.evaluation.separation import separation_table
 from bnp_dask.trajectories.evaluation.uncertainty import measure
 from bnp_dask.trajectories.inference.ascent import Ascent
-from bnp_dask.trajectories.inference.density import Density
 from bnp_dask.trajectories.inference.grouping import Grouping, group
 from bnp_dask.trajectories.inference.search import Search, SearchState
 from bnp_dask.trajectories.inference.state import Fits
@@ -37,7 +36,7 @@ def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Na
     engine, design = ascent.engine, ascent.design
     engine.report("measuring uncertainty", bands=fits.n_classes, ELBO=fits.elbo[0] + design.log_jacobian)
     bands, information = measure(ascent, fits)
-    density = Density.of(design.outcomes, bands.model, fits.totals.counts[0], information)
+    density = search.density(fits, state.effects)
     modes = group(density, ascent.prior.anchors)
     grouping = Grouping.one_each(fits.n_classes) if search.wanted else modes
     robust = bands if search.wanted or fits.n_classes == 1 else allow_for_misfit(bands, information, grouping)

@@ -12,7 +12,6 @@ from bnp_dask.trajectories.evaluation.criteria import Criteria, criteria
 from bnp_dask.trajectories.evaluation.ladder import several_bands
 from bnp_dask.trajectories.evaluation.uncertainty import uncertainty_of
 from bnp_dask.trajectories.inference.ascent import Ascent
-from bnp_dask.trajectories.inference.density import Density
 from bnp_dask.trajectories.inference.grouping import Grouping, group
 from bnp_dask.trajectories.inference.search import Search, SearchState
 from bnp_dask.trajectories.inference.state import Fits
@@ -21,8 +20,6 @@ from bnp_dask.trajectories.results.curves import keyed
 from bnp_dask.trajectories.results.setting import Setting
 
 POINTS = 20
-LEAST_SAMPLED = 10
-"""Of a band's subjects, for a sample to show how they scatter."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +52,7 @@ def other_rungs(
         rungs.append(rung(single, one, row, Grouping.one_each(1), False))
     for fits in several_bands(search, state).values():
         if fits is not chosen:
-            is_rare = fits.totals.counts.min() * search.first_size < LEAST_SAMPLED * search.everyone
-            density = Density.measured(whole if is_rare else search.on(search.first_size, state.effects), fits)
-            groups = group(density, whole.prior.anchors)
+            groups = group(search.density(fits, state.effects), whole.prior.anchors)
             rungs.append(rung(whole, fits, criteria(whole, fits), groups, has_indicators))
     return rungs
 
