@@ -104,11 +104,14 @@ class TrajectoryJob(Job):
             engine.reserve(
                 self._memory(cohort, sum(o.memory(cohort.n_subjects, cohort.n_rows) for o in design.outcomes))
             )
-            search, state = self._search(engine, design, warm, f"{identity}-{scan.set_aside}", checkpoint_seconds)
+            attempt = f"{identity}-{scan.set_aside}"
+            search, state = self._search(engine, design, warm, attempt, checkpoint_seconds)
             outliers = find_outliers(design.with_effects(state.effects), search.with_outliers(state))
             if outliers is None or (rest := scan.without(outliers)).set_aside == scan.set_aside:
                 break
             scan = rest
+        if search.wanted and not search.satisfied(state):
+            search, state = self._fill(search, state, f"finite-{attempt}", checkpoint_seconds)
         searched_at = summary_of(self.earlier.tree)["searched_at"] if warm and self.earlier else cohort.n_subjects
         return assemble(search, state, scan, self.settings.seed, self._ids, searched_at)
 
@@ -138,15 +141,17 @@ class TrajectoryJob(Job):
             choosing = tuple(d for d in range(len(design.outcomes)) if d not in given_effects(design, self.prior_file))
         search = Search(engine, design, self.prior, wanted)
         start = partial(search.warm, warm.carried_to(design)) if warm else partial(search.cold, choosing)
-        state = engine.run(search.advance, start, identity, checkpoint_seconds)
-        if not wanted or search.satisfied(state):
-            return search, state
-        # The sticks empty a class that the data do not need. A finite prior this strong shares it out instead.
-        ascent = search.on(search.everyone, state.effects)
+        return search, engine.run(search.advance, start, identity, checkpoint_seconds)
+
+    def _fill(
+        self, search: Search, state: SearchState, identity: str, checkpoint_seconds: float
+    ) -> tuple[Search, SearchState]:
+        """The sticks empty a class that the data do not need. A finite prior this strong shares it out instead."""
+        engine, wanted, ascent = search.engine, search.wanted, search.on(search.everyone, state.effects)
         one, two = (count_parameters(ascent.prior_start().with_classes([0] * n), ascent.prior) for n in (1, 2))
         finite = Dirichlet(max(4.0, two - one))
         search = Search(engine, ascent.design, lambda design: replace(self.prior(design), allocation=finite), wanted)
-        state = engine.run(search.advance, search.cold, f"finite-{identity}", checkpoint_seconds)
+        state = engine.run(search.advance, search.cold, identity, checkpoint_seconds)
         if not search.satisfied(state):
             raise InputError(
                 f"The data cannot fill {wanted} classes of {MIN_GROUP_SIZE} subjects. "
