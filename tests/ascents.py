@@ -10,10 +10,10 @@ from bnp_dask.trajectories.priors.building import build_prior
 from bnp_dask.trajectories.priors.file import PriorFile
 
 
-def ascent_on(table, folder, prior=None, **flags):
+def ascent_on(table, folder, prior=None, random="none", **flags):
     engine = engine_on("visits", table, folder)
     shards = engine.cohort.shards(SHARD_SIZES)
-    scan = Scan(engine, shards, TrajectorySettings(**flags), False)
+    scan = Scan(engine, shards, TrajectorySettings(random=random, **flags), False)
     design = scan.design(scan.recipe())
     return Ascent(engine, shards, design, build_prior(design, PriorFile.model_validate(prior or {})))
 

@@ -93,13 +93,15 @@ def test_a_fit_refuses_a_folder_that_holds_other_things(fitted, tmp_path):
 
 
 def test_predict_keeps_the_rows_as_typed_and_assign_repeats_the_members(fitted, tmp_path):
-    _, folder = fitted
+    model, folder = fitted
     rows = pd.read_csv(folder / "data.csv", dtype=str).sample(30, random_state=0).assign(note="007")
     rows.to_csv(tmp_path / "rows.csv", index=False)
     run("predict", folder / "run", tmp_path / "rows.csv", "--out", tmp_path / "out.csv")
     predicted = pd.read_csv(tmp_path / "out.csv", dtype=str)
     assert predicted[rows.columns].to_numpy().tolist() == rows.to_numpy().tolist()
-    assert [name.split("_", 1)[1] for name in predicted.columns[-4:]] == ["mean", "lower", "upper", "log_density"]
+    targets, marks = (["count"], []) if model == "patterns" else (["y1", "y2"], ["beyond_follow_up"])
+    figures = [f"{target}_{kind}" for target in targets for kind in ("mean", "lower", "upper", "log_density")]
+    assert list(predicted) == [*rows, *figures, *marks]
     run("assign", folder / "run/model.zarr", folder / "data.csv", "--out", tmp_path / "out.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), pd.read_csv(folder / "run/members.csv"))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,8 @@ def run(request):
     if request.param == "patterns":
         counts = bnp.simulate_patterns(80, 12, 2, sites=2).counts
         return bnp.PatternModel(max_sweeps=120, chains=2, workers=1, verbose=False).fit(counts).run_
-    return bnp.TrajectoryModel("y1 + b1 ~ time", random="1", workers=1, verbose=False).fit(VISITS).run_
+    flags = {"random": "1", "random_variance": "class", "components": 2}  # These store all that is optional.
+    return bnp.TrajectoryModel("y1 + b1 ~ time", workers=1, verbose=False, **flags).fit(VISITS).run_
 
 
 def schema_of(run):
@@ -63,8 +65,11 @@ def test_the_model_has_the_declared_variables_and_attributes(run):
 
 
 def test_the_tables_and_the_subjects_arrays_are_the_declared_ones(run):
-    assert run.tree["tables"].attrs.keys() == MODELS[run.model].tables.keys()
-    assert run.subjects.attrs["per_subject"] == [MEMBERSHIP, LABEL]
+    extras = Extras.from_attrs(run.subjects.attrs)
+    assert extras.names == {"patterns": [], "trajectories": ["band", "effects"]}[run.model]
+    assert run.tree["tables"].attrs.keys() == MODELS[run.model].tables.keys() - extras.tables.keys()
+    assert {path.stem for path in Path(run.address).glob("*.csv")} == {"members", *MODELS[run.model].tables}
+    assert run.subjects.attrs["per_subject"] == [MEMBERSHIP, *extras.names, LABEL]
 
 
 def keep_extras(resident):
@@ -82,7 +87,8 @@ def test_further_arrays_become_tables_that_are_saved_erased_and_replaced(tmp_pat
         engine.total(keep_extras, result.shards)
         return replace(result, extras=Extras(["parity"], {"effects": ["a", "b", "c"]}))
 
-    model, out = bnp.TrajectoryModel("y1 ~ time", components=2, workers=1, verbose=False), tmp_path / "run"
+    model = bnp.TrajectoryModel("y1 ~ time", random="none", components=2, workers=1, verbose=False)
+    out = tmp_path / "run"
     with monkeypatch.context() as patch:
         patch.setattr(TrajectoryJob, "fit", with_extras)
         model.fit(VISITS, out=out).save(tmp_path / "copy")

@@ -27,11 +27,12 @@ def command(*words):
 
 
 def model():
-    return bnp.TrajectoryModel("y1 ~ time", components=1, workers=1, verbose=False)
+    return bnp.TrajectoryModel("y1 ~ time", random="1", components=1, workers=1, verbose=False)
 
 
 def holds(run):
     listed = CHILD in (run / "members.csv").read_text()
+    assert listed == (CHILD in (run / "effects.csv").read_text())
     assert listed == (CHILD in set(bnp.load(run).members_["subject"]))
     return listed
 
@@ -66,6 +67,13 @@ def test_erasure_follows_a_project_that_is_copied_or_moved(project, tmp_path, ch
         assert holds(project / "runs/a")
         assert erase_subject(str(project / "data/cohort"), CHILD, None)["runs"] == 1
         assert not holds(project / "runs/a")
+
+
+def test_the_other_subjects_keep_their_own_coefficients(project):
+    before = (project / "runs/a/effects.csv").read_text().splitlines()
+    erase_subject(str(project / "data/cohort"), CHILD, None)
+    assert before.pop(1).startswith(CHILD)
+    assert (project / "runs/a/effects.csv").read_text().splitlines() == before
 
 
 def test_a_cohort_that_is_copied_alone_leaves_the_originals_run_and_one_that_is_moved_does_not(project, tmp_path):
@@ -120,7 +128,7 @@ def test_a_fit_killed_after_writing_its_members_is_reached(project, monkeypatch,
         (run / folders.STAGE / name).rename(run / name)
     assert CHILD in next(run.rglob("members.csv")).read_text()
     assert erase_subject(str(cohort), CHILD, None)["runs"] == 2
-    assert not any(CHILD in table.read_text() for table in run.rglob("members.csv"))
+    assert not any(CHILD in table.read_text() for table in run.rglob("*.csv"))
     assert files.names(run / ".work") == ["README"]
     assert len(model().fit(cohort, out=run).members_) == 39
 

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from growth import fit, growth
+from growth import table as table_of
 
 import bnp_dask as bnp
 from bnp_storage.stores import checked
@@ -13,7 +15,7 @@ GOAL = "Says own name: Jamie"
 def shared_text(run):
     tree = checked.read_tree(run / "model.zarr")
     labels = [str(node.attrs) + str([v.to_numpy().tolist() for v in node.coords.values()]) for node in tree.subtree]
-    files = [path for path in run.iterdir() if path.is_file() and path.name != "members.csv"]
+    files = [path for path in run.iterdir() if path.is_file() and path.name not in ("members.csv", "effects.csv")]
     return " ".join([*labels, *(path.read_text() for path in files)])
 
 
@@ -67,20 +69,34 @@ def test_a_level_that_one_child_of_a_class_has_keeps_its_prior_there(reference):
     alone = (number == number[true == 2].min()).to_numpy()
     table = cohort.visits.assign(dx=np.where(alone | ((true == 1) & (number % 2 == 0)), "m", reference))
 
-    def fit(shift):
-        model = bnp.TrajectoryModel("y1 ~ time + I(time**2) + dx", verbose=False)
-        return model.fit(table.assign(y1=table["y1"] + shift * alone))
-
-    low, high = (model.components_.query("component == 2").set_index("term") for model in (fit(-2), fit(2)))
+    formula = "y1 ~ time + I(time**2) + dx"
+    models = (fit(table.assign(y1=table["y1"] + shift * alone), formula, random="none") for shift in (-2, 2))
+    low, high = (model.components_.query("component == 2").set_index("term") for model in models)
     assert (low["mean"] - high["mean"]).abs().max() < 0.2
     assert low["sd"].iloc[-1] > 5
+
+
+def test_a_level_that_one_child_of_a_band_has_takes_the_value_of_the_classs_other_band():
+    """The two bands differ only in noise. One child of the quiet band has the diagnosis, and half of the noisy one."""
+    cohort = growth(240, [(10, 1)] * 2, effects=(0, 0), noise=[0.3, 3], visits=8)
+    alone = cohort.by_row(cohort.classes.index == cohort.classes.idxmin())
+    dx = alone | cohort.by_row((cohort.classes == 2) & (np.arange(240) % 2 == 0))
+    rows = cohort.visits.assign(dx=np.where(dx, "m", "a"))
+    low, high = (fit(rows.assign(y=rows["y"] + shift * alone), "y ~ time + dx", random="none") for shift in (-1, 1))
+    assert (low.n_components_, low.summary_["n_bands"]) == (1, 2)
+    quiet, noisy = table_of(low, "bands").query("term == 'dx[T.m]'")[["mean", "sd"]].to_numpy()
+    np.testing.assert_allclose(quiet, noisy, rtol=1e-4)
+    assert not any("keep their prior" in note for note in low.summary_["cautions"])
+    for name in ("components", "bands", "curves", "evidence_curves"):
+        np.testing.assert_allclose(*(table_of(model, name)["mean"] for model in (low, high)), atol=0.02)
+    assert table_of(low, "evidence_curves").query("classes == 2")["class"].unique().tolist() == [2]
 
 
 @pytest.mark.parametrize("components", [None, 3])
 def test_no_class_has_fewer_than_five(components):
     cohort = bnp.simulate_trajectories(150, components=2, seed=3)
     table = cohort.visits.assign(y1=cohort.visits["y1"] + 20 * (cohort.visits["subject"].cat.codes < 3))
-    model = bnp.TrajectoryModel("y1 + y2 ~ time + I(time**2)", components=components, verbose=False).fit(table)
+    model = fit(table, "y1 + y2 ~ time + I(time**2)", components=components)
     assert model.classes_["size"].min() >= 5
     assert model.n_components_ == (components or 2)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ascents import ascent_on, random_start, rows_of
+from growth import fit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -184,14 +185,10 @@ def test_the_objective_never_falls(name, seed, random, shared, pinned, beside, c
             assert (fits.elbo >= before - 1e-8).all()
 
 
-def fit(name, table, **flags):
-    return bnp.TrajectoryModel(f"{name} ~ time", verbose=False, **flags).fit(table)
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_intervals_cover(name):
     """Each error over its stated spread is standard normal, so the mean of n squares has a variance of 2 / n."""
-    tables = [fit(name, planted(300, seed), components=2).components_ for seed in range(6)]
+    tables = [fit(planted(300, seed), f"{name} ~ time", components=2, random="none").components_ for seed in range(6)]
     squares = np.concatenate([((table["mean"] - PLANTED.ravel()) / table["sd"]) ** 2 for table in tables])
     independent = len(squares) / 2  # A class's level and slope err together.
     assert squares.mean() == pytest.approx(1, abs=3 * np.sqrt(2 / independent))
@@ -202,7 +199,7 @@ def test_intervals_cover(name):
 def test_a_saved_fit_forecasts_new_visits(name, tmp_path):
     table = planted(400, 7, visits=8)
     last = table.index % 8 == 7
-    model = fit(name, table[~last])
+    model = bnp.TrajectoryModel(f"{name} ~ time", verbose=False).fit(table[~last])
     rows = model.predict(table[last]).dropna(subset=name)
     assert (model.summary_["families"], model.n_components_) == ({name: name}, 2)
     assert rows[name].between(rows[f"{name}_lower"], rows[f"{name}_upper"]).mean() > 0.9 - 3 * np.sqrt(0.09 / len(rows))

@@ -1,5 +1,6 @@
 """Whole fits against planted classes, and against values from lme4 and R."""
 
+import growth
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ CURVES = "y1 + y2 ~ time + I(time**2)"
 
 
 def fit(table, formula=CURVES, **flags):
-    return bnp.TrajectoryModel(formula, verbose=False, **flags).fit(table)
+    return growth.fit(table, formula, **flags)
 
 
 def chances(model):
@@ -23,16 +24,16 @@ def chances(model):
 @pytest.mark.parametrize(
     ("planted", "formula", "random"),
     [
-        ({"components": 5}, CURVES, None),
-        ({"components": 1, "random_sd": 1}, CURVES, "1 + time"),
+        ({"components": 5}, CURVES, "auto"),
+        ({"components": 1, "random_sd": 1}, CURVES, "auto"),
         ({"components": 3, "random_sd": 0.8, "separation": 4}, CURVES, "1 + time"),
-        ({"components": 3, "binary": 1, "missing": 0.3}, "b1 + y1 + y2 ~ time + I(time**2)", None),
-        ({"components": 2, "targets": 0, "binary": 4, "separation": 4}, "b1 + b2 + b3 + b4 ~ time", None),
+        ({"components": 3, "binary": 1, "missing": 0.3}, "b1 + y1 + y2 ~ time + I(time**2)", "auto"),
+        ({"components": 2, "targets": 0, "binary": 4, "separation": 4}, "b1 + b2 + b3 + b4 ~ time", "auto"),
     ],
 )
 def test_planted_classes_are_found(planted, formula, random):
     cohort = bnp.simulate_trajectories(600, seed=1, **planted)
-    model = fit(cohort.visits, formula, random=random)
+    model = bnp.TrajectoryModel(formula, random=random, verbose=False).fit(cohort.visits)
     assert model.converged_
     assert model.n_components_ == planted["components"]
     assert pair_classes(model, cohort.classes)[1] > 0.95
@@ -96,8 +97,8 @@ def test_shared_coefficients_are_the_same_in_every_class():
 
 def test_correlated_residuals_name_the_random_flag():
     table = bnp.simulate_trajectories(300, 6, 1, random_sd=1.5).visits
-    assert any('--random "1 + time"' in note for note in fit(table).summary_["cautions"])
-    assert fit(bnp.simulate_trajectories(300).visits).summary_["cautions"] == []
+    assert any("--random auto" in note for note in fit(table, random="none").summary_["cautions"])
+    assert fit(bnp.simulate_trajectories(300).visits, random="none").summary_["cautions"] == []
 
 
 def test_rows_without_a_predictor_are_counted():
@@ -120,7 +121,7 @@ def test_a_warm_fit_keeps_ids_and_finds_a_new_class():
     cohort = bnp.simulate_trajectories(600, components=4, seed=6)
     some = cohort.classes[(cohort.classes != 4) & ((cohort.classes != 1) | (np.arange(600) % 8 > 0))]
     first = fit(cohort.visits[cohort.visits["subject"].isin(some.index)])
-    second = bnp.TrajectoryModel(CURVES, verbose=False).fit(cohort.visits, warm=first)
+    second = fit(cohort.visits, warm=first)
     assert pair_classes(second, cohort.classes)[0] == [*pair_classes(first, some)[0], 4]
 
 
@@ -180,4 +181,4 @@ def test_a_labelled_outcome_keeps_the_order_of_its_codes():
 
 
 def test_independent_draws_are_one_chain():
-    assert fit(bnp.simulate_trajectories(50).visits).run_.tree["posterior"].sizes["chain"] == 1
+    assert fit(bnp.simulate_trajectories(50).visits, components=1).run_.tree["posterior"].sizes["chain"] == 1

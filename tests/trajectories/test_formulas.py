@@ -1,3 +1,4 @@
+import growth
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,8 +14,8 @@ def table():
     return visits.assign(arm=arm, dose=number % 4 * 5, **{"body.mass": number / 7, "two words": np.sin(number)})
 
 
-def fit(table, formula, **flags):
-    return bnp.TrajectoryModel(formula, components=1, verbose=False, **flags).fit(table)
+def fit(table, formula, random="none", **flags):
+    return growth.fit(table, formula, random=random, components=1, **flags)
 
 
 @pytest.mark.parametrize(
@@ -34,14 +35,13 @@ def test_terms_mean_what_they_do_on_one_table_although_sites_differ(table, ours,
     from formulaic import Formula
 
     x = Formula(theirs or ours, _ordering="none").get_model_matrix(table).to_numpy(float)
-    np.testing.assert_allclose(
-        fit(table, f"y1 ~ {ours}").components_["mean"], np.linalg.lstsq(x, table["y1"])[0], atol=1e-6
-    )
+    model = bnp.TrajectoryModel(f"y1 ~ {ours}", random="none", components=1, verbose=False).fit(table)  # and a report
+    np.testing.assert_allclose(model.components_["mean"], np.linalg.lstsq(x, table["y1"])[0], atol=1e-6)
 
 
 @pytest.mark.parametrize("terms", ["ns(time, df=3) + arm", "bs(time, df=5):arm", "poly(center(time), 2)"])
 def test_terms_mean_the_same_on_new_data(table, terms):
-    model = fit(table, f"y1 ~ {terms}")
+    model = fit(table, f"y1 ~ {terms}", "auto")
     pd.testing.assert_frame_equal(model.predict(table.tail(3)), model.predict(table).tail(3))
 
 
@@ -114,8 +114,8 @@ def test_a_mistake_is_named(table, formula, flags, words):
 
 def test_a_name_in_backticks_may_hold_any_operator(table):
     named = table.rename(columns={"time": "kg/m^2 ~ |"})
-    found = fit(named, "y1 ~ `kg/m^2 ~ |` + I((`kg/m^2 ~ |` + 1)^2)").components_["mean"]
-    np.testing.assert_allclose(found, fit(table, "y1 ~ time + I((time + 1)**2)").components_["mean"])
+    found = fit(named, "y1 ~ `kg/m^2 ~ |` + I((`kg/m^2 ~ |` + 1)^2)", "auto").components_["mean"]
+    np.testing.assert_allclose(found, fit(table, "y1 ~ time + I((time + 1)**2)", "auto").components_["mean"])
 
 
 def test_a_new_level_is_an_error_and_not_a_dropped_row(table):

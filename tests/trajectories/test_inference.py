@@ -28,11 +28,11 @@ def test_the_elbo_is_a_tight_bound_on_the_exact_evidence(tmp_path):
     assert exact - 0.05 < fits.elbo[0] < exact
 
 
-@pytest.mark.parametrize("random", [None, "1 + time"])
+@pytest.mark.parametrize("random", ["none", "1 + time"])
 def test_no_random_restart_beats_the_search(tmp_path, random):
-    table = bnp.simulate_trajectories(200, 5, 4, separation=2, random_sd=0.5 * bool(random), seed=3).visits
+    table = bnp.simulate_trajectories(200, 5, 4, separation=2, random_sd=0.5 * (random != "none"), seed=3).visits
     ascent = ascent_on(table, tmp_path, formula="y1 + y2 ~ time", random=random)
-    search = Search(ascent, None)
+    search = Search(ascent.engine, ascent.design, lambda _: ascent.prior, None)
     state = ascent.engine.run(search.advance, search.cold, "test", 1e9)
     best = search.best(state)
     for classes in range(2, 7):

@@ -1,3 +1,4 @@
+import growth
 import numpy as np
 import pytest
 from support import pair_classes
@@ -14,7 +15,7 @@ def cohort():
 
 def fit(table, tmp_path, text, formula=FORMULA, **flags):
     (tmp_path / "prior.toml").write_text(text)
-    return bnp.TrajectoryModel(formula, prior=tmp_path / "prior.toml", verbose=False, **flags).fit(table)
+    return growth.fit(table, formula, prior=tmp_path / "prior.toml", **flags)
 
 
 def test_a_normal_prior_gives_the_conjugate_posterior(tmp_path):
@@ -24,7 +25,7 @@ def test_a_normal_prior_gives_the_conjugate_posterior(tmp_path):
         terms = { intercept = { mean = 2, sd = 0.3 }, time = { mean = -1, sd = 0.1 } }
         residual = { sd = 1.5, weight = 1e9 }
     """
-    found = fit(table, tmp_path, text, "y1 ~ time", components=1).components_
+    found = fit(table, tmp_path, text, "y1 ~ time", components=1, random="none").components_
     x, precision = np.column_stack([np.ones(24), table["time"]]) / 1.5, np.diag([0.3**-2, 0.1**-2])
     covariance = np.linalg.inv(x.T @ x + precision)
     np.testing.assert_allclose(found["mean"], covariance @ (x.T @ table["y1"] / 1.5 + precision @ [2, -1]), 1e-5)
@@ -52,12 +53,12 @@ def test_the_effects_covariance_can_be_fixed(cohort, tmp_path):
 
 
 def test_an_earlier_run_as_prior_adds_up_to_the_whole_fit(cohort):
-    flags = {"random": "1", "shared": "wave", "verbose": False}
+    flags = {"random": "1", "shared": "wave"}
     table = cohort.visits.assign(wave=np.sin(np.arange(len(cohort.visits))))
     late = table["subject"].cat.codes >= 340
-    first = bnp.TrajectoryModel(FORMULA, **flags).fit(table[~late])
-    second = bnp.TrajectoryModel(FORMULA, prior=first, **flags).fit(table[late]).components_
-    whole = bnp.TrajectoryModel(FORMULA, **flags).fit(table, warm=first).components_
+    first = growth.fit(table[~late], FORMULA, **flags)
+    second = growth.fit(table[late], FORMULA, prior=first, **flags).components_
+    whole = growth.fit(table, FORMULA, warm=first, **flags).components_
     assert (np.abs(second["mean"] - whole["mean"]) < 0.3 * whole["sd"]).all()
     np.testing.assert_allclose(second["sd"], whole["sd"], rtol=0.1)
 
@@ -68,9 +69,14 @@ def test_an_earlier_run_as_prior_adds_up_to_the_whole_fit(cohort):
         ("[targets.y1.terms]\nage = { fixed = 0 }", "term 'age'"),
         ("[targets.y1.terms]\ntime = { mean = 0 }", "targets.y1.terms.time.sd"),
         ("[classes.2.y1]", "numbered"),
-        ("[targets.y1]\nrandom = { covariance = [[1]] }", "--random"),
+        ("[targets.y1]\nrandom = { covariance = [[1, 0, 0], [0, 1, 0], [0, 0, 1]] }", "--random"),
     ],
 )
 def test_a_mistake_is_named(cohort, tmp_path, text, words):
     with pytest.raises(bnp.InputError, match=words):
         fit(cohort.visits, tmp_path, text)
+
+
+def test_the_plain_model_takes_no_covariance(cohort, tmp_path):
+    with pytest.raises(bnp.InputError, match="--random: there is none"):
+        fit(cohort.visits, tmp_path, "[targets.y1]\nrandom = { covariance = [[1]] }", random="none")

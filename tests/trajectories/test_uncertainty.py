@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from growth import fit
 from support import pair_classes
 
 import bnp_dask as bnp
@@ -11,15 +12,15 @@ from bnp_dask.trajectories.queries.relate import class_sums, corrected_means
 FORMULA = "y1 + b1 ~ time + I(time**2)"
 
 
-@pytest.mark.parametrize("random", [None, "1 + time"])
+@pytest.mark.parametrize("random", ["none", "1 + time"])
 def test_95_percent_intervals_cover(random):
     """A fit's intervals miss together, so the Monte Carlo error is that between fits."""
     covered, certainty = [], []
     for seed in range(20):
         cohort = bnp.simulate_trajectories(
-            500, 4, 2, targets=1, binary=1, separation=1.2, random_sd=0.5 * bool(random), seed=seed
+            500, 4, 2, targets=1, binary=1, separation=1.2, random_sd=0.5 * (random != "none"), seed=seed
         )
-        model = bnp.TrajectoryModel(FORMULA, random=random, components=2, verbose=False).fit(cohort.visits)
+        model = fit(cohort.visits, FORMULA, random=random, components=2)
         ids, _ = pair_classes(model, cohort.classes)
         found, shares = (table.set_index("component").loc[ids] for table in (model.components_, model.classes_))
         checked = ((found, cohort.coefficients.ravel()), (shares[:1], 2 / 3))
