@@ -27,6 +27,17 @@ class QRFactor(Summary):
     def __add__(self, other: Self) -> Self:
         return self.of(np.vstack([self.r, other.r]), self.rows + other.rows)
 
+    def take(self, columns: list[int]) -> Self:
+        return self.of(self.r[:, columns], self.rows)
+
+    def independent(self) -> list[int]:
+        """The columns that earlier ones do not give."""
+        kept: list[int] = []
+        for j, norm in enumerate(np.linalg.norm(self.r, axis=0)):
+            if abs(self.take([*kept, j]).r[-1, -1]) > np.sqrt(COLLINEAR) * norm:
+                kept.append(j)
+        return kept
+
     def whitening(self, names: list[str], where: str) -> np.ndarray:
         """The upper triangular matrix that makes the columns orthogonal, with a mean square of 1."""
         r = self.r * np.where(np.diag(self.r) < 0, -1, 1)[:, None]

@@ -26,7 +26,7 @@ from bnp_dask.trajectories.design.indicators import check_indicators
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Predictors, Recipe
 from bnp_dask.trajectories.design.resolution import count_ties, least_spread
-from bnp_dask.trajectories.design.time_axis import choose_time, count_varying, level_and_slope
+from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE, candidate_effects, choose_time, count_varying
 from bnp_dask.trajectories.families import FAMILIES
 from bnp_dask.trajectories.outcomes.family import Family, TargetColumn
 from bnp_dask.trajectories.parameters.base import Basis, Units
@@ -144,7 +144,7 @@ class Scan:
         recipe = replace(self._blank, learned={}, families=self._families())
         if self._settings.chooses_effects and not is_few(self.rows["repeated"]):
             sloping = None if is_few(self.rows[f"varying {self.time}"]) else self.time
-            recipe = replace(recipe, random=level_and_slope(recipe.formulas, sloping))
+            recipe = replace(recipe, random=candidate_effects(recipe.formulas, sloping))
         self._learner(recipe).learn(recipe.formulas.factors)
         return recipe
 
@@ -170,7 +170,7 @@ class Scan:
     def design(self, recipe: Recipe) -> Design:
         recipe = replace(recipe, screens=self._blank.screens)
         columns = recipe.predictors(recipe.typical_rows(dict.fromkeys(recipe.formulas.predictors, 1.0), 1))
-        _check_sizes(columns, len(recipe.targets))
+        _check_sizes(columns, len(recipe.targets), 0 if self.chooses_effects else columns.random.shape[1])
         terms, random_terms, order = (
             list(columns.fixed),
             list(columns.random),
@@ -180,8 +180,11 @@ class Scan:
         whitening, rows = found.fixed.whitening([terms[j] for j in order], "the formula"), found.fixed.rows
         self.has_indicators = check_indicators(self._engine, self._shards, recipe, terms, found.totals / rows)
         fixed = Basis(terms, whitening[np.argsort(order)])
-        random, outcomes = Basis(random_terms, found.random.whitening(random_terms, "--random")), []
-        overlap = random.to_user.T @ found.overlap @ fixed.to_user / rows
+        kept = found.random.independent() if self.chooses_effects else list(range(len(random_terms)))
+        kept = kept if len(kept) <= MAX_RANDOM_TERMS else kept[:LEVEL_AND_SLOPE]
+        random_terms = [random_terms[j] for j in kept]
+        random, outcomes = Basis(random_terms, found.random.take(kept).whitening(random_terms, "--random")), []
+        overlap = random.to_user.T @ found.overlap[kept] @ fixed.to_user / rows
         for (name, family), factor, ties in zip(recipe.families.items(), found.targets, found.ties, strict=True):
             summation, inner, scale = family.summation, np.zeros(len(terms)), 1.0
             if summation.standardised:
@@ -192,12 +195,12 @@ class Scan:
         return Design(recipe, tuple(outcomes))
 
 
-def _check_sizes(columns: Predictors, n_targets: int) -> None:
+def _check_sizes(columns: Predictors, n_targets: int, n_effects: int) -> None:
     n_terms = columns.fixed.shape[1]
     for count, what, most in (
         (n_terms, "terms", MAX_TERMS),
         (n_targets, "targets", MAX_TARGETS),
-        (columns.random.shape[1], "random effects", MAX_RANDOM_TERMS),
+        (n_effects, "random effects", MAX_RANDOM_TERMS),
         (n_targets * n_terms, "coefficients in a class (targets times terms)", MAX_COEFFICIENTS),
     ):
         if count > most:

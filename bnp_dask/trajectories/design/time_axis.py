@@ -8,9 +8,11 @@ import numpy as np
 from bnp_dask.formula.terms import columns_of
 from bnp_dask.settings import NONE
 from bnp_dask.trajectories.design.formulas import Formulas
+from bnp_dask.trajectories.parameters.base import Units
 from bnp_storage.errors import InputError
 from bnp_storage.labels import listed, match_column
 
+LEVEL_AND_SLOPE = 2
 TIME_LIKE = re.compile(r"time|visit|wave|session|period|year|month|week|day|hour|^t$", re.IGNORECASE)
 
 
@@ -35,18 +37,28 @@ def choose_time(varying: Mapping[str, int], dates: list[str], named: str | None)
     )
 
 
-def level_and_slope(formulas: Formulas, time: str | None) -> str:
-    """The slope is on the formula's own scale of time, such as its logarithm, unless that is a basis of curves."""
+def candidate_effects(formulas: Formulas, time: str | None) -> str:
+    """A level, a slope, and the formula's other terms of time alone.
+
+    The slope is on the formula's own scale of time, such as its logarithm, unless that is a basis of curves.
+    """
     if time is None:
         return "1"
     alone = [term[0] for term in formulas.fixed_terms if len(term) == 1 and columns_of(term) == [time]]
-    plain = [node for node in alone if not any(inner.transform for inner in node.walk())]
-    if not plain or any(node.column for node in plain):
-        return f"1 + `{time}`"
-    return "1 + " + re.sub(rf"(?<![\w.]){re.escape(time)}(?![\w.(])", lambda found: f"`{found[0]}`", plain[0].text)
+    plain = [node.text for node in alone if not any(inner.transform for inner in node.walk())]
+    texts = dict.fromkeys([plain[0] if plain and time not in plain else time, *(node.text for node in alone)])
+    name = re.compile(rf"(?<![\w.]){re.escape(time)}(?![\w.(=])")
+    return " + ".join(["1", *(name.sub(lambda found: f"`{found[0]}`", text) for text in texts)])
 
 
-def describe_effects(terms: list[str]) -> str:
-    """Columns of the random effects' matrix, as a formula."""
-    parts = ["1" if term == "Intercept" else term for term in terms]
-    return " + ".join(parts if "1" in parts else ["0", *parts]) if terms else NONE
+def describe_effects(units: Units) -> str:
+    """As a formula. A slope that only begins a basis of curves is part of that basis."""
+    columns = units.random.terms
+    if (
+        len(columns) > LEVEL_AND_SLOPE
+        and columns[1] not in units.fixed.terms
+        and set(columns[2:]) < set(units.fixed.terms)
+    ):
+        columns = [columns[0], *columns[2:]]
+    parts = list(dict.fromkeys("1" if name == "Intercept" else re.sub(r"\[.*?\]", "", name) for name in columns))
+    return " + ".join(parts if "1" in parts else ["0", *parts]) if parts else NONE

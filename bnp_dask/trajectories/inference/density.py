@@ -46,6 +46,16 @@ def _own_means(outcomes: tuple[Outcome, ...], model: Expectations) -> Points:
     ]
 
 
+def _precisions(found: Information, own: np.ndarray) -> np.ndarray:
+    """The model's, but lower where subjects scatter more than it allows, as in a term that has no random effect."""
+    counts = np.maximum(found.counts, 1e-9)[:, None, None]
+    complete, scatter = (sums[:, own[:, None], own] / counts for sums in (found.complete, found.scatter))
+    root = np.linalg.cholesky(complete + LEAST_PRECISION * np.eye(len(own)))
+    excess, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, scatter).mT))
+    by_chance = (1 + np.sqrt(len(own) / counts)) ** 2  # The largest excess among so many subjects
+    return (root @ axes / np.where(excess[:, None] > by_chance, excess[:, None], 1)) @ (root @ axes).mT
+
+
 def _with_own_covariances(ascent: Ascent, fits: Fits) -> Fits:
     """Bands that share one covariance tile a wide class with bumps, and blur a narrow one. Let each find its own."""
     outcomes = [dict(priors) for priors in ascent.prior.outcomes]
@@ -78,8 +88,8 @@ class Density:
         precisions, shares = [], counts / counts.sum()
         for outcome, places in zip(outcomes, model.layout.of(COEFFICIENTS), strict=True):
             own = places[: outcome.n_own]
-            each = found.complete[:, own[:, None], own] / np.maximum(found.counts, 1e-9)[:, None, None]
-            precisions.append(outcome.subject_precisions(each, shares) + LEAST_PRECISION * np.eye(len(own)))
+            each = _precisions(found, own)
+            precisions.append(outcome.subject_precisions(each, shares))
         return cls(outcomes, counts + 1e-9, _own_means(outcomes, model), precisions)
 
     @classmethod

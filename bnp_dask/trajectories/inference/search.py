@@ -12,9 +12,10 @@ import numpy as np
 from bnp_dask.engine.loop import Engine
 from bnp_dask.privacy import is_few
 from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE
 from bnp_dask.trajectories.inference.ascent import Ascent
 from bnp_dask.trajectories.inference.density import Density
-from bnp_dask.trajectories.inference.effects import Counts, drop_needless
+from bnp_dask.trajectories.inference.effects import Counts, add_curves, drop_needless
 from bnp_dask.trajectories.inference.global_step import at_means
 from bnp_dask.trajectories.inference.grouping import group
 from bnp_dask.trajectories.inference.information import measure_information
@@ -119,10 +120,13 @@ class Search:
         )
         return Density.measured(self.on(size, effects), fits)
 
-    def cold(self, choosing: tuple[int, ...] = ()) -> SearchState:
-        ascent = self.on(self.first_size, self._all_effects)
+    def first_effects(self, choosing: tuple[int, ...]) -> Counts:
+        return tuple(min(n, LEVEL_AND_SLOPE) if d in choosing else n for d, n in enumerate(self._all_effects))
+
+    def cold(self, choosing: tuple[int, ...] = (), effects: Counts | None = None) -> SearchState:
+        ascent = self.on(self.first_size, effects := effects or self.first_effects(choosing))
         fits = ascent.climb(ascent.start(ascent.prior_start()), 30, THOROUGH.tolerance)
-        return SearchState(self.first_size, self._all_effects, {}, choosing, thorough=not choosing).with_fit(fits)
+        return SearchState(self.first_size, effects, {}, choosing, thorough=not choosing).with_fit(fits)
 
     def warm(self, start: Expectations) -> SearchState:
         ascent, thorough = self.on(self.everyone, self._all_effects), self.size_near(FIRST_SAMPLE) == self.everyone
@@ -167,11 +171,7 @@ class Search:
         if move := self._next_move(state, best.n_classes, effort):
             state = self._capped(ascent, self.move(ascent, state, *move, effort), best)
         elif state.choosing:
-            effects, fits = drop_needless(partial(self.on, state.size), state.effects, state.choosing, best)
-            if effects == state.effects and state.thorough:
-                state = state.replace(choosing=())
-            else:  # After the first, quick search, a thorough one may find more bands, and so need fewer effects.
-                state = SearchState(state.size, effects, {}, state.choosing).with_fit(fits)
+            state = self._choose_effects(state, best)
         elif state.size < self.everyone:
             self.engine.release(ascent.shards)
             ascent = self.on(size := self.size_near(GROWTH * state.size), state.effects)
@@ -186,6 +186,18 @@ class Search:
         elbo = best.elbo[0] + ascent.design.log_jacobian * ascent.n_subjects / self.everyone
         self.engine.report(stage, bands=best.n_classes, ELBO=elbo)
         return state
+
+    def _choose_effects(self, state: SearchState, best: Fits) -> SearchState:
+        ascents = partial(self.on, state.size)
+        if not state.thorough and state.effects == self.first_effects(state.choosing):
+            effects = add_curves(ascents, state.effects, self._all_effects, state.choosing, best)
+            if effects != state.effects:  # Most of the bands may have stood in for them.
+                return self.cold(state.choosing, effects)
+        effects, fits = drop_needless(ascents, state.effects, state.choosing, best)
+        if effects == state.effects and state.thorough:
+            return state.replace(choosing=())
+        # After the first, quick search, a thorough one may find more bands, and so need fewer effects.
+        return SearchState(state.size, effects, {}, state.choosing).with_fit(fits)
 
     def _capped(self, ascent: Ascent, state: SearchState, before: Fits) -> SearchState:
         after = self.best(state)

@@ -122,7 +122,7 @@ def _findings(
         n_observations=rows["used"],
         n_bands=fits.n_classes,
         time=scan.time,
-        random={outcome.name: describe_effects(outcome.units.random.terms) for outcome in outcomes},
+        random={outcome.name: describe_effects(outcome.units) for outcome in outcomes},
         elbo=row["elbo"],
         log_likelihood=row["log_likelihood"],
         alpha=ascent.prior.allocation.alpha,
