@@ -11,10 +11,10 @@ from bnp_dask.report.common.canvas import Chart
 from bnp_dask.report.common.document import Item, Page, Section, wide_tables
 from bnp_dask.report.common.marks import heat_panels
 from bnp_dask.report.common.sites import site_sections
-from bnp_dask.report.common.wording import counted, estimates, named, percent
 from bnp_dask.report.page import run_page
 from bnp_dask.runs.changes import Changes
 from bnp_dask.runs.run import Run
+from bnp_dask.wording import counted, estimates, named, percent
 
 FALSE_ALARMS = 0.05
 

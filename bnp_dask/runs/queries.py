@@ -124,6 +124,6 @@ def beside(rows: Rows, batches: Iterable[tuple[np.ndarray, dict[str, np.ndarray]
     for numbers, columns in batches:
         for name, values in columns.items():
             if name not in added:
-                added[name] = np.full(len(rows), np.nan)
+                added[name] = np.full(len(rows), False if values.dtype == bool else np.nan)
             added[name][numbers] = values
     return rows.raw.drop(columns=list(added), errors="ignore").assign(**added)

@@ -1,5 +1,6 @@
 """Fitting the trajectories model: from a cohort to a result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -101,9 +102,6 @@ class TrajectoryJob(Job):
             recipe = scan.recipe()
             warm = self._warm_start(recipe, engine.cohort)
             design, cohort = self.design(scan, recipe, warm), engine.cohort
-            engine.reserve(
-                self._memory(cohort, sum(o.memory(cohort.n_subjects, cohort.n_rows) for o in design.outcomes))
-            )
             attempt = f"{identity}-{scan.set_aside}"
             search, state = self._search(engine, design, warm, attempt, checkpoint_seconds)
             outliers = find_outliers(design.with_effects(state.effects), search.with_outliers(state))
@@ -141,7 +139,18 @@ class TrajectoryJob(Job):
             choosing = tuple(d for d in range(len(design.outcomes)) if d not in given_effects(design, self.prior_file))
         search = Search(engine, design, self.prior, wanted)
         start = partial(search.warm, warm.carried_to(design)) if warm else partial(search.cold, choosing)
-        return search, engine.run(search.advance, start, identity, checkpoint_seconds)
+
+        def reserve(effects: Sequence[int]) -> None:
+            cohort, outcomes = engine.cohort, design.with_effects(effects).outcomes
+            engine.reserve(self._memory(cohort, sum(o.memory(cohort.n_subjects, cohort.n_rows) for o in outcomes)))
+
+        def advance(before: SearchState) -> SearchState:
+            if (state := search.advance(before)).choosing != before.choosing:
+                reserve(state.effects)
+            return state
+
+        reserve([0 if d in choosing else outcome.n_effects for d, outcome in enumerate(design.outcomes)])
+        return search, engine.run(advance, start, identity, checkpoint_seconds)
 
     def _fill(
         self, search: Search, state: SearchState, identity: str, checkpoint_seconds: float

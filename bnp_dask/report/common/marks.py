@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from bnp_dask.report.common.canvas import INK, MUTED, WIDTH, Panel
-from bnp_dask.report.common.wording import short
+from bnp_dask.wording import short
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#222222", "#e69f00", "#56b4e9")
 """Okabe and Ito's palette without its yellow. Labels and shapes always repeat what a colour says."""

@@ -8,8 +8,8 @@ from bnp_dask.report.common.canvas import Chart
 from bnp_dask.report.common.document import Item, Section
 from bnp_dask.report.common.marks import heat_panels
 from bnp_dask.report.common.pages import pages_of
-from bnp_dask.report.common.wording import counted, natural_key, percent
 from bnp_dask.runs.summary import model_of, summary_in
+from bnp_dask.wording import counted, natural_key, percent
 
 MAX_ANNOTATED = 400
 

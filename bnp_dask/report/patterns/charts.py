@@ -15,8 +15,8 @@ from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, MUTED, Chart, Panel
 from bnp_dask.report.common.marks import BLUE, name_axes
 from bnp_dask.report.common.sites import shown_sites
-from bnp_dask.report.common.wording import natural_key, percent, short
 from bnp_dask.runs.schema import Variable
+from bnp_dask.wording import natural_key, percent, short
 
 NO_PATTERN = "No pattern recurs across the chains, so there is none to draw."
 UNLISTED, NO_AREA = "Not in the syllabus", "No area"

@@ -8,9 +8,9 @@ import xarray as xr
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.document import Item, Opening, Section, SideBySide, Table
-from bnp_dask.report.common.wording import counted, decimals, estimates, named, percent, span, whole
 from bnp_dask.report.patterns import charts
 from bnp_dask.runs.run import table_of
+from bnp_dask.wording import counted, decimals, estimates, named, percent, span, whole
 
 TITLE = "Learning patterns"
 STABLE = 0.9

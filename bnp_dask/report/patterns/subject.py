@@ -9,9 +9,9 @@ from bnp_dask.patterns.queries.plan import Planner
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.document import Item, Opening, Section, Table
-from bnp_dask.report.common.wording import chance, counted, decimals, joined, named, percent, span, whole
 from bnp_dask.runs.per_subject import MEMBERSHIP
 from bnp_dask.runs.run import Run, table_of
+from bnp_dask.wording import chance, counted, decimals, joined, named, percent, span, whole
 from bnp_storage.stores.block import Block
 
 LIKELY, UNCLEAR = 0.5, (0.2, 0.8)

@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import INK, MUTED, Chart, Panel
 from bnp_dask.report.common.document import MAX_COLUMNS, Item, Table
-from bnp_dask.report.common.wording import number, percent
 from bnp_dask.report.trajectories.curves import CLASSES_IN_PANEL, MAX_PANELS, UNADJUSTED, Setting, binned, name_target
 from bnp_dask.runs.run import table_of
 from bnp_dask.trajectories.results import schema, statements
 from bnp_dask.trajectories.results.curves import CENTILES, centile_table, followed
 from bnp_dask.trajectories.results.posterior import Posterior
+from bnp_dask.wording import number, percent
 
 MAX_BAND_PANELS = 6
 

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, Chart, Panel
-from bnp_dask.report.common.wording import joined, number
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import Posterior
 from bnp_dask.trajectories.results.setting import Setting as StatedSetting
+from bnp_dask.wording import joined, number
 
 MAX_PANELS = 24
 CLASSES_IN_PANEL = len(marks.COLOURS)

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, MUTED, Chart, Panel
 from bnp_dask.report.common.document import Item, Table
-from bnp_dask.report.common.wording import counted, decimals, joined, percent, whole
 from bnp_dask.report.trajectories.charts import stored_setting
 from bnp_dask.report.trajectories.curves import name_target
 from bnp_dask.runs.run import table_of
@@ -19,6 +18,7 @@ from bnp_dask.trajectories.evaluation.separation import DISTINCT, NOISE, SLICES
 from bnp_dask.trajectories.inference.state import EMPTY
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.statements import groups_bands
+from bnp_dask.wording import counted, decimals, joined, percent, whole
 
 CLOSE_ELBO = 3
 COUNTS_IN_PANEL, MAX_COUNTS, MAX_TARGETS = 4, 8, 2

@@ -2,7 +2,6 @@
 
 import xarray as xr
 
-from bnp_dask.report.common.wording import counted, decimals, joined, number
 from bnp_dask.report.trajectories.charts import stored_setting
 from bnp_dask.report.trajectories.evidence import evidence_rows
 from bnp_dask.settings import AUTO, NONE
@@ -11,6 +10,7 @@ from bnp_dask.trajectories.inference.grouping import SHALLOW, STANDARD_ERRORS
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_dask.trajectories.results.statements import effects_by_target, groups_bands
+from bnp_dask.wording import counted, decimals, joined, number
 
 LEFT_TO_AUTHORS = (
     "The GRoLTS checklist also asks for what only the authors know: the unit and schedule of the visits, "
@@ -50,6 +50,8 @@ def _random_effects(summary: schema.TrajectorySummary, part: str) -> list[str]:
             f"The evidence lower bound chose each continuous outcome's random effects ({candidates}), starting from "
             f"the fullest{', unless the prior set them' * bool(settings['prior'])}."
         )
+        if summary["time"]:
+            text.append("Where that gave several bands, random effects in any other terms of time were tried too.")
     if set(summary["random"].values()) == {NONE}:
         return [*text, "There were no random effects: a latent class growth analysis."]
     whose = f"a covariance for each {part}" if settings["random_variance"] == "class" else "one common covariance"
@@ -94,7 +96,14 @@ def _estimation(tree: xr.DataTree) -> str:
         f"{joined(evidence_rows(tree)['classes'], 60)} are reported, with BIC and ICL counting subjects. The "
         f"final model had {counted(diagnostics['parameters'], 'parameter')}, a log likelihood of "
         f"{decimals(1)(summary['log_likelihood'])} and a BIC of {decimals(1)(diagnostics['bic'])}{entropy}."
-    ) + " Intervals allow for the uncertainty of membership." * (summary["n_bands"] > 1)
+    ) + _intervals(tree)
+
+
+def _intervals(tree: xr.DataTree) -> str:
+    if schema.summary_of(tree)["n_bands"] == 1:
+        return ""
+    widened = ", and were widened by the sandwich estimator, and for doubt about where classes of several bands end"
+    return f" Intervals allow for the uncertainty of membership{widened * groups_bands(tree)}."
 
 
 def _classes(tree: xr.DataTree) -> list[str]:

@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from bnp_dask.report.common.document import Item, Opening, Page, Section, Table, wide_tables
-from bnp_dask.report.common.wording import estimates, number, percent, whole
 from bnp_dask.report.trajectories.sections import TITLE, opening, sections, subtitle
 from bnp_dask.runs.run import Run, table_of
 from bnp_dask.trajectories.results import schema
+from bnp_dask.wording import estimates, number, percent, whole
 from bnp_storage.stores.block import Block
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from bnp_dask.report.common.document import Item, Opening, Section, Table, wide_tables
-from bnp_dask.report.common.wording import counted, decimals, estimates, joined, named, number, percent, span, whole
 from bnp_dask.report.trajectories import charts, continuum, evidence
 from bnp_dask.report.trajectories.curves import class_curves
 from bnp_dask.report.trajectories.methods import methods
@@ -16,6 +15,7 @@ from bnp_dask.runs.run import table_of
 from bnp_dask.trajectories.results import schema, statements
 from bnp_dask.trajectories.results.cautions import RECURS
 from bnp_dask.trajectories.results.posterior import read_recipe
+from bnp_dask.wording import counted, decimals, estimates, joined, named, number, percent, span, whole
 
 TITLE = "Trajectory classes"
 CLEAR_ENTROPY, CLEAR_CLASS = 0.8, 0.7

@@ -13,7 +13,6 @@ from bnp_dask.numerics.normal import Z95
 from bnp_dask.report.common.canvas import INK, MUTED, Chart, Panel
 from bnp_dask.report.common.document import Item, Opening, Section, Table, wide_tables
 from bnp_dask.report.common.marks import BLUE
-from bnp_dask.report.common.wording import chance, counted, estimate, joined, number, percent
 from bnp_dask.report.trajectories.curves import MAX_PANELS, Setting, name_target
 from bnp_dask.runs.per_subject import MEMBERSHIP, Extras
 from bnp_dask.runs.queries import read_as
@@ -26,6 +25,7 @@ from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.curves import CENTILES, centile_table
 from bnp_dask.trajectories.results.posterior import Posterior
 from bnp_dask.trajectories.results.statements import groups_bands, subjects_differ
+from bnp_dask.wording import chance, counted, estimate, joined, number, percent
 from bnp_storage.stores.block import Block
 
 CLEAR = 0.8

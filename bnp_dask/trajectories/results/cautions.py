@@ -29,7 +29,7 @@ def about_the_data(design: Design, scan: Scan) -> Iterator[str]:
         names = ", ".join(name for name in recipe.formulas.predictors if rows[f"missing {name}"])
         yield f"{rows['incomplete']:,} rows were dropped for a missing predictor ({names})."
     if rows["idle"]:
-        yield f"{rows['idle']:,} subjects have no usable row, so they have no class and count in no figure."
+        yield f"Subjects with no usable row have no class, and count in no figure: {rows['idle']:,}."
     if scan.set_aside:
         yield (
             f"Subjects who fit no class were left out of the estimates: {scan.set_aside:,}. Look for typing errors "

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import xarray as xr
 
-from bnp_dask.report.common.wording import joined, named
 from bnp_dask.settings import AUTO, NONE
 from bnp_dask.trajectories.results import schema
+from bnp_dask.wording import joined, named
 
 
 def groups_bands(tree: xr.DataTree) -> bool:
