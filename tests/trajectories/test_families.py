@@ -196,12 +196,21 @@ def test_intervals_cover(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_the_planted_classes_are_distinct(name, request):
+    if name == "binary":
+        reason = "Six binary visits are so noisy that the two bands form one mode"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    table = planted(400, 7, visits=8)
+    assert fit(table[table.index % 8 < 7], f"{name} ~ time").n_components_ == 2
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_a_saved_fit_forecasts_new_visits(name, tmp_path):
     table = planted(400, 7, visits=8)
     last = table.index % 8 == 7
     model = bnp.TrajectoryModel(f"{name} ~ time", verbose=False).fit(table[~last])
     rows = model.predict(table[last]).dropna(subset=name)
-    assert (model.summary_["families"], model.n_components_) == ({name: name}, 2)
+    assert (model.summary_["families"], model.summary_["n_bands"]) == ({name: name}, 2)
     assert rows[name].between(rows[f"{name}_lower"], rows[f"{name}_upper"]).mean() > 0.9 - 3 * np.sqrt(0.09 / len(rows))
     errors = rows[name] - rows[f"{name}_mean"]
     assert abs(errors.mean()) < 3 * errors.sem()

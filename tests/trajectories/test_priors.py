@@ -69,7 +69,7 @@ def test_an_earlier_run_as_prior_adds_up_to_the_whole_fit(cohort):
         ("[targets.y1.terms]\nage = { fixed = 0 }", "term 'age'"),
         ("[targets.y1.terms]\ntime = { mean = 0 }", "targets.y1.terms.time.sd"),
         ("[classes.2.y1]", "numbered"),
-        ("[targets.y1]\nrandom = { covariance = [[1, 0, 0], [0, 1, 0], [0, 0, 1]] }", "--random"),
+        (f"[targets.y1]\nrandom = {{ covariance = {np.eye(4).tolist()} }}", "--random"),
     ],
 )
 def test_a_mistake_is_named(cohort, tmp_path, text, words):
