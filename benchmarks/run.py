@@ -38,10 +38,8 @@ BENCHMARKS = {
 def compile_kernels(work: Path) -> None:
     command("simulate", "patterns", "--subjects", 30, "--tasks", 6, "--out", work / "warm-up.csv")
     command("fit", "patterns", work / "warm-up.csv", "--max-sweeps", 120, "--chains", 1, "--out", work / "warm-up")
-    command("simulate", "trajectories", "--subjects", 30, "--out", work / "warm-up.csv")
-    command(
-        "fit", "trajectories", work / "warm-up.csv", "--formula", "y1 ~ time", "--random", 1, "--out", work / "curves"
-    )
+    command("simulate", "trajectories", "--subjects", 30, "--out", work / "visits.csv")
+    command("fit", "trajectories", work / "visits.csv", "--formula", "y1 ~ time", "--out", work / "curves")
 
 
 if __name__ == "__main__":

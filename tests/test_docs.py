@@ -56,14 +56,13 @@ def test_the_tutorial_finds_what_it_says(tmp_path):
     assert table("forecast")["beyond_follow_up"].tolist() == [False, True, False]
 
     assert table("three/classes")["size"].tolist() == [94, 57, 4]
-    assert table("three/separation")["verdict"].tolist() == ["slices of a continuum"] * 2
+    assert table("three/separation")["verdict"].tolist() == ["distinct", "slices of a continuum"]
 
-    samples, classes = table("remifentanil"), table("infusions/members").set_index("subject")["component"]
-    minutes = (samples["Amt"] / samples["Rate"]).groupby(samples["ID"]).sum().round()
-    counts = pd.crosstab(classes, pd.cut(minutes, [0, 7, 10, 20]))
-    assert len(counts) == 4
+    classes = table("rats/members").set_index("subject")["component"]
+    counts = pd.crosstab(classes, table("rats").groupby("Rat")["Diet"].first())
+    assert len(counts) == 2
     assert all(says(*row) for row in counts.itertuples())
-    assert (table("infusions/classes")["recurrence"] > 0.6).all()
+    assert (table("rats/classes")["recurrence"] > 0.9).all()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

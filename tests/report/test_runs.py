@@ -159,7 +159,7 @@ def test_a_tiny_site_is_left_out(visits, words):
     assert "lonely" not in section
 
 
-@pytest.mark.parametrize(("name", "library"), [("patterns", "formulaic"), ("classes", "bnp_dask.patterns")])
+@pytest.mark.parametrize(("name", "library"), [("patterns", "formulaic"), ("classes", "bnp_dask.patterns.model")])
 def test_a_report_does_not_load_the_other_model(name, library, request, tmp_path):
     script = "import sys, bnp_dask; bnp_dask.load(sys.argv[1]).report(sys.argv[2]); print(*sys.modules)"
     arguments = [request.getfixturevalue(name).run_.address, tmp_path / "report.html"]

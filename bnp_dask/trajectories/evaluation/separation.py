@@ -5,7 +5,6 @@ import pandas as pd
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from bnp_dask.trajectories.inference.density import Density
-from bnp_dask.trajectories.inference.grouping import group
 from bnp_dask.trajectories.inference.state import Expectations
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
 
@@ -23,10 +22,13 @@ def noise_ratios(model: Expectations) -> np.ndarray:
     return np.exp(np.abs(logs[:, :, None] - logs[:, None]).max(axis=0, initial=0))
 
 
-def separation_table(density: Density, model: Expectations, ids: np.ndarray) -> pd.DataFrame:
-    """A row for each pair of neighbours, which are the edges of the shortest tree through all the classes."""
+def separation_table(density: Density, groups: np.ndarray, model: Expectations, ids: np.ndarray) -> pd.DataFrame:
+    """A row for each pair of neighbours, which are the edges of the shortest tree through all the classes.
+
+    `groups` gives each class's mode.
+    """
     distances = np.array([[density.distance(j, k) for k in range(len(ids))] for j in range(len(ids))])
-    groups, ratios, rows = group(density).classes, noise_ratios(model), []
+    ratios, rows = noise_ratios(model), []
     for j, k in zip(*minimum_spanning_tree(np.triu(distances + 1, 1)).nonzero(), strict=True):
         is_noise = distances[j, k] < SAME_CURVE and ratios[j, k] > OTHER_NOISE
         verdict = DISTINCT if groups[j] != groups[k] else NOISE if is_noise else SLICES

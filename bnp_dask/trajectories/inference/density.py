@@ -118,6 +118,10 @@ class Density:
     def log_at(self, points: Points) -> np.ndarray:
         return np.logaddexp.reduce(self._log_parts(points), axis=0)
 
+    def densest(self, points: Points) -> np.ndarray:
+        """The band that each point would most likely come from."""
+        return self._log_parts(points).argmax(axis=0)
+
     def _balanced(self, weights: np.ndarray) -> Points:
         """Where the bands' pulls cancel, under weights by (point, band). Every peak and saddle is such a point."""
         return [

@@ -21,7 +21,7 @@ from bnp_dask.trajectories.evaluation.residuals import check_fit
 from bnp_dask.trajectories.evaluation.separation import separation_table
 from bnp_dask.trajectories.evaluation.uncertainty import measure
 from bnp_dask.trajectories.inference.ascent import Ascent
-from bnp_dask.trajectories.inference.grouping import Grouping, group
+from bnp_dask.trajectories.inference.grouping import Grouping
 from bnp_dask.trajectories.inference.search import Search, SearchState
 from bnp_dask.trajectories.inference.state import Fits
 from bnp_dask.trajectories.results import cautions, curves, evidence, schema, tables
@@ -37,8 +37,8 @@ def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Na
     engine.report("measuring uncertainty", bands=fits.n_classes, ELBO=fits.elbo[0] + design.log_jacobian)
     bands, information = measure(ascent, fits)
     density = search.density(fits, state.effects)
-    modes = group(density, ascent.prior.anchors)
-    grouping = Grouping.one_each(fits.n_classes) if search.wanted else modes
+    chosen = evidence.rung(ascent, fits, criteria(ascent, fits, bands, seed), density, scan.has_indicators)
+    grouping = Grouping.one_each(fits.n_classes) if search.wanted else chosen.groups
     robust = bands if search.wanted or fits.n_classes == 1 else allow_for_misfit(bands, information, grouping)
     classes = name_classes(ascent, fits, robust, grouping, scan.has_indicators, name)
     ids, posterior, mixture = (
@@ -49,7 +49,6 @@ def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Na
 
     engine.report("weighing the evidence", classes=len(ids), bands=fits.n_classes)
     single, one = one_band(ascent, search.on(search.first_size, state.effects), fits)
-    chosen = evidence.rung(ascent, fits, criteria(ascent, fits, bands, seed), modes, scan.has_indicators)
     others = evidence.other_rungs(search, state, single, one, scan.has_indicators, seed)
     recurring = recurrence(search, state, density, classes.grouping, seed)
     classification, checks = engine.total(assign_subjects, ascent.shards, mixture), check_fit(ascent, mixture, scan)
@@ -71,7 +70,8 @@ def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Na
         **_site_tables(ascent, fits, single, one, classes, mixture),
     }
     if search.wanted and len(ids) > 1:
-        made["separation"] = separation_table(density, bands.model, ids[classes.grouping.classes])
+        modes = evidence.modes_of(chosen, others)
+        made["separation"] = separation_table(density, modes, bands.model, ids[classes.grouping.classes])
     notes = [
         *cautions.about_the_data(design, scan),
         *cautions.about_the_residuals(design, checks, scan.chooses_effects),

@@ -12,6 +12,7 @@ from bnp_dask.trajectories.evaluation.criteria import Criteria, criteria
 from bnp_dask.trajectories.evaluation.ladder import several_bands
 from bnp_dask.trajectories.evaluation.uncertainty import uncertainty_of
 from bnp_dask.trajectories.inference.ascent import Ascent
+from bnp_dask.trajectories.inference.density import Density
 from bnp_dask.trajectories.inference.grouping import Grouping, group
 from bnp_dask.trajectories.inference.search import Search, SearchState
 from bnp_dask.trajectories.inference.state import Fits
@@ -26,6 +27,7 @@ POINTS = 20
 class Rung:
     fits: Fits
     criteria: Criteria
+    density: Density | None
     groups: Grouping
     """Which of its classes form one mode."""
     hidden: np.ndarray
@@ -36,11 +38,12 @@ class Rung:
         return self.fits.totals.counts[0]
 
 
-def rung(ascent: Ascent, fits: Fits, row: Criteria, groups: Grouping, has_indicators: bool) -> Rung:
+def rung(ascent: Ascent, fits: Fits, row: Criteria, density: Density | None, has_indicators: bool) -> Rung:
     hidden = is_few(fits.totals.counts[0])
     if has_indicators:
         hidden |= support.measure_support(ascent, fits.expected, Grouping.one_each(fits.n_classes)).withheld.any(axis=1)
-    return Rung(fits, row, groups, hidden)
+    groups = group(density, ascent.prior.anchors) if density else Grouping.one_each(1)
+    return Rung(fits, row, density, groups, hidden)
 
 
 def other_rungs(
@@ -49,12 +52,22 @@ def other_rungs(
     whole, chosen, rungs = search.on(search.everyone, state.effects), search.best(state), []
     if chosen.n_classes > 1:
         row = criteria(single, one, uncertainty_of(single, one), seed)
-        rungs.append(rung(single, one, row, Grouping.one_each(1), False))
+        rungs.append(rung(single, one, row, None, False))
     for fits in several_bands(search, state).values():
         if fits is not chosen:
-            groups = group(search.density(fits, state.effects), whole.prior.anchors)
-            rungs.append(rung(whole, fits, criteria(whole, fits), groups, has_indicators))
+            density = search.density(fits, state.effects)
+            rungs.append(rung(whole, fits, criteria(whole, fits), density, has_indicators))
     return rungs
+
+
+def modes_of(chosen: Rung, others: list[Rung]) -> np.ndarray:
+    """Each of a fixed count's classes' mode, in the best mixture of any count. One class too many can show a dip."""
+    best = max([chosen, *others], key=lambda one: one.criteria["elbo"])
+    if best is chosen:
+        return chosen.groups.classes
+    if best.density is None or chosen.density is None:
+        return np.zeros(chosen.fits.n_classes, int)
+    return best.groups.classes[best.density.densest(chosen.density.means)]
 
 
 def evidence_tables(
