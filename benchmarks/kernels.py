@@ -16,7 +16,8 @@ from bnp_dask.engine.local import local_cluster
 from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.runner import InProcess, Runner
-from bnp_dask.engine.shards import POOLED, Cohort, sites_of, stream
+from bnp_dask.engine.shards import POOLED, Cohort, sites_of
+from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.mcmc.local_step import SweepKind, sweep_children
 from bnp_dask.patterns.mcmc.sampler import Sampler
 from bnp_dask.patterns.mcmc.shard import load_counts

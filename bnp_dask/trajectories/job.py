@@ -21,6 +21,7 @@ from bnp_dask.trajectories.design.formulas import Formulas
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Recipe
 from bnp_dask.trajectories.design.scan import Scan, needed_columns
+from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE
 from bnp_dask.trajectories.evaluation.comparison import can_read, compare_models, cross_classify
 from bnp_dask.trajectories.evaluation.criteria import count_parameters
 from bnp_dask.trajectories.evaluation.mixture import Mixture
@@ -89,7 +90,7 @@ class TrajectoryJob(Job):
     def memory(self, cohort: Cohort) -> int:
         """If each term is one column, and each target continuous. The design says more, once it is known."""
         formulas = Formulas(self.settings.formula, self.settings.random_terms, self.settings.shared)
-        effects = 2 if self.settings.chooses_effects else len(formulas.random_terms)
+        effects = LEVEL_AND_SLOPE if self.settings.chooses_effects else len(formulas.random_terms)
         each = packed_size(len(formulas.fixed_terms) + effects + 1) + 1
         return self._memory(cohort, 8 * cohort.n_subjects * len(formulas.targets) * each)
 

@@ -10,8 +10,9 @@ from scipy.linalg import block_diag
 
 from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.runner import InProcess
-from bnp_dask.engine.shards import POOLED, Cohort, sites_of, stream
+from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.fit import reading
+from bnp_dask.numerics.streams import stream
 from bnp_dask.runs.schema import build_tree
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories.design.recipe import Recipe

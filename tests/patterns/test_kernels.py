@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bnp_dask.engine.shards import stream
 from bnp_dask.numerics.lanes import LANES
 from bnp_dask.numerics.reseeding import reseedable
+from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.evaluation.diagnostics import r_hat_and_ess
 from bnp_dask.patterns.mcmc.augmentation import allocate_counts, draw_uniforms
 from bnp_dask.patterns.mcmc.child_moves import Proposals, _bound_gains

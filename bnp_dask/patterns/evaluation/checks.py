@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
-from bnp_dask.engine.shards import Cohort, Shard, stream
+from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import Summary
+from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.model.cells import Cells, select_cells
 from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_storage.stores.block import Block

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.random import Generator
 
 from bnp_dask.engine.resident import Resident
-from bnp_dask.engine.shards import stream
 from bnp_dask.numerics.elementary import log
 from bnp_dask.numerics.jit import kernel
+from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.mcmc.augmentation import allocate_counts, draw_uniforms
 from bnp_dask.patterns.mcmc.censoring import complete_counts
 from bnp_dask.patterns.mcmc.child_moves import move_children

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bnp_dask.engine.loop import Engine
-from bnp_dask.engine.shards import Shard, stream
+from bnp_dask.engine.shards import Shard
+from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.mcmc.global_moves import accept_proposal, propose
 from bnp_dask.patterns.mcmc.global_step import global_step
 from bnp_dask.patterns.mcmc.local_step import SweepKind, sweep_children

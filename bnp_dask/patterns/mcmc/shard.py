@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
-from bnp_dask.engine.shards import stream
 from bnp_dask.numerics.jit import kernel
+from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.mcmc.state import Chain
 from bnp_dask.patterns.model.cells import Cells
 from bnp_dask.patterns.model.encoding import CountEncoding, TaskTotals, count_octaves

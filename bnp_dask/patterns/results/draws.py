@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from bnp_dask.engine.shards import stream
+from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.evaluation.alignment import aligned
 from bnp_dask.patterns.model.encoding import CountEncoding, TaskTotals
 from bnp_dask.patterns.model.parameters import Parameters

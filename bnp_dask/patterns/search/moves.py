@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from bnp_dask.engine.shards import stream
+from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.mcmc.sampler import Sampler
 from bnp_dask.patterns.mcmc.state import Chain
 from bnp_dask.patterns.model.noise import divergence, variance

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from bnp_dask.engine.resident import Resident
-from bnp_dask.engine.shards import stream
+from bnp_dask.numerics.streams import stream
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.evaluation.classification import relative_entropy
 from bnp_dask.trajectories.evaluation.uncertainty import Uncertainty, free_parameters

@@ -1,12 +1,13 @@
 """Measuring a finished search, and putting together what its run stores."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from bnp_dask.engine.shards import stream
 from bnp_dask.fit.job import FitResult
+from bnp_dask.numerics.streams import stream
 from bnp_dask.runs.schema import Stored, build_tree
 from bnp_dask.trajectories.design.scan import Scan
 from bnp_dask.trajectories.design.time_axis import describe_effects
@@ -41,11 +42,8 @@ def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Na
     grouping = Grouping.one_each(fits.n_classes) if search.wanted else chosen.groups
     robust = bands if search.wanted or fits.n_classes == 1 else allow_for_misfit(bands, information, grouping)
     classes = name_classes(ascent, fits, robust, grouping, scan.has_indicators, name)
-    ids, posterior, mixture = (
-        classes.ids,
-        classes.posterior,
-        Mixture(design, classes.posterior.model, classes.posterior.grouping),
-    )
+    ids, posterior = classes.ids, classes.posterior
+    mixture = replace(posterior.mixture, design=design)  # The stored design has forgotten who was set aside.
 
     engine.report("weighing the evidence", classes=len(ids), bands=fits.n_classes)
     single, one = one_band(ascent, search.on(search.first_size, state.effects), fits)
