@@ -24,6 +24,7 @@ def _as_is(value: Any) -> Any:
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": _as_is,
+    "offset": _as_is,
     "pmin": np.minimum,
     "pmax": np.maximum,
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")},
