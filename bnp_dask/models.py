@@ -97,7 +97,7 @@ TRAJECTORIES = Model(
     printed={
         "classes": ["component", "size", "share", "lower", "upper", "average_probability", "bands", "recurrence"],
         "separation": ["component", "neighbour", "verdict", "distance", "noise_ratio"],
-        "evidence": ["classes", "distinct", "elbo", "bic", "icl", "chosen"],
+        "evidence": ["classes", "distinct", "log_evidence", "bic", "icl", "chosen"],
     },
     code={
         "job": "bnp_dask.trajectories.job:TrajectoryJob",

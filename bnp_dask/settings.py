@@ -3,12 +3,33 @@
 Only the standard library is imported here, so that `--help` is quick.
 """
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from bnp_storage.errors import InputError
 
 AUTO, NONE = "auto", "none"
+BY_TARGET = ("family", "bounds", "levels")
+"""Settings that Python and a study may also give as a mapping."""
+
+
+def as_pairs(given: Any) -> tuple[str, ...]:
+    def text(value: Any) -> str:
+        parts = value if isinstance(value, list | tuple) else [value]
+        return ",".join("" if part is None else str(part) for part in parts)
+
+    if isinstance(given, Mapping):
+        return tuple(f"{target}={text(value)}" for target, value in given.items())
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _lists(flag: str, pairs: tuple[str, ...], form: str) -> dict[str, list[str]]:
+    split = [pair.partition("=") for pair in pairs]
+    if wrong := [pair for pair, (target, _, rest) in zip(pairs, split, strict=True) if not (target and "," in rest)]:
+        raise InputError(f"--{flag} {wrong[0]} must be TARGET={form}.")
+    return {target.strip(): [part.strip() for part in rest.split(",")] for target, _, rest in split}
 
 
 def _at_least(name: str, value: float | None, least: float, most: float = float("inf")) -> None:
@@ -56,13 +77,20 @@ class TrajectorySettings:
     components: int | None = None
     """Fix the number of classes, whether or not they are distinct. By default the distinct ones are found."""
     residual_variance: Literal["class", "common"] = "class"
-    """Whether each class has a residual variance of its own."""
+    """Whether each class has a residual variance, dispersion and share of extra zeros of its own."""
     random_variance: Literal["common", "class"] = "common"
     """Whether each class has a covariance of the random effects of its own."""
+    family: tuple[str, ...] = ()
+    """TARGET=NAME, or one NAME for all: gaussian, binary, poisson, negbin, zip, zinb, ordinal, censored or monotone.
+    By default the column and the evidence decide."""
+    bounds: tuple[str, ...] = ()
+    """TARGET=LOW,HIGH: the floor and ceiling of a censored target. Either may be empty."""
+    levels: tuple[str, ...] = ()
+    """TARGET=A,B,C: the values of an ordinal target, from low to high."""
     binary: tuple[str, ...] = ()
     """Targets with two values to treat as binary. Those of 0/1, true/false or yes/no are recognised."""
     continuous: tuple[str, ...] = ()
-    """Targets to treat as continuous although they hold only 0 and 1."""
+    """Targets to treat as Gaussian, whatever they hold."""
     time_unit: Literal["years", "months", "weeks", "days"] = "years"
     """The unit in which a date column in a formula is counted."""
     time_origin: str | None = None
@@ -83,6 +111,9 @@ class TrajectorySettings:
         for name, value in (("residual-variance", self.residual_variance), ("random-variance", self.random_variance)):
             if value not in ("class", "common"):
                 raise InputError(f"--{name} is {value}. Use class or common.")
+        for name in BY_TARGET:
+            object.__setattr__(self, name, as_pairs(getattr(self, name)))
+        self.families([])
 
     @property
     def chooses_effects(self) -> bool:
@@ -94,9 +125,38 @@ class TrajectorySettings:
         return None if self.random in (AUTO, NONE) else self.random
 
     @property
-    def families(self) -> dict[str, str]:
-        """Those that the user has chosen, by target."""
-        return dict.fromkeys(self.continuous, "gaussian") | dict.fromkeys(self.binary, "binary")
+    def given_bounds(self) -> dict[str, tuple[float | None, float | None]]:
+        found = {}
+        for target, ends in _lists("bounds", self.bounds, "LOW,HIGH").items():
+            try:
+                low, high = (float(end or far) for end, far in zip(ends, ("-inf", "inf"), strict=True))
+            except ValueError:
+                low = high = math.nan
+            if not low < high or (math.isinf(low) and math.isinf(high)):
+                raise InputError(f"--bounds for {target} must be a number and a higher one. One may be empty, as in 0,")
+            found[target] = (None if math.isinf(low) else low, None if math.isinf(high) else high)
+        return found
+
+    @property
+    def given_levels(self) -> dict[str, list[str]]:
+        found = _lists("levels", self.levels, "A,B,C")
+        if wrong := [target for target, levels in found.items() if len(set(levels) - {""}) < len(levels)]:
+            raise InputError(f"--levels for {wrong[0]} must name each value once.")
+        return found
+
+    def families(self, targets: list[str]) -> dict[str, str]:
+        """Those that the user has chosen, by target. Bounds make a target censored."""
+        pairs = [(target.strip(), name.strip().lower()) for target, _, name in (p.rpartition("=") for p in self.family)]
+        pairs += [(target, "gaussian") for target in self.continuous] + [(target, "binary") for target in self.binary]
+        pairs += [(target, "censored") for target in self.given_bounds]
+        named = dict(pairs)
+        if clash := [(target, name) for target, name in pairs if name != named[target]]:
+            target, name = clash[0]
+            raise InputError(f"{target or 'Every target'} cannot be both {name} and {named[target]}. Choose one.")
+        named = (dict.fromkeys(set(targets) - set(self.given_levels), named.pop("")) if "" in named else {}) | named
+        if clash_of_levels := [t for t in self.given_levels if named.get(t, "ordinal") not in ("ordinal", "binary")]:
+            raise InputError(f"--levels applies to ordinal and binary targets, and {clash_of_levels[0]} is neither.")
+        return named
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,8 +62,6 @@ def show_run(run: "Run", as_json: bool) -> None:
     for name, columns in model.printed.items():
         holds_everyone = name == model.plural and model.exclusive and count == 1
         if (table := table_of(run.tree, name)) is not None and not holds_everyone:
-            criteria = {
-                column: table[column].map("{:.1f}".format) for column in ("elbo", "bic", "icl") if column in table
-            }
+            criteria = table.filter(["log_evidence", "bic", "icl"]).map("{:.1f}".format)
             show_table(table.filter(columns).assign(**criteria))  # A run of format 1 has fewer.
     return None

@@ -33,15 +33,15 @@ class Resident:
         self._derived: dict[Hashable, tuple[int, Any]] = {}
         self._lock = threading.RLock()
 
-    def read(self, columns: Sequence[str] | None = None) -> Block:
-        """Subjects are known by their positions alone."""
+    def read(self, columns: Sequence[str] | None = None, ids: bool = False) -> Block:
+        """Subjects are known by their positions alone, but for an error that must name one."""
         site, subjects = self.site, self.shard.subjects(self.site)
         if not site.parts:
-            return self._stores(site.store).read(subjects, columns, ids=False)
+            return self._stores(site.store).read(subjects, columns, ids=ids)
         positions, blocks = np.r_[subjects], []
         for store, start, stop in site.parts:
             if len(mine := positions[(positions >= 0) & (positions < stop - start)]):
-                blocks.append(self._stores(store).read(start + mine, columns, ids=False))
+                blocks.append(self._stores(store).read(start + mine, columns, ids=ids))
             positions = positions - (stop - start)
         return Block.join(blocks)
 

@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba.extending import intrinsic, is_jitted
 
 from bnp_dask.machine import spare_home
@@ -21,25 +22,36 @@ helper = _jit(**_OPTIONS, **_INTERNAL, _nrt=False)
 """For a function that only kernels call. It counts no references, which would take a third of its time."""
 allocator = _jit(**_OPTIONS, **_INTERNAL, _nrt=True)
 """For such a function that makes arrays, which needs the counts."""
+routine = _jit(**_OPTIONS, **_INTERNAL | {"forceinline": False}, _nrt=False)
+"""For a long helper, which would be slow to compile into each of its callers."""
 _cached = _jit(nogil=True, cache=True, **_OPTIONS, _nrt=True)
+_CALLBACK = numba.void(numba.types.CPointer(numba.float64), numba.intp)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Cached, and free of the GIL. Numba checks only the kernel's own file, so its name vouches for the others."""
+def _compiled(decorate: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    """Numba's cache checks only the function's own file, so its name vouches for the others."""
     sources = sorted({__name__, *_modules_behind(function.__globals__, set())})
     function.__qualname__ += f"_{digest(b''.join(map(_source, sources)))}"
     try:
-        return _cached(function)
+        return decorate(function)
     except RuntimeError:  # Numba can write neither beside the package nor under HOME.
         vars(numba.config)["CACHE_DIR"] = str(Path(spare_home(), "numba"))
-        return _cached(function)
+        return decorate(function)
 
 
-def specialised(template: Callable[..., Any], **helpers: Any) -> Any:
-    """A kernel in which these global names stand for these helpers. A closure would do, but could not be cached."""
+def kernel(function: Callable[..., Any]) -> Any:
+    """Cached, and free of the GIL."""
+    return _compiled(_cached, function)
+
+
+def callback(template: Callable[..., Any], **helpers: Any) -> Any:
+    """A function of an array's start and a count, in which these global names stand for these helpers.
+
+    A kernel reaches it by `call` and its `address`, and so is compiled only once for any number of them.
+    """
     function = FunctionType(template.__code__, template.__globals__ | helpers, template.__name__)
     function.__qualname__ += "".join(f"_{one.__name__}" for one in helpers.values())
-    return kernel(function)
+    return _compiled(numba.cfunc(_CALLBACK, cache=True, **_OPTIONS), function)
 
 
 def _modules_behind(names: dict[str, Any], found: set[str]) -> set[str]:
@@ -63,3 +75,16 @@ def _bit_cast(context: Any, value: Any) -> Any:
 
 reinterpret: Any = intrinsic(_bit_cast)
 """A float's bits as an integer, and back."""
+
+
+def _call(context: Any, address: Any, array: Any, count: Any) -> Any:
+    def generate(target: Any, builder: Any, _: Any, args: Any) -> None:
+        given = [target.make_array(array)(target, builder, args[1]).data, args[2]]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), given)
+
+    return numba.void(numba.intp, array, numba.intp), generate
+
+
+call: Any = intrinsic(_call)
+"""The `callback` at an address, with a contiguous array and a count."""

@@ -24,11 +24,13 @@ def upgrade_summary(summary: Json) -> Any:
         "subjects_without_data": 0,
         "counts_as_one": {},
         "families": families,
+        "log_evidence": summary["elbo"],
         "n_bands": summary["n_components"],
         "time": None,
         "random": {name: terms if family == "gaussian" else "none" for name, family in families.items()},
     }
-    variances = {"time": None, "residual_variance": "class", "random_variance": "common"}
+    variances: Json = {"time": None, "residual_variance": "class", "random_variance": "common"}
+    variances |= {"family": [], "bounds": [], "levels": []}
     return added | summary | {"settings": variances | summary["settings"]}
 
 
@@ -62,6 +64,7 @@ def _split_outcomes(tree: "xr.DataTree", summary: Json) -> None:
                 "name": name,
                 "family": "binary" if name in binary else "gaussian",
                 "levels": binary.get(name, []),
+                "learned": {},
                 "terms": attrs["terms"],
                 "random_terms": [] if name in binary else attrs["random_terms"],
                 "observed": summary["observed"][name],

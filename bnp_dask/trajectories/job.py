@@ -1,8 +1,7 @@
 """Fitting the trajectories model: from a cohort to a result."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,15 +25,25 @@ from bnp_dask.trajectories.evaluation.comparison import can_read, compare_models
 from bnp_dask.trajectories.evaluation.criteria import count_parameters
 from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.inference.ascent import Ascent
+from bnp_dask.trajectories.inference.effects import Counts
 from bnp_dask.trajectories.inference.outliers import find_outliers
 from bnp_dask.trajectories.inference.search import SHARD_SIZES, Search, SearchState
 from bnp_dask.trajectories.inference.state import Prior
-from bnp_dask.trajectories.priors.building import build_prior, given_effects, prior_from_run, with_variances
+from bnp_dask.trajectories.outcomes.family import Family
+from bnp_dask.trajectories.priors.building import (
+    build_prior,
+    check_families,
+    given_effects,
+    prior_from_run,
+    with_variances,
+)
 from bnp_dask.trajectories.priors.file import PriorFile
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.assembly import assemble
 from bnp_dask.trajectories.results.posterior import Posterior, read_recipe
 from bnp_dask.trajectories.results.schema import summary_of
+from bnp_dask.trajectories.selection.choice import choose_family, is_open
+from bnp_dask.trajectories.selection.trials import Trials
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
@@ -45,11 +54,11 @@ SAME_CLASS = 0.5
 SUBJECT_NUMBERS = 16
 """Held for each subject besides their statistics."""
 COMPARED_SUBJECTS = 10_000
+FAMILY_SETTINGS = ("family", "bounds", "levels", "binary", "continuous")
 FORMULA_SETTINGS = (
     "formula",
     "shared",
-    "binary",
-    "continuous",
+    *FAMILY_SETTINGS,
     "time_unit",
     "time_origin",
     "residual_variance",
@@ -70,9 +79,11 @@ class TrajectoryJob(Job):
                 f"--prior {settings.prior} needs that run's formula (`{run.arguments['formula']}`), --random, "
                 "--shared and variance models."
             )
-        by_class = (given.residual for targets in self.prior_file.classes.values() for given in targets.values())
+        by_class = (
+            given.residual or given.shapes for targets in self.prior_file.classes.values() for given in targets.values()
+        )
         if settings.residual_variance == "common" and any(by_class):
-            raise InputError("The prior gives a class a residual of its own, which --residual-variance common forbids.")
+            raise InputError("The prior gives a class noise of its own, which --residual-variance common forbids.")
 
     def _same(self, run: Run, names: tuple[str, ...]) -> bool:
         return all(run.arguments[name] == getattr(self.settings, name) for name in names)
@@ -100,9 +111,7 @@ class TrajectoryJob(Job):
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> FitResult:
         scan = Scan(engine, engine.cohort.shards(SHARD_SIZES), self.settings, layout.distinct_labels)
         while True:
-            recipe = scan.recipe()
-            warm = self._warm_start(recipe, engine.cohort)
-            design, cohort = self.design(scan, recipe, warm), engine.cohort
+            (design, warm), cohort = self.design(engine, scan), engine.cohort
             attempt = f"{identity}-{scan.set_aside}"
             search, state = self._search(engine, design, warm, attempt, checkpoint_seconds)
             outliers = find_outliers(design.with_effects(state.effects), search.with_outliers(state))
@@ -118,7 +127,34 @@ class TrajectoryJob(Job):
     def _prior_posterior(self) -> Posterior | None:
         return Posterior.from_tree(self.prior_run.tree) if self.prior_run else None
 
-    def design(self, scan: Scan, recipe: Recipe, warm: Posterior | None = None) -> Design:
+    def design(self, engine: Engine, scan: Scan) -> tuple[Design, Posterior | None]:
+        """With each target's family settled. Also the earlier fit, if the search can start from it."""
+        candidates = scan.candidates(kept := self._kept_families())
+        recipe = scan.recipe({name: families[0] for name, families in candidates.items()})
+        undecided = {name: one for name, one in candidates.items() if name not in kept and is_open(one)}
+        if undecided:
+            first, wanted = scan.design(recipe), self.settings.components
+            chosen = {
+                name: choose_family(Trials(engine, scan, first, name, self._weak_prior, wanted), families)
+                for name, families in undecided.items()
+            }
+            recipe = replace(recipe, families=recipe.families | chosen)
+        check_families(recipe, self.prior_file, self.settings.families(recipe.targets))
+        warm = self._warm_start(recipe, engine.cohort)
+        return self._design(scan, recipe, warm), warm
+
+    def _kept_families(self) -> dict[str, Family]:
+        """Format 1 had no families to choose from, so only its classes as a prior bind a later fit to them."""
+        run = self.prior_run or self.earlier
+        if run is None or not (self.prior_run or run.summary["format"] > 1):
+            return {}
+        return read_recipe(run.tree).families if self._same(run, FAMILY_SETTINGS) else {}
+
+    def _weak_prior(self, design: Design) -> Prior:
+        prior = build_prior(design, PriorFile(), self.settings.alpha)
+        return with_variances(prior, self.settings.residual_variance, self.settings.random_variance)
+
+    def _design(self, scan: Scan, recipe: Recipe, warm: Posterior | None) -> Design:
         """With an earlier run's terms and random effects, if it is the prior or the start."""
         if not (source := self._prior_posterior or warm):
             design = scan.design(recipe)
@@ -141,16 +177,17 @@ class TrajectoryJob(Job):
         search = Search(engine, design, self.prior, wanted)
         start = partial(search.warm, warm.carried_to(design)) if warm else partial(search.cold, choosing)
 
-        def reserve(effects: Sequence[int]) -> None:
+        @lru_cache(1)
+        def reserve(effects: Counts) -> None:
             cohort, outcomes = engine.cohort, design.with_effects(effects).outcomes
             engine.reserve(self._memory(cohort, sum(o.memory(cohort.n_subjects, cohort.n_rows) for o in outcomes)))
 
-        def advance(before: SearchState) -> SearchState:
-            if (state := search.advance(before)).choosing != before.choosing:
+        def advance(state: SearchState) -> SearchState:
+            if not state.choosing:
                 reserve(state.effects)
-            return state
+            return search.advance(state)
 
-        reserve([0 if d in choosing else outcome.n_effects for d, outcome in enumerate(design.outcomes)])
+        reserve(tuple(0 if d in choosing else outcome.n_effects for d, outcome in enumerate(design.outcomes)))
         return search, engine.run(advance, start, identity, checkpoint_seconds)
 
     def _fill(

@@ -51,7 +51,9 @@ def count_verdict(tree: xr.DataTree) -> str:
     best = {name: rows["reported"][rows[name.lower()].idxmin()] for name in ("BIC", "ICL")}
     if dissent := [f"{name} prefers {counted(n, 'class')}" for name, n in best.items() if n != count]:
         return f"{fixed}The count is open to doubt: {joined(dissent)}."
-    close = sorted(set(rows["reported"][rows["elbo"] > rows["elbo"][rows["chosen"]].item() - CLOSE_ELBO]) - {count})
+    close = sorted(
+        set(rows["reported"][rows["log_evidence"] > rows["log_evidence"][rows["chosen"]].item() - CLOSE_ELBO]) - {count}
+    )
     nearly = f", though a count of {' or '.join(map(str, close))} fits almost as well" * bool(close)
     preferred = "mixtures that form " * groups_bands(tree) + counted(count, "class")
     return f"{fixed}The criteria BIC and ICL both prefer {preferred}{nearly}."
@@ -63,7 +65,7 @@ def criteria_chart(tree: xr.DataTree) -> Chart:
     near = rows[(rows["classes"] - chosen).abs() <= 2]  # one class can be so far off as to flatten the rest
 
     def draw(axes: Axes) -> None:
-        scores = {"BIC": near["bic"], "ICL": near["icl"], "−2 ELBO": -2 * near["elbo"]}
+        scores = {"BIC": near["bic"], "ICL": near["icl"], "−2 ELBO": -2 * near["log_evidence"]}
         for k, (name, score) in enumerate(scores.items()):
             style = marks.MARKERS[k] + marks.DASHES[k]
             axes.plot(near["classes"], score - score[near["chosen"]].item(), style, color=marks.colour(k), label=name)
@@ -131,7 +133,7 @@ def about_the_count(tree: xr.DataTree) -> list[Item]:
     columns = {
         _unit(tree): rows["classes"],
         **({"Distinct": rows["distinct"]} if "distinct" in rows else {}),
-        "ELBO": rows["elbo"].map(tenth),
+        "ELBO": rows["log_evidence"].map(tenth),
         "BIC": rows["bic"].map(tenth),
         "ICL": rows["icl"].map(tenth),
         "WAIC": rows["waic"].map(tenth),

@@ -9,6 +9,10 @@ from bnp_dask.formula.terms import Terms, columns_of, parse_terms, term_key
 from bnp_storage.errors import InputError
 
 
+def _is_offset(term: list[Node]) -> bool:
+    return len(term) == 1 and len(term[0].arguments) == 1 and term[0].text.startswith("offset(")
+
+
 @dataclass(frozen=True)
 class Formulas:
     formula: str
@@ -36,9 +40,22 @@ class Formulas:
         return parse_terms(self.shared, "--shared", intercept=False) if self.shared else []
 
     @cached_property
+    def _written(self) -> Terms:
+        return parse_terms(self._sides[1], "--formula")
+
+    @cached_property
+    def offsets(self) -> list[Node]:
+        """Terms with a coefficient of 1, such as the logarithm of an exposure."""
+        inside = [node for factor in self.factors for node in factor.walk()]
+        found = [term[0] for term in self._written if _is_offset(term)]
+        if any(_is_offset([node]) for node in inside) or any(n.transform for offset in found for n in offset.walk()):
+            raise InputError("An offset is a plain term of --formula, as in `y ~ time + offset(log(days))`.")
+        return found
+
+    @cached_property
     def fixed_terms(self) -> Terms:
         """A term in both the formula and `shared` is shared."""
-        terms = parse_terms(self._sides[1], "--formula")
+        terms = [term for term in self._written if not _is_offset(term)]
         return terms + [term for term in self.shared_terms if term_key(term) not in map(term_key, terms)]
 
     @cached_property
@@ -54,7 +71,7 @@ class Formulas:
 
     @cached_property
     def predictors(self) -> list[str]:
-        return columns_of(self.factors)
+        return columns_of([*self.factors, *self.offsets])
 
     @cached_property
     def target_columns(self) -> list[str]:

@@ -19,6 +19,8 @@ class Rows(NamedTuple):
     outcomes: list[Visits]
     usable: np.ndarray
     """Which rows have all their predictors. The others have no targets."""
+    values: np.ndarray
+    """(row, target), encoded."""
 
     @property
     def observed(self) -> np.ndarray:
@@ -37,7 +39,23 @@ class Design:
         """The same for two designs that give a shard the same statistics."""
         units = [outcome.units for outcome in self.outcomes]
         arrays = [part for u in units for part in (u.fixed.to_user, u.random.to_user, u.centre, np.float64(u.scale))]
-        return int(digest(b"".join(part.tobytes() for part in arrays)), 16) + len(self.recipe.screens)
+        text = b"".join(part.tobytes() for part in arrays) + repr(self.recipe.families).encode()
+        return int(digest(text), 16) + len(self.recipe.screens)
+
+    @property
+    def is_conjugate(self) -> bool:
+        """Whether the objective is a lower bound on the evidence, which no step can lower."""
+        return all(outcome.is_conjugate for outcome in self.outcomes)
+
+    @property
+    def objective(self) -> str:
+        return "ELBO" if self.is_conjugate else "log evidence"
+
+    @cached_property
+    def rough(self) -> Self:
+        return (
+            self if self.is_conjugate else replace(self, outcomes=tuple(replace(o, rough=True) for o in self.outcomes))
+        )
 
     @property
     def unscreened(self) -> Self:
@@ -53,19 +71,14 @@ class Design:
         return self.outcomes[0].units.fixed.terms
 
     @property
-    def log_scales(self) -> np.ndarray:
-        return np.log([outcome.units.scale for outcome in self.outcomes])
-
-    @property
     def log_jacobian(self) -> float:
         """What takes a log density of the whole cohort from the inner units to the data's."""
-        return -float(self.log_scales @ [outcome.n_observed for outcome in self.outcomes])
+        return sum(outcome.log_jacobian for outcome in self.outcomes)
 
     def rows(self, block: Block, first_visits: pd.DataFrame | None = None) -> Rows:
         frame = self.recipe.frame(block, first_visits)
-        (fixed, _, random), targets = self.recipe.predictors(frame), self.recipe.target_values(frame)
-        usable = self.recipe.complete(frame) & np.isfinite(fixed.to_numpy()).all(axis=1)
-        usable &= np.isfinite(random.to_numpy()).all(axis=1)
+        predictors, targets = self.recipe.predictors(frame), self.recipe.target_values(frame)
+        (fixed, _, random, _), usable = predictors, self.recipe.complete(frame) & predictors.are_finite
         made: dict[tuple, np.ndarray] = {}
 
         def inner(matrix: pd.DataFrame, basis: Basis) -> np.ndarray:
@@ -77,7 +90,7 @@ class Design:
         for outcome, values in zip(self.outcomes, targets.T, strict=True):
             units = outcome.units
             with np.errstate(invalid="ignore"):
-                y = (values - fixed[units.fixed.terms].to_numpy() @ units.centre) / units.scale
-            y = np.where(usable & np.isfinite(y), y, np.nan)
-            outcomes.append(Visits(block.offsets, inner(fixed, units.fixed), inner(random, units.random), y))
-        return Rows(outcomes, usable)
+                offset = np.where(usable, predictors.linear(units.centre, outcome.family), 0)
+            y = outcome.inner(np.where(usable & np.isfinite(values), values, np.nan), offset)
+            outcomes.append(Visits(block.offsets, inner(fixed, units.fixed), inner(random, units.random), y, offset))
+        return Rows(outcomes, usable, targets)

@@ -25,6 +25,18 @@ class Predictors(NamedTuple):
     shared: np.ndarray
     """By column of `fixed`."""
     random: pd.DataFrame
+    exposure: np.ndarray
+    """The sum of the offsets."""
+
+    @property
+    def are_finite(self) -> np.ndarray:
+        """By row."""
+        columns = (self.fixed.to_numpy(), self.random.to_numpy(float), self.exposure[:, None])
+        return np.logical_and.reduce([np.isfinite(values).all(axis=1) for values in columns])
+
+    def linear(self, coefficients: np.ndarray, family: Family) -> np.ndarray:
+        """By (..., row), from the user's coefficients by (..., term)."""
+        return coefficients @ self.fixed.to_numpy().T + (self.exposure if family.takes_exposure else 0)
 
 
 @dataclass(frozen=True)
@@ -107,7 +119,8 @@ class Recipe:
         formulas = self.formulas
         fixed, owners = model_matrix(formulas.fixed_terms, frame, self.learned)
         shared = np.array([formulas.is_shared(formulas.fixed_terms[term]) for term in owners], bool)
-        return Predictors(fixed, shared, model_matrix(formulas.random_terms, frame, self.learned)[0])
+        exposure = sum((expressions.evaluate(node, frame, {}) for node in formulas.offsets), np.zeros(len(frame)))
+        return Predictors(fixed, shared, model_matrix(formulas.random_terms, frame, self.learned)[0], exposure)
 
     def target_values(self, frame: pd.DataFrame) -> np.ndarray:
         """(row, target). A target whose column is absent is missing; an impossible value is infinite."""

@@ -1,22 +1,21 @@
 """Learning the design from the cohort, in rounds whose summaries add."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import Summary
-from bnp_dask.formula import expressions
 from bnp_dask.formula.learning import Learner
 from bnp_dask.formula.operators import MAX_TERMS
+from bnp_dask.formula.terms import columns_of
 from bnp_dask.formula.transforms import Extent
 from bnp_dask.formula.whitening import QRFactor
 from bnp_dask.privacy import is_few, require_group
@@ -26,9 +25,10 @@ from bnp_dask.trajectories.design.indicators import check_indicators
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Predictors, Recipe
 from bnp_dask.trajectories.design.resolution import count_ties, least_spread
+from bnp_dask.trajectories.design.targets import Targets, candidates, describe_targets, refuse_impossible
 from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE, candidate_effects, choose_time, count_varying
-from bnp_dask.trajectories.families import FAMILIES
-from bnp_dask.trajectories.outcomes.family import Family, TargetColumn
+from bnp_dask.trajectories.outcomes.base import Outcome
+from bnp_dask.trajectories.outcomes.family import Family
 from bnp_dask.trajectories.parameters.base import Basis, Units
 from bnp_storage.errors import InputError
 from bnp_storage.labels import listed, match_column
@@ -61,7 +61,7 @@ def _kinds(cohort: Cohort, settings: TrajectorySettings) -> dict[str, str]:
     return kinds
 
 
-def count_rows(resident: Resident, recipe: Recipe) -> Counter[str]:
+def count_rows(resident: Resident, recipe: Recipe) -> tuple[Counter[str], Targets]:
     block = recipe.read(resident)
     frame = recipe.frame(block)
     used, complete = recipe.used(frame), recipe.complete(frame)
@@ -71,11 +71,7 @@ def count_rows(resident: Resident, recipe: Recipe) -> Counter[str]:
     frame, owners = frame[used], block.owners[used]
     counts["repeated"] = count_varying(np.arange(len(owners)), owners)
     counts.update({f"varying {name}": count_varying(frame[name].to_numpy(), owners) for name in recipe.numeric})
-    for name, node in recipe.formulas.targets.items():
-        values = expressions.evaluate(node, frame, {})
-        is_flag = not isinstance(values, pd.Categorical) and np.isin(values[~np.isnan(values)], (0, 1)).all()
-        counts[f"unlike a flag {name}"] = int(not is_flag)
-    return counts
+    return counts, describe_targets(recipe, frame, owners)
 
 
 @dataclass(frozen=True)
@@ -91,20 +87,29 @@ class Matrices(Summary):
     """Z'X"""
     ties: np.ndarray
     """By target."""
+    slopes: np.ndarray
+    """By target: the sum of its link's log slopes, and its values that have a density."""
 
 
 def factorise(resident: Resident, recipe: Recipe) -> Matrices:
-    frame, _ = recipe.used_rows(resident)
-    (x, shared, z), y = recipe.predictors(frame), recipe.target_values(frame)
+    frame, owners = recipe.used_rows(resident)
+    (x, shared, z, exposure), y = recipe.predictors(frame), recipe.target_values(frame)
     broken = [*x.columns[~np.isfinite(x).all()], *z.columns[~np.isfinite(z).all()]]
-    if broken := broken + [name for name, bad in zip(recipe.targets, np.isinf(y).any(axis=0), strict=True) if bad]:
+    if broken := broken + [node.text for node in recipe.formulas.offsets if not np.isfinite(exposure).all()]:
         raise InputError(
             f"{broken[0]} is infinite or undefined on some rows, as a logarithm of 0 is. Change the formula."
         )
-    inner = x.to_numpy()[:, np.argsort(shared, kind="stable")]
-    by_target = tuple(QRFactor.of(np.column_stack([inner, values])[~np.isnan(values)]) for values in y.T)
-    fixed, random, ties = x.to_numpy(), z.to_numpy(), np.array([count_ties(values) for values in y.T])
-    return Matrices(QRFactor.of(inner), QRFactor.of(random), by_target, fixed.sum(axis=0), random.T @ fixed, ties)
+    refuse_impossible(recipe, frame, y, owners, partial(resident.read, (), ids=True))
+    fixed, random, by_target, slopes = x.to_numpy(), z.to_numpy(), [], []
+    inner = fixed[:, np.argsort(shared, kind="stable")]
+    for family, values in zip(recipe.families.values(), y.T, strict=True):
+        seen = ~np.isnan(values)
+        working = family.working(values) - family.takes_exposure * exposure
+        by_target.append(QRFactor.of(np.column_stack([inner, working])[seen]))
+        slopes.append([np.sum(family.log_slope(values[seen])), family.densities(values[seen])])
+    ties = np.array([count_ties(values) for values in y.T])
+    sums = (fixed.sum(axis=0), random.T @ fixed, ties, np.array(slopes))
+    return Matrices(QRFactor.of(inner), QRFactor.of(random), tuple(by_target), *sums)
 
 
 class Scan:
@@ -118,12 +123,13 @@ class Scan:
         self._blank = Recipe(*formulas, settings.time_unit, settings.time_origin, kinds, {}, {})
         if dated := [name for name in self._blank.formulas.target_columns if kinds[name] == "date"]:
             raise InputError(f"The target {dated[0]} is a date. A target is a number, or yes and no.")
-        self.rows = engine.total(count_rows, shards, self._blank)
+        self.rows, self.targets = engine.total(count_rows, shards, self._blank)
         self.set_aside, self.has_indicators = 0, False
         if not self.rows["used"]:
             raise InputError("No row has a target and all the predictors. Check the columns with `bnp-dask inspect`.")
         require_group(engine.cohort.n_subjects - self.rows["idle"])
-        varying = {name: self.rows[f"varying {name}"] for name in self._blank.numeric}
+        in_terms = columns_of(self._blank.formulas.factors)
+        varying = {name: self.rows[f"varying {name}"] for name in self._blank.numeric if name in in_terms}
         self.time = choose_time(varying, self._blank.dates, settings.time)
         self.chooses_effects = settings.chooses_effects
 
@@ -131,7 +137,8 @@ class Scan:
         """The same cohort, less the subjects that `screen` marks. `rows` still describes all of it."""
         rest = copy(self)
         rest._blank = replace(self._blank, screens=(*self._blank.screens, screen))
-        idle = self._engine.total(count_rows, self._shards, rest._blank)["idle"]
+        rows, rest.targets = self._engine.total(count_rows, self._shards, rest._blank)
+        idle = rows["idle"]
         require_group(self._engine.cohort.n_subjects - idle)
         rest.set_aside = idle - self.rows["idle"]
         return rest
@@ -139,29 +146,21 @@ class Scan:
     def _learner(self, recipe: Recipe) -> Learner:
         return Learner(self._engine, self._shards, recipe, self._distinct)
 
-    def recipe(self) -> Recipe:
+    def candidates(self, kept: Mapping[str, Family]) -> dict[str, list[Family]]:
+        return candidates(self._learner(self._blank), self._blank, self.targets, self._settings, kept)
+
+    def recipe(self, families: dict[str, Family]) -> Recipe:
         """If the evidence is to choose the random effects, it has all those from which to choose."""
-        recipe = replace(self._blank, learned={}, families=self._families())
+        recipe = replace(self._blank, learned={}, families=families)
+        if recipe.formulas.offsets and not any(family.takes_exposure for family in families.values()):
+            raise InputError(
+                "An offset applies to counts, and no target is one. Name a count's --family, or take it out."
+            )
         if self._settings.chooses_effects and not is_few(self.rows["repeated"]):
             sloping = None if is_few(self.rows[f"varying {self.time}"]) else self.time
             recipe = replace(recipe, random=candidate_effects(recipe.formulas, sloping))
         self._learner(recipe).learn(recipe.formulas.factors)
         return recipe
-
-    def _families(self) -> dict[str, Family]:
-        nodes, learner, families = self._blank.formulas.targets, self._learner(self._blank), {}
-        if strangers := set(self._settings.families) - set(nodes):
-            raise InputError(f"{min(strangers)} is not a target of the formula, which has: {listed(nodes)}.")
-        for name, node in nodes.items():
-            is_flag = not self.rows[f"unlike a flag {name}"] or len(learner.declared_levels(node)) == 2
-            column = TargetColumn(name, is_flag, partial(learner.levels, node))
-            recognised = max((f for f in FAMILIES.values() if f.recognises(column)), key=lambda f: f.precedence)
-            families[name] = FAMILIES[self._settings.families.get(name, recognised.name)].learn(column)
-        if self._settings.random_terms and not any(
-            family.summation.takes_random_effects for family in families.values()
-        ):
-            raise InputError("--random applies to continuous targets, and there is none. Leave it out.")
-        return families
 
     def extents(self) -> dict[str, Extent]:
         """Of each numeric predictor."""
@@ -183,16 +182,30 @@ class Scan:
         kept = found.random.independent() if self.chooses_effects else list(range(len(random_terms)))
         kept = kept if len(kept) <= MAX_RANDOM_TERMS else kept[:LEVEL_AND_SLOPE]
         random_terms = [random_terms[j] for j in kept]
-        random, outcomes = Basis(random_terms, found.random.take(kept).whitening(random_terms, "--random")), []
+        random = Basis(random_terms, found.random.take(kept).whitening(random_terms, "--random"))
         overlap = random.to_user.T @ found.overlap[kept] @ fixed.to_user / rows
-        for (name, family), factor, ties in zip(recipe.families.items(), found.targets, found.ties, strict=True):
-            summation, inner, scale = family.summation, np.zeros(len(terms)), 1.0
-            if summation.standardised:
-                inner, scale = _pooled_regression(name, factor, whitening)
-            units = Units(fixed, random, fixed.to_user @ inner, scale)
-            outcome = summation(name, family, units, columns.shared, factor.rows, least_spread(ties, scale), overlap)
-            outcomes.append(outcome if summation.takes_random_effects else outcome.with_effects(0))
-        return Design(recipe, tuple(outcomes))
+        return Design(recipe, _outcomes(recipe, found, fixed, random, columns.shared, overlap))
+
+    def retargeted(self, design: Design, name: str, family: Family, shards: list[Shard]) -> Design:
+        """With the same predictors, for one target and the subjects of these shards."""
+        recipe, like = replace(design.recipe, families={name: family}), design.outcomes[0]
+        found = self._engine.total(factorise, shards, recipe)
+        return Design(recipe, _outcomes(recipe, found, like.units.fixed, like.units.random, like.shared, like.overlap))
+
+
+def _outcomes(
+    recipe: Recipe, found: Matrices, fixed: Basis, random: Basis, shared: np.ndarray, overlap: np.ndarray | None
+) -> tuple[Outcome, ...]:
+    whitening, outcomes = fixed.to_user[np.argsort(shared, kind="stable")], []
+    by_target = zip(recipe.families.items(), found.targets, found.ties, found.slopes, strict=True)
+    for (name, family), factor, ties, (log_slopes, densities) in by_target:
+        inner, scale = _pooled_regression(name, factor, whitening, family)
+        units, resolution = Units(fixed, random, fixed.to_user @ inner, scale), least_spread(ties, scale)
+        jacobian = float(log_slopes - factor.rows * np.log(scale)) * family.summation.is_conjugate
+        outcomes.append(
+            family.summation(name, family, units, shared, factor.rows, resolution, overlap, jacobian, int(densities))
+        )
+    return tuple(outcomes)
 
 
 def _check_sizes(columns: Predictors, n_targets: int, n_effects: int) -> None:
@@ -209,13 +222,13 @@ def _check_sizes(columns: Predictors, n_targets: int, n_effects: int) -> None:
         raise InputError("No term is left that can differ between classes. Take one out of --shared.")
 
 
-def _pooled_regression(name: str, factor: QRFactor, whitening: np.ndarray) -> tuple[np.ndarray, float]:
-    """Its inner coefficients and its residual spread, by least squares."""
+def _pooled_regression(name: str, factor: QRFactor, whitening: np.ndarray, family: Family) -> tuple[np.ndarray, float]:
+    """Its inner coefficients by least squares on the scale of the link, and its spread if it has a residual."""
     predictors, values = factor.r[:, :-1] @ whitening, factor.r[:, -1]
     inner = np.linalg.lstsq(predictors, values, rcond=1e-8)[0]
     left = float(np.linalg.norm(values - predictors @ inner))
-    if left <= 1e-11 * np.linalg.norm(values):
+    if left <= 1e-11 * np.linalg.norm(values) and not family.levels:
         raise InputError(
             f"The target {name} is constant or empty, or the predictors give it exactly. Take it out of the formula."
         )
-    return inner, float(left / np.sqrt(factor.rows))
+    return inner, float(left / np.sqrt(factor.rows)) if family.has_residual else 1.0

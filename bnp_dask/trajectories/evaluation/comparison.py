@@ -26,7 +26,10 @@ def compare_models(resident: Resident, new: Mixture, old: Mixture, optimism: tup
     for fit, flattery in zip((new, old), optimism, strict=True):
         rows = fit.design.rows(block)
         log_density = responsibilities_of(reduce_rows(rows, fit.design), fit.design, fit.bands)[1]
-        densities.append(log_density - flattery - rows.observed @ fit.design.log_scales)
+        for outcome, visits, values in zip(fit.design.outcomes, rows.outcomes, rows.values.T, strict=True):
+            seen = ~np.isnan(visits.y)
+            log_density += np.bincount(block.owners[seen], outcome.log_jacobians(values[seen]), len(block))
+        densities.append(log_density - flattery)
         counted.append(rows.observed.sum(axis=1))
     # A subject with a level that the old model never saw cannot be compared.
     gains = (densities[0] - densities[1])[(counted[0] == counted[1]) & (counted[0] > 0)]

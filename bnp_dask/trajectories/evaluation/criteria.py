@@ -15,7 +15,7 @@ from bnp_dask.trajectories.inference.global_step import at_means
 from bnp_dask.trajectories.inference.local_step import Statistics, evidence_by_tile, responsibilities_of, statistics_of
 from bnp_dask.trajectories.inference.state import Expectations, Fits, Prior
 
-WAIC_WORK = 2e6
+WAIC_WORK, QUADRATURE_COST = 2e6, 30
 WAIC_DRAWS = (32, 400)
 """Fewer draws serve a large cohort, whose subjects average out their noise."""
 
@@ -24,7 +24,9 @@ class Criteria(TypedDict):
     """A row of `evidence.csv`. BIC counts subjects; WAIC, on the deviance scale, leaves out whole subjects."""
 
     classes: int
-    elbo: float
+    log_evidence: float
+    elbo: float | None
+    """The same, where it is a lower bound."""
     log_likelihood: float
     parameters: int
     bic: float
@@ -46,11 +48,12 @@ class Waic(NamedTuple):
 
 def waic_of(statistics: Statistics, design: Design, draws: Expectations) -> Waic:
     """The log of the mean density over the draws, and the variance of the log density."""
-    parts = [np.zeros((2, 0))]
-    for evidence in evidence_by_tile(statistics, design, draws):
-        best = evidence.max(axis=0)
-        parts.append(np.array([best + np.log(np.exp(evidence - best).mean(axis=0)), evidence.var(axis=0, ddof=1)]))
-    return Waic(*np.hstack(parts))
+    batches = (draws[first : first + WAIC_DRAWS[0]] for first in range(0, len(draws), WAIC_DRAWS[0]))
+    evidence = np.vstack(
+        [np.hstack([np.zeros((len(b), 0)), *evidence_by_tile(statistics, design, b)]) for b in batches]
+    )
+    best = evidence.max(axis=0)
+    return Waic(best + np.log(np.exp(evidence - best).mean(axis=0)), evidence.var(axis=0, ddof=1))
 
 
 def measure_waic(resident: Resident, design: Design, draws: Expectations) -> np.ndarray:
@@ -80,7 +83,8 @@ def criteria(ascent: Ascent, fits: Fits, uncertainty: Uncertainty | None = None,
     bic = parameters * np.log(n) - 2 * log_likelihood
     row = Criteria(
         classes=fits.n_classes,
-        elbo=float(fits.elbo[0] + design.log_jacobian),
+        log_evidence=(evidence := float(fits.elbo[0] + design.log_jacobian)),
+        elbo=evidence if design.is_conjugate else None,
         log_likelihood=float(log_likelihood),
         parameters=parameters,
         bic=float(bic),
@@ -89,7 +93,8 @@ def criteria(ascent: Ascent, fits: Fits, uncertainty: Uncertainty | None = None,
         smallest_class=float(fits.totals.counts.min()),
     )
     if uncertainty is not None:
-        draws = uncertainty.draw(int(np.clip(WAIC_WORK / n, *WAIC_DRAWS)), stream(seed, "waic"))
+        work = WAIC_WORK if design.is_conjugate else WAIC_WORK / QUADRATURE_COST
+        draws = uncertainty.draw(int(np.clip(work / n, *WAIC_DRAWS)), stream(seed, "waic"))
         total, squares, penalty = engine.total(measure_waic, ascent.shards, design, draws)
         row["waic"], row["waic_penalty"] = float(-2 * (total + design.log_jacobian)), float(penalty)
         row["waic_se"] = float(2 * np.sqrt(max(squares - total**2 / n, 0)))

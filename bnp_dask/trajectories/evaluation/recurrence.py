@@ -31,7 +31,7 @@ def recurrence(search: Search, state: SearchState, density: Density, grouping: G
         return np.ones(1)
     fits, sizes = search.best(state), grouping.total(density.counts)
     size = search.size_near(int(max(LEAST_SUBJECTS, LEAST_IN_CLASS * sizes.sum() / max(sizes.min(), 1))))
-    ascent = search.on(size, state.effects)
+    ascent = search.on(size, state.effects).rough
     seeds = np.random.SeedSequence(seed).generate_state(HALVES)
     each = replace(ascent, view=View(halves=seeds))
     found = each.climb(each.start(fits.expected[np.zeros(HALVES, int)]), CYCLES, TOLERANCE)

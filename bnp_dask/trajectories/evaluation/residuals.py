@@ -66,13 +66,13 @@ def check_targets(
     block = design.recipe.read(resident)
     block = block.take(np.arange(0, len(block), min(every, max(1, len(block) // MIN_SAMPLE_SIZE))))
     frame, rows = design.recipe.frame(block), design.rows(block)
-    statistics, values, checks = reduce_rows(rows, design), design.recipe.target_values(frame), []
+    statistics, values, checks = reduce_rows(rows, design), rows.values, []
     in_bands = responsibilities_of(statistics, design, model)[0]
     membership = mixture.grouping.total(in_bands)
     bins = extent.bins(np.nan_to_num(frame[time].to_numpy(float)), TIME_BINS) if extent else np.zeros(len(frame), int)
-    for d, (outcome, (offsets, x, z, y)) in enumerate(zip(design.outcomes, rows.outcomes, strict=True)):
+    for d, (outcome, (offsets, x, z, y, offset)) in enumerate(zip(design.outcomes, rows.outcomes, strict=True)):
         seen = np.flatnonzero(~np.isnan(y))
-        owners, visits = block.owners[seen], Visits(offsets, x[seen], z[seen], y[seen])
+        owners, visits = block.owners[seen], Visits(offsets, x[seen], z[seen], y[seen], offset[seen])
         bands = in_bands.argmax(axis=1)[owners]
         residuals = outcome.residuals(statistics.outcomes[d], model.outcomes[d], visits, owners, bands)
         checks.append(_summed(values[seen, d], residuals, owners, bins[seen], membership))

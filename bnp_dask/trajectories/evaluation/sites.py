@@ -54,7 +54,7 @@ def leave_one_site_out(
     others = {site: ~chosen for site, chosen in only.items()}
 
     def refit(base: Ascent, start: Fits, seen: dict[str, np.ndarray]) -> Expectations:
-        each = replace(base, view=View(seen))
+        each = replace(base.rough, view=View(seen))
         found = each.climb(each.start(start.expected[np.zeros(len(sites), int)]), CYCLES, TOLERANCE)
         return at_means(found.expected, found.factors.counts)
 

@@ -57,7 +57,9 @@ def correct(model: Expectations, counts: np.ndarray, information: Information, p
     assert information.across is not None
     changes, precisions = free_parameters(model, prior)
     flat, logits = changes.reshape(-1, changes.shape[-1]), changes[:, -1]
-    complete = flat.T @ (information.complete @ changes).reshape(flat.shape) + np.diag(precisions)
+    # Where it is observed and not expected, a variance near 0 can curve the wrong way.
+    sizes, axes = np.linalg.eigh(flat.T @ (information.complete @ changes).reshape(flat.shape))
+    complete = axes * np.abs(sizes) @ axes.T + np.diag(precisions)
     complete += logits.T @ (np.diag(counts) - np.outer(counts, counts) / counts.sum()) @ logits
     missing = flat.T @ ((information.scatter @ changes).reshape(flat.shape) - information.across @ flat)
     back = np.linalg.inv(np.linalg.cholesky(complete))

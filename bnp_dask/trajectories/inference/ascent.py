@@ -1,4 +1,4 @@
-"""Coordinate ascent for a batch of candidates, sped up by extrapolation. The ELBO never falls."""
+"""Coordinate ascent for a batch of candidates, sped up by extrapolation. An ELBO never falls."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -17,7 +17,9 @@ from bnp_dask.trajectories.parameters.base import Factor
 ROUNDING = 1e-11
 STANDSTILL = 1e-3
 """A step that gains only this part of the tolerance ends its cycle."""
-MAX_HALVINGS = 20
+SLACK = 0.01
+"""A fall that is no overshoot, but the error of an approximate objective near its peak."""
+MAX_HALVINGS = 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,14 @@ class Ascent:
     @property
     def n_subjects(self) -> int:
         return sum(shard.n_subjects for shard in self.shards)
+
+    @property
+    def rough(self) -> Self:
+        return replace(self, design=self.design.rough)
+
+    def refined(self, fits: Fits) -> Fits:
+        """From the rough ascent's."""
+        return fits if self.design.is_conjugate else self.evaluate(fits.factors)
 
     def _for(self, candidates: np.ndarray) -> Self:
         return replace(self, view=self.view[candidates])
@@ -59,10 +69,11 @@ class Ascent:
 
     def step(self, fits: Fits) -> Fits:
         """Moving every factor at once is quickest, but can overshoot. Then more careful steps stand in."""
-        moved = self.evaluate(self._update(fits))
-        for careful in (Ascent._in_turns, Ascent._shortened):
-            if len(fallen := _fallen(moved, fits)):
-                moved = moved.overwritten(fallen, careful(self._for(fallen), fits[fallen]))
+        with np.errstate(all="ignore"):
+            moved = self.evaluate(self._update(fits))
+        careful, slack = (Ascent._in_turns, 0.0) if self.design.is_conjugate else (Ascent._shortened, SLACK)
+        if len(fallen := np.flatnonzero(~(moved.elbo >= fits.elbo - slack - ROUNDING * np.abs(fits.elbo)))):
+            moved = moved.overwritten(fallen, careful(self._for(fallen), fits[fallen]))
         return moved
 
     def _in_turns(self, fits: Fits) -> Fits:
@@ -70,7 +81,7 @@ class Ascent:
         coefficients = centre.update_coefficients(fits.totals, fits.expected, self.design, self.prior)
         half = self.evaluate(Factors(fits.totals.counts, centre.merged(fits.factors.outcomes, coefficients)))
         others = centre.update_others(half.totals, half.expected, self.design, self.prior)
-        return self.evaluate(half.factors.replace(outcomes=centre.merged(half.factors.outcomes, others)))
+        return _better(fits, self.evaluate(half.factors.replace(outcomes=centre.merged(half.factors.outcomes, others))))
 
     def _shortened(self, fits: Fits) -> Fits:
         """Where an update is Newton's, halve it until it gains. A candidate that never does stays where it is."""
@@ -85,9 +96,7 @@ class Ascent:
         for _ in range(MAX_HALVINGS):
             with np.errstate(all="ignore"):
                 tried = self.evaluate(factors := halfway(fits.factors, factors))
-            gained = np.flatnonzero(tried.elbo > best.elbo)
-            best = best.overwritten(gained, tried[gained])
-            if (best.elbo > fits.elbo).all():
+            if ((best := _better(best, tried)).elbo > fits.elbo).all():
                 break
         return best
 
@@ -122,5 +131,6 @@ class Ascent:
         return fits
 
 
-def _fallen(moved: Fits, before: Fits) -> np.ndarray:
-    return np.flatnonzero(~(moved.elbo >= before.elbo - ROUNDING * np.abs(before.elbo)))
+def _better(held: Fits, tried: Fits) -> Fits:
+    gained = np.flatnonzero(tried.elbo > held.elbo)
+    return held.overwritten(gained, tried[gained])

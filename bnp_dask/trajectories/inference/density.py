@@ -95,7 +95,7 @@ class Density:
     @classmethod
     def measured(cls, ascent: Ascent, fits: Fits) -> Self:
         """The ascent's subjects, from whom the scatter is measured, may be a sample of the fit's."""
-        relaxed = _with_own_covariances(ascent, fits)
+        relaxed = _with_own_covariances(ascent := ascent.rough, fits)
         model = at_means(relaxed.expected, relaxed.factors.counts)
         information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, False)
         return cls.of(ascent.design.outcomes, fits.expected, fits.totals.counts[0], information)

@@ -16,7 +16,7 @@ from bnp_dask.trajectories.parameters.precision import RESIDUAL
 
 TOLERANCE = 0.02
 NEW_VARIANCE = 0.1
-"""With which an added effect starts, as a part of the residual variance."""
+"""With which an added effect starts, as a part of any residual variance."""
 
 Counts = tuple[int, ...]
 """Of each outcome's random effects."""
@@ -28,7 +28,8 @@ def _tried(ascents: Ascents, counts: Counts, fits: Fits, d: int, count: int) -> 
     outcomes, other = [dict(own) for own in fits.expected.outcomes], (*counts[:d], count, *counts[d + 1 :])
     kept, before = min(count, counts[d]), np.linalg.inv(outcomes[d].pop(EFFECTS).mean)
     if count:
-        covariance = NEW_VARIANCE / outcomes[d][RESIDUAL].mean[..., None, None] * np.eye(count)
+        noise = 1 / outcomes[d][RESIDUAL].mean if RESIDUAL in outcomes[d] else np.ones(before.shape[:2])
+        covariance = NEW_VARIANCE * noise[..., None, None] * np.eye(count)
         covariance[..., :kept, :kept] = before[..., :kept, :kept]
         outcomes[d][EFFECTS] = EffectPrecision.at(np.linalg.inv(covariance))
     ascent = ascents(other)

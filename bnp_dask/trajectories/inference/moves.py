@@ -12,6 +12,7 @@ from bnp_dask.trajectories.inference.state import Expectations, Prior, map_param
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
 from bnp_dask.trajectories.parameters.covariance import EFFECTS
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
+from bnp_dask.trajectories.parameters.shape import SHAPE
 
 MAX_LOG_VARIANCE_STEP = 2
 
@@ -75,7 +76,7 @@ class Neighbourhood:
         evidence = (excess[0] - 1) * np.sqrt(self.counts[k])
         for shape in SHAPES:
             yield evidence, Split(k, entries, steps[0], shape)
-        for name in (RESIDUAL, EFFECTS):
+        for name in (RESIDUAL, SHAPE, EFFECTS):
             by_outcome = zip(layout.places, self.prior.outcomes, strict=True)
             if free := [places[name] for places, priors in by_outcome if name in priors and not priors[name].common]:
                 variances = np.concatenate(free)
@@ -93,7 +94,7 @@ class Neighbourhood:
         change = np.zeros((1, self.model.n_classes + 1, layout.size))
         for child, share, move in ((-1, part, distance), (parent, 1 - part, -distance * part / (1 - part))):
             change[0, child, split.entries], change[0, child, -1] = move * split.step, np.log(share)
-        for at in layout.of(RESIDUAL) + layout.of(EFFECTS):
+        for at in layout.of(RESIDUAL) + layout.of(SHAPE) + layout.of(EFFECTS):
             change[..., at] = np.clip(change[..., at], -MAX_LOG_VARIANCE_STEP, MAX_LOG_VARIANCE_STEP)
         start = self.model.with_classes([*range(self.model.n_classes), parent]).moved(change)
         parent_share = np.exp(self.model.log_shares[0, parent])

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bnp_dask.engine.loop import Engine
+from bnp_dask.engine.shards import Shard
 from bnp_dask.privacy import is_few
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE
@@ -104,7 +105,10 @@ class Search:
     def on(self, size: int, effects: Counts, pack: bool = True) -> Ascent:
         if effects not in self._models:
             self._models[effects] = (design := self.design.with_effects(effects)), self.prior_for(design)
-        return Ascent(self.engine, self.engine.cohort.shards(SHARD_SIZES, size, pack=pack), *self._models[effects])
+        return Ascent(self.engine, self.shards(size, pack), *self._models[effects])
+
+    def shards(self, size: int, pack: bool = True) -> list[Shard]:
+        return self.engine.cohort.shards(SHARD_SIZES, size, pack=pack)
 
     def size_near(self, size: int) -> int:
         return size if 2 * size <= self.everyone else self.everyone
@@ -127,6 +131,13 @@ class Search:
         ascent = self.on(self.first_size, effects := effects or self.first_effects(choosing))
         fits = ascent.climb(ascent.start(ascent.prior_start()), 30, THOROUGH.tolerance)
         return SearchState(self.first_size, effects, {}, choosing, thorough=not choosing).with_fit(fits)
+
+    def sketch(self) -> Fits:
+        """The best fit of a quick search on the first sample."""
+        state = self.cold().replace(thorough=False)
+        while move := self._next_move(state, self.best(state).n_classes, CONFIRMING):
+            state = self.move(self.on(state.size, state.effects), state, *move, CONFIRMING)
+        return self.best(state)
 
     def warm(self, start: Expectations) -> SearchState:
         ascent, thorough = self.on(self.everyone, self._all_effects), self.size_near(FIRST_SAMPLE) == self.everyone
@@ -184,7 +195,7 @@ class Search:
             state = state.replace(finished=done and self.best(state) is fits)
         best = self.best(state)
         elbo = best.elbo[0] + ascent.design.log_jacobian * ascent.n_subjects / self.everyone
-        self.engine.report(stage, bands=best.n_classes, ELBO=elbo)
+        self.engine.report(stage, bands=best.n_classes, **{ascent.design.objective: elbo})
         return state
 
     def _choose_effects(self, state: SearchState, best: Fits) -> SearchState:
@@ -219,17 +230,17 @@ class Search:
 
     def move(self, ascent: Ascent, state: SearchState, count: int, direction: int, effort: Effort) -> SearchState:
         state, fits = state.replace(tried=(*state.tried, (count, direction))), state.best_by_count[count]
-        model = at_means(fits.expected, fits.factors.counts)
-        information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, False)
+        model, rough = at_means(fits.expected, fits.factors.counts), ascent.rough
+        information = ascent.engine.total(measure_information, ascent.shards, rough.design, model, False)
         near = Neighbourhood(model, fits.totals.counts[0], information, ascent.prior)
         starts = near.splits(max(effort.splits, 2 * count)) if direction == UP else near.removals(effort.removals)
         if starts is None:
             return state
-        found = ascent.start(starts)
+        found = rough.start(starts)
         for cycles, keep in effort.eliminations:
-            found = ascent.climb(found, cycles, effort.tolerance)
+            found = rough.climb(found, cycles, effort.tolerance)
             found = found[np.lexsort((-self._worth(found), ~self._is_full(found)))[:keep]]
-        found = ascent.pursue(found, self.best(state).elbo[0], effort.tolerance)
+        found = ascent.pursue(ascent.refined(found), self.best(state).elbo[0], effort.tolerance)
         held = state.best_by_count.get(found.n_classes)
         if held is not None and self._merit(found) <= self._merit(held):
             return state

@@ -13,13 +13,10 @@ from bnp_dask.numerics.strips import count_strips, new_strips
 from bnp_dask.trajectories.outcomes import conjugate_kernels as kernels
 from bnp_dask.trajectories.outcomes.base import Arrays, Expected, Outcome, Priors, Visits
 from bnp_dask.trajectories.outcomes.conjugate_effects import Subjects, residual_weights, ridge_of
-from bnp_dask.trajectories.parameters.base import Factor, Moments, Parameter
+from bnp_dask.trajectories.parameters.base import Factor
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, Coefficients
-from bnp_dask.trajectories.parameters.covariance import EFFECTS, EffectPrecision, WishartPrior
-from bnp_dask.trajectories.parameters.precision import RESIDUAL, GammaPrior, Precision
-
-PRECISION_SHAPE, PRECISION_RATE = 0.25, 1e-4
-EFFECT_SCALE = 0.01
+from bnp_dask.trajectories.parameters.covariance import EFFECTS
+from bnp_dask.trajectories.parameters.precision import RESIDUAL
 
 
 class Sums(NamedTuple):
@@ -34,34 +31,13 @@ class Sums(NamedTuple):
 
 
 class Conjugate(Outcome):
-    standardised = takes_random_effects = True
+    is_conjugate = True
 
-    @property
-    def parameters(self) -> dict[str, type[Moments]]:
-        always: dict[str, type[Moments]] = {COEFFICIENTS: Coefficients, RESIDUAL: Precision}
-        return always | {EFFECTS: EffectPrecision} if self.n_effects else always
+    def inner(self, values: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return (self.family.working(values) - offset) / self.units.scale
 
-    def default_priors(self) -> dict[str, Parameter]:
-        residual = GammaPrior(np.array([PRECISION_SHAPE]), np.array([PRECISION_RATE]), self.resolution**2)
-        priors: dict[str, Parameter] = {RESIDUAL: residual}
-        if self.n_effects:
-            priors[EFFECTS] = WishartPrior(
-                EFFECT_SCALE * np.eye(self.n_effects)[None], np.full(1, float(self.n_effects))
-            )
-        return priors
-
-    def pooled(self, expected: Expected, weights: np.ndarray) -> Expected:
-        """The scatter of their curves joins the random effects as far as those can show it. The rest is noise."""
-        assert self.overlap is not None
-        pooled = super().pooled(expected, weights)
-        gaps = expected[COEFFICIENTS].mean[:, None] - pooled[COEFFICIENTS].mean[:, :, None]
-        effects = gaps @ self.overlap.T
-        left = np.vecdot(weights, np.vecdot(gaps, gaps) - np.vecdot(effects, effects))
-        pooled[RESIDUAL] = Precision.at(1 / (1 / pooled[RESIDUAL].mean + left))
-        if self.n_effects:
-            scatter = (effects * weights[..., None]).mT @ effects
-            pooled[EFFECTS] = EffectPrecision.at(np.linalg.inv(np.linalg.inv(pooled[EFFECTS].mean) + scatter))
-        return pooled
+    def log_jacobians(self, values: np.ndarray) -> np.ndarray:
+        return np.full_like(values, -np.log(self.units.scale)) + self.family.log_slope(values)
 
     def own_effects(self, statistics: np.ndarray, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
         subjects = Subjects(statistics, expected)
@@ -80,7 +56,7 @@ class Conjugate(Outcome):
 
     def reduce(self, visits: Visits) -> np.ndarray:
         moments = new_strips(count_strips(len(visits.offsets) - 1), self._n_moments)
-        kernels.sum_visits(*map(np.ascontiguousarray, visits), moments)
+        kernels.sum_visits(*map(np.ascontiguousarray, visits[:4]), moments)
         return moments
 
     def weights(self, expected: Expected) -> Arrays:
@@ -135,7 +111,7 @@ class Conjugate(Outcome):
         mean = expected[COEFFICIENTS].mean[0] @ rows.x.T + np.vecdot(subjects.effects[:, owners], rows.z)
         reach = np.matvec(subjects.inverse[:, owners], rows.z)
         lever = rows.x - np.einsum("kne,epn->knp", reach, subjects.za[:, :-1, owners])
-        return mean, (1 + np.vecdot(reach, rows.z)) / subjects.precision + np.vecdot(lever @ covariance, lever)
+        return mean, np.vecdot(reach, rows.z) / subjects.precision + np.vecdot(lever @ covariance, lever)
 
     def residuals(
         self, statistics: np.ndarray, expected: Expected, rows: Visits, owners: np.ndarray, classes: np.ndarray

@@ -1,135 +1,204 @@
-"""Any likelihood that is a function of the linear predictor alone, summed visit by visit."""
+"""Any likelihood that is summed visit by visit, with the random effects integrated out by quadrature.
 
-from abc import abstractmethod
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+The coefficients and the noise take Newton's steps, and doubt about them costs a subject half the trace of their
+covariance with that subject's information. So the objective is Laplace's approximation, and not a bound.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import csr_array
+from scipy.special import ndtri
 
-from bnp_dask.numerics.packed import pack_for_trace, packed_size, unpack
-from bnp_dask.numerics.strips import STRIP, by_subject, count_strips, new_strips
-from bnp_dask.trajectories.outcomes import rowwise_kernels as kernels
-from bnp_dask.trajectories.outcomes.base import Arrays, Expected, Outcome, Visits
-from bnp_dask.trajectories.outcomes.family import Family
-from bnp_dask.trajectories.parameters.base import Moments
-from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, Coefficients
+from bnp_dask.numerics.packed import pack, pack_for_trace, packed_size, unpack
+from bnp_dask.numerics.streams import stream
+from bnp_dask.trajectories.outcomes import rowwise_sums as kernels
+from bnp_dask.trajectories.outcomes.base import Arrays, Expected, Outcome, Priors, Visits
+from bnp_dask.trajectories.outcomes.rowwise_kernels import Found
+from bnp_dask.trajectories.outcomes.rowwise_subjects import Integrator, Slabs
+from bnp_dask.trajectories.parameters.base import Factor
+from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
+from bnp_dask.trajectories.parameters.covariance import EFFECTS
+from bnp_dask.trajectories.parameters.precision import RESIDUAL
+from bnp_dask.trajectories.parameters.shape import SHAPE
+
+if TYPE_CHECKING:
+    from bnp_dask.trajectories.outcomes.row_family import RowFamily
+
+LONGEST_STEP, LONGEST_SHAPE_STEP = 2.0, 1.0
+NUDGE = 1e-3
 
 
-class DistinctVisits(NamedTuple):
-    parts: np.ndarray
-    """(part, column, STRIP): x, and last y."""
-    bounds: np.ndarray
-    """Where each strip of subjects begins in `parts`."""
-    offsets: np.ndarray
-    """Where each subject begins in `places`."""
-    places: np.ndarray
-    """Each visit's place among its strip's distinct ones."""
+class Weights(NamedTuple):
+    coefficients: np.ndarray
+    precision: np.ndarray
+    """Σ^-1, packed."""
+    noise: np.ndarray
+    constant: np.ndarray
+    doubt: np.ndarray
+    """The coefficients' covariance, packed for a trace."""
+    noise_doubt: np.ndarray
 
-    def of(self, tile: slice) -> "DistinctVisits":
-        offsets = self.offsets[tile.start * STRIP : tile.stop * STRIP + 1]
-        return DistinctVisits(self.parts, self.bounds[tile.start : tile.stop + 1], offsets, self.places)
+
+class Sums(NamedTuple):
+    """As in `Found`, weighted by the responsibilities."""
+
+    slopes: np.ndarray
+    noise_slopes: np.ndarray
+    gram: np.ndarray
+    squares: np.ndarray
+    noise_products: np.ndarray
+    """Of each subject's slopes in the noise."""
+    visits: np.ndarray
+
+
+def _damped(gram: np.ndarray, slopes: np.ndarray, at: np.ndarray, longest: float) -> tuple[np.ndarray, np.ndarray]:
+    """A quadratic with these slopes at this point, curved enough that its peak is not much further than `longest`."""
+    gram = gram + np.abs(slopes)[..., None] / longest * np.eye(slopes.shape[-1])
+    return gram, slopes + np.matvec(gram, at)
 
 
 class Rowwise(Outcome):
-    standardised = takes_random_effects = False
+    is_conjugate = False
     family: "RowFamily"
-
-    @property
-    def parameters(self) -> dict[str, type[Moments]]:
-        return {COEFFICIENTS: Coefficients}
 
     def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """One for all. Information here depends on the mean, and a class near an end of its range has next to none."""
         return np.broadcast_to(np.tensordot(shares, by_class, 1), by_class.shape)
 
     def memory(self, n_subjects: int, n_rows: int) -> int:
-        return 8 * (n_subjects + n_rows * (self.n_terms + 2))
+        return 8 * (2 * n_subjects + n_rows * (self.n_terms + self.n_effects + 2))
 
-    def reduce(self, visits: Visits) -> DistinctVisits:
-        n_subjects, rows = len(visits.offsets) - 1, np.flatnonzero(~np.isnan(visits.y))
-        owners, n_strips = np.repeat(np.arange(n_subjects), np.diff(visits.offsets))[rows], count_strips(n_subjects)
-        columns, strips = np.column_stack([visits.x[rows], visits.y[rows]]), owners // STRIP
-        kinds = strips
-        for column in columns.T:  # Numbers rise in order of first appearance, and so strip by strip.
-            kinds = pd.factorize(kinds * len(rows) + pd.factorize(column)[0])[0]
-        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1))
-        starts = np.searchsorted(strips[firsts], np.arange(n_strips + 1))
-        places, bounds = kinds - starts[strips], np.append(0, np.cumsum(-(-np.diff(starts) // STRIP)))
-        parts = new_strips(bounds[-1], columns.shape[1])
-        parts[bounds[strips[firsts]] + places[firsts] // STRIP, :, places[firsts] % STRIP] = columns[firsts]
-        offsets = np.searchsorted(owners, np.arange(n_strips * STRIP + 1))
-        return DistinctVisits(parts, bounds, offsets.astype(np.uint32), places.astype(np.uint32))
+    def reduce(self, visits: Visits) -> Slabs:
+        return Slabs.of(visits, self.family, self.units.scale)
 
-    def weights(self, expected: Expected) -> Arrays:
-        return expected[COEFFICIENTS].mean, pack_for_trace(expected[COEFFICIENTS].covariance)
+    def weights(self, expected: Expected) -> Weights:
+        coefficients, noise = expected[COEFFICIENTS], self.noise(expected)
+        precision, constant = np.zeros((*noise.shape[:2], 0)), np.zeros(noise.shape[:2])
+        if self.n_effects:
+            precision, constant = pack(expected[EFFECTS].mean), expected[EFFECTS].log_det / 2
+        doubt = expected[SHAPE].covariance if SHAPE in expected else np.zeros((*noise.shape, noise.shape[-1]))
+        if RESIDUAL in expected:  # The variance of log λ
+            doubt = 2 * (np.log(expected[RESIDUAL].mean) - expected[RESIDUAL].log)[..., None, None]
+        return Weights(coefficients.mean, precision, noise, constant, pack_for_trace(coefficients.covariance), doubt)
 
-    def new_sums(self, n_rows: int) -> Arrays:
-        return np.zeros((n_rows, packed_size(self.n_terms))), np.zeros((n_rows, self.n_terms))
+    def new_sums(self, n_rows: int) -> Sums:
+        noise = len(self.family.typical_noise)
+        sizes = (self.n_terms, noise, packed_size(self.n_terms), packed_size(self.n_effects), noise**2, 1)
+        return Sums(*(np.zeros((n_rows, size)) for size in sizes))
 
-    def scratch_size(self, statistics: DistinctVisits, n_rows: int) -> int:
-        return len(statistics.parts) * (self.n_terms + 1 + 2 * n_rows) // max(len(statistics.bounds) - 1, 1)
+    def scratch_size(self, statistics: Slabs, n_rows: int) -> int:
+        return n_rows * (packed_size(self.n_terms + self.n_effects + 1) + len(self.family.typical_noise))
 
-    def begin_pass(self, statistics: DistinctVisits, weights: Arrays, n_strips: int) -> "RowPass":
-        return RowPass(kernels.score_visits(type(self.family).expected_row), statistics, weights, n_strips)
+    def _integrator(self, slabs: Slabs, weights: Weights, n_strips: int) -> Integrator:
+        return Integrator(
+            slabs, self.family, weights.coefficients, weights.precision, weights.noise, self.rough, n_strips
+        )
+
+    def begin_pass(self, statistics: Slabs, weights: Arrays, n_strips: int) -> "RowPass":
+        weights = Weights(*weights)
+        return RowPass(statistics, weights, self._integrator(statistics, weights, n_strips))
 
     def quadratic(self, sums: Arrays, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
-        return unpack(sums[0], self.n_terms), sums[1]
+        sums = Sums(*sums)
+        return _damped(unpack(sums.gram, self.n_terms), sums.slopes, expected[COEFFICIENTS].mean, LONGEST_STEP)
+
+    def update_others(self, sums: Arrays, counts: np.ndarray, expected: Expected, priors: Priors) -> dict[str, Factor]:
+        """The variances take EM's step. The scatter of subjects' slopes stands for the shape's information."""
+        sums, factors = Sums(*sums), {}
+        slopes, visits = sums.noise_slopes, sums.visits[..., 0]
+        if RESIDUAL in expected:
+            squares = np.maximum(visits + 2 * slopes[..., 0], 0) / expected[RESIDUAL].mean
+            factors[RESIDUAL] = priors[RESIDUAL].update(visits, squares)
+        if SHAPE in expected:
+            scatter = sums.noise_products.reshape(*slopes.shape, -1)
+            if priors[SHAPE].common:  # Only the classes' total slope is near 0 at the peak.
+                slopes = slopes.sum(axis=1, keepdims=True) * (counts / counts.sum(axis=1, keepdims=True))[..., None]
+            scatter = scatter - slopes[..., None] * slopes[..., None, :] / (counts[..., None, None] + 1)
+            factors[SHAPE] = priors[SHAPE].update(*_damped(scatter, slopes, expected[SHAPE].mean, LONGEST_SHAPE_STEP))
+        if EFFECTS in expected:
+            factors[EFFECTS] = priors[EFFECTS].update(counts, unpack(sums.squares, self.n_effects))
+        return factors
+
+    def _subjects(self, slabs: Slabs, expected: Expected, tile: slice | None = None) -> Found:
+        """Under one candidate, by (class, subject, entry)."""
+        tile, weights = tile or slice(0, len(slabs.lanes)), Weights(*(values[0] for values in self.weights(expected)))
+        return self._integrator(slabs, weights, tile.stop - tile.start).by_subject(tile)
+
+    def _scores(self, found: Found, expected: Expected) -> np.ndarray:
+        """Σ = L exp(S) L' has the score (L^-1 E u u' L^-T - I) / 2 in S."""
+        parts = [found.slopes, found.noise_slopes]
+        if self.n_effects:
+            back, units = np.linalg.inv(expected[EFFECTS].root[0]), np.eye(packed_size(self.n_effects))
+            standard = pack_for_trace(back[:, None] @ unpack(units, self.n_effects) @ back.mT[:, None])
+            parts.append((found.squares @ standard - pack(np.eye(self.n_effects))) / 2)
+        return np.concatenate(parts, axis=-1)
 
     def information(
-        self, statistics: DistinctVisits, tile: slice, expected: Expected, responsibilities: np.ndarray
+        self, statistics: Slabs, tile: slice, expected: Expected, responsibilities: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The score is X' slope, and the information X' diag(curvature) X."""
-        parts, bounds, offsets, places = statistics.of(tile)
-        columns, offsets = by_subject(parts[bounds[0] : bounds[-1]]), offsets.astype(np.int64)
-        places = places[offsets[0] : offsets[-1]] + np.repeat(
-            STRIP * (bounds[:-1] - bounds[0]), np.diff(offsets[::STRIP])
-        )
-        shape = (len(offsets) - 1, columns.shape[1])
-        counts, x = csr_array((np.ones(len(places)), places, offsets - offsets[0]), shape=shape), columns[:-1].T
-        slopes, curvatures = self.family.derivatives(columns[-1], expected[COEFFICIENTS].mean[0] @ x.T)
-        scores = np.array([counts @ (x * slope[:, None]) for slope in slopes])
-        return scores, (responsibilities @ counts * curvatures)[:, None] * x.T @ x
+        """The observed one, by differences of the scores. A rough one needs no further pass."""
+        found, weights = self._subjects(statistics, expected, tile), responsibilities[:, None]
+        scores, terms = self._scores(found, expected), self.n_terms
+        if self.rough or scores.shape[-1] == terms:
+            information = scores.mT * weights @ scores
+            information[:, :terms] = information[:, :, :terms] = 0
+            information[:, :terms, :terms] = unpack((weights @ found.gram)[:, 0], terms)
+            return scores, information
+        columns = []
+        for name, moments in expected.items():
+            for change in NUDGE * np.eye(moments.size):
+                moved = expected | {name: moments.moved(np.tile(change, (1, len(scores), 1)))}
+                columns.append(weights @ (scores - self._scores(self._subjects(statistics, moved, tile), moved)))
+        information = np.concatenate(columns, axis=1) / NUDGE
+        return scores, (information + information.mT) / 2
+
+    def _covariances(self, found: Found) -> np.ndarray:
+        return unpack(found.squares, self.n_effects) - found.effects[..., None] * found.effects[..., None, :]
+
+    def own_effects(self, statistics: Slabs, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
+        found = self._subjects(statistics, expected)
+        return found.effects, self._covariances(found)
 
     def linear_predictor(
-        self, statistics: DistinctVisits, expected: Expected, covariance: np.ndarray, rows: Visits, owners: np.ndarray
+        self, statistics: Slabs, expected: Expected, covariance: np.ndarray, rows: Visits, owners: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        return expected[COEFFICIENTS].mean[0] @ rows.x.T, np.vecdot(rows.x @ covariance, rows.x)
+        """A subject's effects are taken as normal, with their mean and covariance."""
+        found = self._subjects(statistics, expected)
+        mean = expected[COEFFICIENTS].mean[0] @ rows.x.T + np.vecdot(found.effects[:, owners], rows.z)
+        lever = rows.x - np.vecmat(rows.z, found.pulls[:, owners].reshape(*mean.shape, self.n_effects, self.n_terms))
+        own = np.vecdot(np.matvec(self._covariances(found)[:, owners], rows.z), rows.z)
+        return mean, np.maximum(own, 0) + np.vecdot(lever @ covariance, lever)
 
     def residuals(
-        self, statistics: DistinctVisits, expected: Expected, rows: Visits, owners: np.ndarray, classes: np.ndarray
+        self, statistics: Slabs, expected: Expected, rows: Visits, owners: np.ndarray, classes: np.ndarray
     ) -> np.ndarray:
-        """Each score over its standard deviation, which is Pearson's residual."""
-        slope, curvature = self.family.derivatives(rows.y, np.vecdot(rows.x, expected[COEFFICIENTS].mean[0, classes]))
-        return slope / np.sqrt(np.maximum(curvature, 1e-6))
-
-
-class RowFamily(Family):
-    summation = Rowwise
-
-    expected_row: ClassVar[Callable[[float, float, float], tuple[float, float, float]]]
-    """A compiled function of y, and of the mean and variance of its linear predictor η.
-
-    It returns E log p(y | η), or a lower bound that is exact at no variance; its slope in the mean; and its curvature,
-    which is -2 times its slope in the variance.
-    """
-
-    @abstractmethod
-    def derivatives(self, y: np.ndarray, linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slope of log p(y | η), and minus its expected second derivative."""
+        """Randomised quantile residuals (Dunn and Smyth, 1996), given the subject's other visits."""
+        scale, noise, variance = self.units.scale, self.noise(expected)[0, classes], np.zeros(len(owners))
+        linear = rows.offset + scale * np.vecdot(rows.x, expected[COEFFICIENTS].mean[0, classes])
+        if self.n_effects:
+            z, (effects, covariances) = scale * rows.z, self.own_effects(statistics, expected)
+            linear += np.vecdot(effects[classes, owners], z)
+            given_all, given_none = (
+                np.maximum(np.vecdot(np.matvec(matrices, z), z), 1e-12)
+                for matrices in (covariances[classes, owners], np.linalg.inv(expected[EFFECTS].mean[0])[classes])
+            )
+            # Take the visit's own pull back out, as expectation propagation does.
+            nodes = linear + np.sqrt(given_all) * np.array([[-1], [1]])
+            _, slope, curvature = self.family.evaluate(rows.y, nodes, noise).mean(axis=1)
+            variance = 1 / np.maximum(1 / given_all - curvature, 1 / given_none)
+            linear -= variance * slope
+        below, at_most = self.family.chances_around(rows.y, linear, variance, noise)
+        return ndtri(np.clip(below + stream(0, self.name).random(len(below)) * (at_most - below), 1e-12, 1 - 1e-12))
 
 
 class RowPass:
-    def __init__(self, score: Callable[..., None], visits: DistinctVisits, weights: Arrays, n_strips: int) -> None:
-        self._score, self._visits, self._weights = score, visits, weights
-        in_strip = np.diff(visits.bounds).max(initial=0)
-        in_tile = np.diff(visits.bounds[::n_strips], append=visits.bounds[-1]).max()
-        shapes = ((in_strip, weights[1].shape[1]), (in_tile, len(weights[0]), 2), (in_strip,))
-        self._scratch = [new_strips(*shape, fill=None) for shape in shapes]
+    def __init__(self, slabs: Slabs, weights: Weights, integrator: Integrator) -> None:
+        self._slabs, self._weights, self._integrator = slabs, weights, integrator
 
     def score(self, tile: slice, scores: np.ndarray) -> None:
-        self._score(*self._visits.of(tile), *self._weights, *self._scratch, scores)
+        weights = self._weights
+        self._found = found = self._integrator(tile)
+        kernels.add_scores(found, weights.constant, weights.doubt, weights.noise_doubt, self._slabs.lanes[tile], scores)
 
-    def add(self, tile: slice, responsibilities: np.ndarray, sums: Arrays) -> None:
-        kernels.sum_visits(*self._visits.of(tile), *self._scratch, responsibilities, *sums)
+    def add(self, tile: slice, responsibilities: np.ndarray, sums: Sums) -> None:
+        kernels.add_sums(self._found, self._slabs.sizes[tile], self._slabs.lanes[tile], responsibilities, sums)

@@ -1,17 +1,20 @@
 """The prior of a fit, in inner units."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from bnp_dask.trajectories.allocation.sticks import StickBreaking
 from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.design.recipe import Recipe
 from bnp_dask.trajectories.inference.state import Prior
 from bnp_dask.trajectories.outcomes.base import Outcome, Priors
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, NormalPrior
 from bnp_dask.trajectories.parameters.covariance import EFFECTS, EffectPrecision, WishartPrior
-from bnp_dask.trajectories.parameters.precision import RESIDUAL
-from bnp_dask.trajectories.priors.file import ClassTarget, Effects, Normal, PriorFile, Target
+from bnp_dask.trajectories.parameters.precision import RESIDUAL, GammaPrior
+from bnp_dask.trajectories.parameters.shape import SHAPE, ShapePrior
+from bnp_dask.trajectories.priors.file import ClassTarget, Effects, Normal, PriorFile, Residual, Target
 from bnp_dask.trajectories.results.posterior import Posterior
 from bnp_storage.errors import InputError
 from bnp_storage.labels import listed, match_column
@@ -75,22 +78,44 @@ def _effects(outcome: Outcome, effects: Effects) -> WishartPrior:
     )
 
 
+def _residual(outcome: Outcome, weak: GammaPrior, by_class: list[Residual | None]) -> GammaPrior:
+    shapes = np.array([given.weight / 2 if given else weak.shapes[0] for given in by_class])
+    rates = [given.weight / 2 * (given.sd / outcome.units.scale) ** 2 if given else weak.rates[0] for given in by_class]
+    return replace(weak, shapes=shapes, rates=np.array(rates))
+
+
+def _shape(outcome: Outcome, weak: ShapePrior | None, by_class: list[dict[str, Normal]]) -> ShapePrior:
+    names = outcome.family.shape_names
+    if (strangers := {name for given in by_class for name in given} - set(names)) or weak is None:
+        raise InputError(f"The {outcome.family.name} target {outcome.name} has no {min(strangers)} to set.")
+    default = [Normal(mean=mean, sd=sd) for mean, sd in zip(weak.means[0], np.diag(weak.roots[0]), strict=True)]
+    normals = [[given.get(name, other) for name, other in zip(names, default, strict=True)] for given in by_class]
+    means, sds = np.array([[(one.mean, one.sd) for one in own] for own in normals]).transpose(2, 0, 1)
+    return replace(weak, means=means, roots=sds[..., None] * np.eye(len(names)))
+
+
 def _of_outcome(outcome: Outcome, common: Target, classes: list[ClassTarget]) -> Priors:
     """The last of the `classes` stands for all those without a prior of their own."""
     priors: Priors = {COEFFICIENTS: _coefficients(outcome, common, classes), **outcome.default_priors()}
     residuals = [own.residual or common.residual for own in classes]
-    if RESIDUAL not in priors:
-        if any(residuals) or common.random:
-            kind = outcome.family.kind
-            raise InputError(f"The {kind} target {outcome.name} has neither a residual nor random effects to set.")
-        return priors
-    weak = priors[RESIDUAL]
-    shapes = np.array([given.weight / 2 if given else weak.shapes[0] for given in residuals])
-    rates = [
-        given.weight / 2 * (given.sd / outcome.units.scale) ** 2 if given else weak.rates[0] for given in residuals
-    ]
-    priors[RESIDUAL] = replace(weak, shapes=shapes, rates=np.array(rates))
+    if RESIDUAL in priors:
+        priors[RESIDUAL] = _residual(outcome, priors[RESIDUAL], residuals)
+    elif any(residuals):
+        raise InputError(f"The {outcome.family.kind} target {outcome.name} has no residual to set.")
+    if any(given := [common.shapes | own.shapes for own in classes]):
+        priors[SHAPE] = _shape(outcome, priors.get(SHAPE), given)
     return priors | {EFFECTS: _effects(outcome, common.random)} if common.random else priors
+
+
+def check_families(recipe: Recipe, file: PriorFile, named: Collection[str]) -> None:
+    """A prior's numbers are on the scale of a link, which must not change unasked."""
+    for described in (name for targets in (file.targets, *file.classes.values()) for name in targets):
+        name = recipe.targets[_position(described, recipe.targets, "target")]
+        if name not in named and (family := recipe.families[name]).name not in ("gaussian", "binary"):
+            raise InputError(
+                f"The prior describes {name}, which the data show to be {family.description}. Say what scale the "
+                f"prior is on: --family {name}={family.name} for {family.coefficient_scale}, or --continuous {name}."
+            )
 
 
 def given_effects(design: Design, file: PriorFile) -> dict[int, int]:
@@ -117,6 +142,8 @@ def with_variances(prior: Prior, residual: str, random: str) -> Prior:
     for priors in map(dict, prior.outcomes):
         if (gamma := priors.get(RESIDUAL)) and residual == "common":
             priors[RESIDUAL] = replace(gamma, common=True)
+        if (shape := priors.get(SHAPE)) and residual == "common":
+            priors[SHAPE] = replace(shape, means=shape.means[:1], roots=shape.roots[:1], n_own=0)
         if (wishart := priors.get(EFFECTS)) and random == "class" and not wishart.fixed:
             priors[EFFECTS] = replace(wishart, common=False)
         outcomes.append(priors)
@@ -135,6 +162,12 @@ def prior_from_run(design: Design, run: Posterior, alpha: float | None) -> Prior
             priors[RESIDUAL] = replace(
                 default, shapes=np.append(shapes, default.shapes), rates=np.append(rates, default.rates)
             )
+        if SHAPE in free:
+            stored, default = run.model.outcomes[d][SHAPE], free[SHAPE]
+            roots = np.linalg.cholesky(stored.covariance[0] + 1e-14 * np.eye(stored.size))
+            means, roots = np.vstack([stored.mean[0], default.means]), np.vstack([roots, default.roots])
+            kept = slice(1 if default.common else None)
+            priors[SHAPE] = replace(default, means=means[kept], roots=roots[kept])
         if EFFECTS in free:
             default, fixed = free[EFFECTS], bool(np.isinf(dofs := run.strengths[d][EFFECTS]).any())
             dofs = np.where(fixed, default.dofs, dofs)

@@ -40,6 +40,12 @@ class Effects(Table):
 class ClassTarget(Table):
     terms: dict[str, Normal] = Field(default_factory=dict)
     residual: Residual | None = None
+    log_dispersion: Normal | None = None
+    log_odds_of_zero: Normal | None = None
+
+    @property
+    def shapes(self) -> dict[str, Normal]:
+        return {name: given for name, given in self if isinstance(given, Normal)}
 
 
 class Target(ClassTarget):

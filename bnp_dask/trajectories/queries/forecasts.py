@@ -34,16 +34,14 @@ def forecast(
     design, recipe, owners, columns = posterior.design, posterior.design.recipe, future.owners, {}
     first_visits = recipe.first_visits(history).fillna(recipe.first_visits(future)) if recipe.dates else None
     rows, frame = design.rows(future, first_visits), recipe.frame(future, first_visits)
-    x, seen = np.where(rows.usable[:, None], recipe.predictors(frame).fixed, 0), recipe.target_values(frame)
     statistics = reduce_rows(design.rows(history), design)
     responsibilities = responsibilities_of(statistics, design, posterior.model)[0].T[:, owners]
     for d, outcome in enumerate(design.outcomes):
         given = (statistics.outcomes[d], posterior.model.outcomes[d], posterior.covariances[d])
         (mean, variance), units = outcome.linear_predictor(*given, rows.outcomes[d], owners), outcome.units
-        found = outcome.family.predictive(
-            responsibilities, x @ units.centre + units.scale * mean, units.scale**2 * variance
-        )
-        figures = (found.mean(), *map(found.quantile, INTERVAL), found.log_density(seen[:, d]))
+        linear, noise = rows.outcomes[d].offset + units.scale * mean, outcome.noise(given[1])[0, :, None]
+        found = outcome.family.predictive(responsibilities, linear, units.scale**2 * variance, noise)
+        figures = (found.mean(), *map(found.quantile, INTERVAL), found.log_density(rows.values[:, d]))
         for kind, values in zip(("mean", "lower", "upper", "log_density"), figures, strict=True):
             columns[f"{outcome.name}_{kind}"] = np.where(rows.usable, values, np.nan)
     if follow_up:

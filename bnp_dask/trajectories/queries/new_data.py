@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bnp_dask.formula import expressions
 from bnp_dask.formula.transforms import level_names
 from bnp_dask.runs import queries
 from bnp_dask.runs.run import Run
 from bnp_dask.trajectories.design.recipe import Recipe
+from bnp_dask.trajectories.design.targets import refuse_impossible
 from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
@@ -58,7 +57,5 @@ def as_fitted(block: Block, recipe: Recipe) -> Block:
                 raise InputError(
                     f"{node.text} has the level '{level}'. {remedy}", f"{node.text} has a new level. {remedy}"
                 )
-    for d in np.flatnonzero(np.isinf(recipe.target_values(frame)).any(axis=0)):
-        name = recipe.targets[d]
-        raise InputError(f"The target {name} may hold {recipe.families[name].support}, as it did in the fit.")
+    refuse_impossible(recipe, frame, recipe.target_values(frame), block.owners, lambda: block)
     return block

@@ -35,7 +35,9 @@ from bnp_dask.trajectories.results.setting import POINTS, Setting
 def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Namer, searched_at: int) -> FitResult:
     ascent, fits = search.on(search.everyone, state.effects, pack=False), search.best(state)
     engine, design = ascent.engine, ascent.design
-    engine.report("measuring uncertainty", bands=fits.n_classes, ELBO=fits.elbo[0] + design.log_jacobian)
+    engine.report(
+        "measuring uncertainty", bands=fits.n_classes, **{design.objective: fits.elbo[0] + design.log_jacobian}
+    )
     bands, information = measure(ascent, fits)
     density = search.density(fits, state.effects)
     chosen = evidence.rung(ascent, fits, criteria(ascent, fits, bands, seed), density, scan.has_indicators)
@@ -121,6 +123,7 @@ def _findings(
         n_bands=fits.n_classes,
         time=scan.time,
         random={outcome.name: describe_effects(outcome.units) for outcome in outcomes},
+        log_evidence=row["log_evidence"],
         elbo=row["elbo"],
         log_likelihood=row["log_likelihood"],
         alpha=ascent.prior.allocation.alpha,

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from bnp_dask.trajectories.design.recipe import Predictors
+from bnp_dask.trajectories.outcomes.base import Expected, Outcome
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
 from bnp_dask.trajectories.parameters.covariance import EFFECTS
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.curves import followed
-from bnp_dask.trajectories.results.posterior import Posterior
+from bnp_dask.trajectories.results.posterior import Posterior, mean_curves
 from bnp_dask.trajectories.results.setting import Setting
 
 LEVELS = "levels of {} that are not spread normally"
@@ -29,11 +31,17 @@ UNEQUAL_NOISE = 0.12
 """The standard deviation between bands of the log residual spread."""
 SKEWED, HEAVY, TREND = 0.3, 0.1, 1.3
 """Skewness, excess kurtosis, and the ratio of residual spreads in the last and the first third of the visits."""
-LOGISTIC_VARIANCE = np.pi**2 / 3
 
 
 def _variance(values: np.ndarray, weights: np.ndarray) -> float:
     return float(weights @ (values - weights @ values) ** 2)
+
+
+def _noise_of_link(outcome: Outcome, expected: Expected, at: Predictors, weights: np.ndarray) -> float:
+    """The variance of one visit on the scale of the link: the logistic's, or that of a count's logarithm."""
+    if outcome.family.levels:
+        return np.pi**2 / 3
+    return float(1 / (weights @ mean_curves(outcome, expected, at).mean(axis=1) + 0.5))
 
 
 def _of_residuals(tree: xr.DataTree, d: int) -> tuple[list[str], bool]:
@@ -60,7 +68,9 @@ def _causes(tree: xr.DataTree, posterior: Posterior, setting: Setting, k: int) -
         units, found = outcome.units, []
         means = contrasts @ predictors.fixed.to_numpy() @ expected[COEFFICIENTS].to_user(units)[0].T
         spreads = expected[RESIDUAL].to_user(units)[0] if RESIDUAL in expected else None
-        within = np.array([1, 2]) * (LOGISTIC_VARIANCE if spreads is None else weights @ spreads**2)
+        within = np.array([1, 2]) * (
+            _noise_of_link(outcome, expected, predictors, weights) if spreads is None else weights @ spreads**2
+        )
         if outcome.n_effects:
             z = contrasts @ predictors.random[units.random.terms].to_numpy()
             within += weights @ np.vecdot(z @ expected[EFFECTS].to_user(units)[0], z)

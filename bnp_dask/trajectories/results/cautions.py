@@ -49,11 +49,7 @@ def about_the_residuals(design: Design, checks: Checks, chosen: bool) -> Iterato
         pairs = max(target.pairs[0], 1)
         correlation = target.pairs[1] / pairs
         # Classes that have soaked up the subjects' levels leave little behind, so a small one counts.
-        if (
-            outcome.takes_random_effects
-            and not (outcome.n_effects or chosen)
-            and correlation > max(CORRELATED, 3 * np.sqrt(2 / pairs))
-        ):
+        if not (outcome.n_effects or chosen) and correlation > max(CORRELATED, 3 * np.sqrt(2 / pairs)):
             yield (
                 f"The residuals of {outcome.name} correlate within subjects ({correlation:.2f}), so some classes may "
                 "only reflect each subject's own level. Pass --random auto to allow for that."
@@ -74,8 +70,8 @@ def about_the_classes(fits: Fits, prior: Prior, classes: Classes, tables: dict[s
         yield "The fit was still improving slowly when it stopped, as happens when classes overlap heavily."
     if isinstance(prior.allocation, Dirichlet):
         yield "The data do not need this many classes, so a finite prior kept them all in use. Some may be copies."
-    elbo = tables["evidence"].set_index("classes")["elbo"]
-    if "separation" in tables and (elbo[elbo.index < fits.n_classes] > elbo[fits.n_classes]).any():
+    scores = tables["evidence"].set_index("classes")["log_evidence"]
+    if "separation" in tables and (scores[scores.index < fits.n_classes] > scores[fits.n_classes]).any():
         yield "The evidence favours fewer classes, so these and their intervals are not reliable."
     if (pairs := tables.get("separation")) is not None:
         for verdict, same in pairs[~pairs["distinct"]].groupby("verdict"):

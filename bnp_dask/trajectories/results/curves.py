@@ -5,10 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from bnp_dask.trajectories.families.gaussian import NormalMixture
+from bnp_dask.trajectories.outcomes.predictive import NormalMixture
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
-from bnp_dask.trajectories.parameters.covariance import EFFECTS
-from bnp_dask.trajectories.parameters.precision import RESIDUAL
 from bnp_dask.trajectories.results.posterior import Posterior
 from bnp_dask.trajectories.results.setting import Setting
 
@@ -25,7 +23,7 @@ def is_beyond(times: np.ndarray, follow_up: np.ndarray) -> np.ndarray:
 def followed(setting: Setting, follow_up: np.ndarray, points: int) -> np.ndarray:
     """Times over which any class was followed, and at which the formula has a value."""
     times = setting.grid((follow_up.min(), follow_up.max()), points)
-    return times[np.isfinite(setting.predictors(times).fixed).all(axis=1).to_numpy()]
+    return times[setting.predictors(times).are_finite]
 
 
 def keyed(setting: Setting, keys: dict[str, object], times: np.ndarray, **figures: np.ndarray) -> pd.DataFrame:
@@ -49,23 +47,15 @@ def _centiles(posterior: Posterior, setting: Setting, times: np.ndarray) -> Iter
     predictors = setting.predictors(times)
     for outcome, expected in zip(posterior.design.outcomes, posterior.model.outcomes, strict=True):
         units, family, found = outcome.units, outcome.family, []
-        means = expected[COEFFICIENTS].to_user(units)[0] @ predictors.fixed.to_numpy().T
-        between = np.full(means.shape, (1e-9 * units.scale) ** 2)
-        if outcome.n_effects:
-            z = predictors.random[units.random.terms].to_numpy()
-            between += np.vecdot(z @ expected[EFFECTS].to_user(units)[0], z)
-        noise = expected[RESIDUAL].to_user(units)[0, :, None] ** 2 if RESIDUAL in expected else 0
+        means = predictors.linear(expected[COEFFICIENTS].to_user(units)[0], family)
+        between, noise = outcome.between(expected, predictors.random), outcome.noise(expected)[0]
         for weights in posterior.weights:
             own = weights > 0
             shares = np.broadcast_to(weights[own, None], means[own].shape)
-            curves = NormalMixture(shares, means[own], np.sqrt(between[own]))
-            values = family.predictive(shares, means[own], (between + noise)[own])
-            found.append(
-                [
-                    [family.mean(curves.quantile(c / 100)) for c in CENTILES],
-                    [values.quantile(c / 100) for c in CENTILES],
-                ]
-            )
+            curves = NormalMixture(shares, means[own], np.sqrt(between[own]) + 1e-9 * units.scale)
+            values = family.predictive(shares, means[own], between[own], noise[own, None])
+            linear = np.array([curves.quantile(c / 100) for c in CENTILES])
+            found.append([family.mean(linear, 0.0, weights @ noise), [values.quantile(c / 100) for c in CENTILES]])
         yield np.array(found)
 
 

@@ -16,8 +16,8 @@ from bnp_dask.trajectories.inference.density import Density
 from bnp_dask.trajectories.inference.grouping import Grouping, group
 from bnp_dask.trajectories.inference.search import Search, SearchState
 from bnp_dask.trajectories.inference.state import Fits
-from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
 from bnp_dask.trajectories.results.curves import keyed
+from bnp_dask.trajectories.results.posterior import mean_curves
 from bnp_dask.trajectories.results.setting import Setting
 
 POINTS = 20
@@ -62,7 +62,7 @@ def other_rungs(
 
 def modes_of(chosen: Rung, others: list[Rung]) -> np.ndarray:
     """Each of a fixed count's classes' mode, in the best mixture of any count. One class too many can show a dip."""
-    best = max([chosen, *others], key=lambda one: one.criteria["elbo"])
+    best = max([chosen, *others], key=lambda one: one.criteria["log_evidence"])
     if best is chosen:
         return chosen.groups.classes
     if best.density is None or chosen.density is None:
@@ -73,7 +73,7 @@ def modes_of(chosen: Rung, others: list[Rung]) -> np.ndarray:
 def evidence_tables(
     chosen: Rung, others: list[Rung], design: Design, setting: Setting, times: np.ndarray
 ) -> dict[str, pd.DataFrame]:
-    rows, classes, curves, x = [], [], [], setting.predictors(times).fixed.to_numpy()
+    rows, classes, curves, at = [], [], [], setting.predictors(times)
     for one in sorted([chosen, *others], key=lambda one: one.fits.n_classes):
         order, count, sizes = np.argsort(-one.sizes, kind="stable"), one.fits.n_classes, one.groups.total(one.sizes)
         distinct = one.groups.n_classes if one is chosen else int((~is_few(sizes)).sum())
@@ -82,11 +82,11 @@ def evidence_tables(
         figures = {"size": one.sizes[order].round(1), "share": one.sizes[order] / one.sizes.sum()}
         classes.append(pd.DataFrame({"classes": count, "class": numbers, "group": groups, **figures}))
         shown, by_outcome = ~one.hidden[order], zip(design.outcomes, one.fits.expected.outcomes, strict=True)
-        means = [o.family.mean(own[COEFFICIENTS].to_user(o.units)[0, order[shown]] @ x.T) for o, own in by_outcome]
+        means = [mean_curves(outcome, own, at)[order[shown]] for outcome, own in by_outcome]
         keys = {"classes": [count], "class": numbers[shown], "target": design.recipe.targets}
         curves.append(keyed(setting, keys, times, mean=np.stack(means, axis=1)))
     return {
-        "evidence": pd.DataFrame(rows),
+        "evidence": pd.DataFrame(rows).astype({"elbo": float}),
         "evidence_classes": pd.concat(classes, ignore_index=True),
         "evidence_curves": pd.concat(curves, ignore_index=True),
     }

@@ -1,6 +1,6 @@
 """The fitted model, as it is stored, and its classes' curves."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +10,13 @@ from bnp_dask.numerics.normal import Z95
 from bnp_dask.runs.schema import Stored
 from bnp_dask.trajectories.allocation.base import shares_of
 from bnp_dask.trajectories.design.matrices import Design
-from bnp_dask.trajectories.design.recipe import Recipe
+from bnp_dask.trajectories.design.recipe import Predictors, Recipe
 from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.families import FAMILIES
 from bnp_dask.trajectories.inference.grouping import Grouping
 from bnp_dask.trajectories.inference.state import ByParameter, Expectations
+from bnp_dask.trajectories.outcomes.base import Expected, Outcome
+from bnp_dask.trajectories.outcomes.family import Family
 from bnp_dask.trajectories.parameters.base import Basis, Units
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
 from bnp_dask.trajectories.results import schema
@@ -22,8 +24,18 @@ from bnp_dask.trajectories.results.schema import Entry
 
 
 def read_recipe(tree: xr.DataTree) -> Recipe:
-    families = {o["name"]: FAMILIES[o["family"]](tuple(o["levels"])) for o in schema.OUTCOMES.read(tree)}
-    return Recipe(**schema.RECIPE.read(tree), families=families)
+    return Recipe(**schema.RECIPE.read(tree), families={o["name"]: _family(o) for o in schema.OUTCOMES.read(tree)})
+
+
+def _family(stored: schema.StoredOutcome) -> Family:
+    learned: dict[str, Any] = {"levels": stored["levels"], **stored["learned"]}
+    return FAMILIES[stored["family"]](**{k: tuple(v) if isinstance(v, list) else v for k, v in learned.items()})
+
+
+def mean_curves(outcome: Outcome, expected: Expected, at: Predictors, shifts: np.ndarray | float = 0.0) -> np.ndarray:
+    """By (..., band, row): the mean over a band's subjects, in the target's units. `shifts` are in the link's."""
+    linear = at.linear(expected[COEFFICIENTS].to_user(outcome.units)[0], outcome.family) + shifts
+    return outcome.family.mean(linear, outcome.between(expected, at.random), outcome.noise(expected)[0, :, None])
 
 
 @dataclass(frozen=True)
@@ -71,6 +83,7 @@ class Posterior:
                 name=outcome.name,
                 family=outcome.family.name,
                 levels=list(outcome.family.levels),
+                learned={key: value for key, value in asdict(outcome.family).items() if key != "levels"},
                 terms=outcome.units.fixed.terms,
                 random_terms=outcome.units.random.terms,
                 observed=outcome.n_observed,
@@ -149,14 +162,14 @@ class Posterior:
         its commonest level.
         """
         recipe, curves = self.design.recipe, []
-        x = recipe.predictors(recipe.typical_rows(values, count)).fixed.to_numpy()
+        at = recipe.predictors(recipe.typical_rows(values, count))
         for outcome, expected, covariance in zip(
             self.design.outcomes, self.model.outcomes, self.class_covariances, strict=True
         ):
-            inner, mean = x @ outcome.units.fixed.to_user, expected[COEFFICIENTS].to_user(outcome.units)[0] @ x.T
+            inner = at.fixed.to_numpy() @ outcome.units.fixed.to_user
             sd = outcome.units.scale * np.sqrt(np.maximum(np.vecdot(inner @ covariance, inner), 0))
             shifts = np.array([0, -Z95, Z95])[:, None, None] * sd[self.grouping.classes]
-            curves.append(self.weights @ outcome.family.mean(mean + shifts))
+            curves.append(self.weights @ mean_curves(outcome, expected, at, shifts))
         return np.stack(curves, axis=2)
 
     def carried_to(self, design: Design) -> Expectations:

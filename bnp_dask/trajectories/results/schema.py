@@ -30,12 +30,15 @@ class Findings(FitSummary):
     """The predictor that is the time axis."""
     random: dict[str, str]
     """By target, its random effects as a formula, or "none" if it has none."""
-    elbo: float
+    log_evidence: float
+    """What the fit maximises."""
+    elbo: float | None
+    """The same, where it is a lower bound."""
     log_likelihood: float
     """The marginal one at the posterior means, in the data's units."""
     alpha: float
     targets: dict[str, str]
-    """Whether each is continuous or binary."""
+    """Whether each is continuous, binary, count, ordinal, bounded or skewed."""
     families: dict[str, str]
     counts_as_one: dict[str, str]
     """By binary target."""
@@ -61,6 +64,8 @@ class StoredOutcome(TypedDict):
     name: str
     family: str
     levels: list[str]
+    learned: dict[str, Any]
+    """The family's other fields."""
     terms: list[str]
     random_terms: list[str]
     observed: int
@@ -80,8 +85,13 @@ _DRAW, _COEFFICIENT = ("chain", "draw"), ("component", "target", "term")
 _AXES = {"component": "A class's id", "target": "A target", "term": "A column of the design matrix"}
 
 DRAW_AXES = _labels("posterior", **_AXES, chain="The one chain", draw="An independent draw")
-DRAW_CONTINUOUS, DRAW_EFFECT, DRAW_OTHER_EFFECT = _labels(
-    "posterior", continuous="A continuous target", effect="A random effect", effect_b="A second random effect"
+DRAW_CONTINUOUS, DRAW_DISCRETE, DRAW_EFFECT, DRAW_OTHER_EFFECT, DRAW_SHAPE = _labels(
+    "posterior",
+    continuous="A target with normal noise",
+    discrete="Any other target",
+    effect="A random effect",
+    effect_b="A second random effect",
+    parameter="A target and one of its family's own parameters",
 )
 DRAWN_COEFFICIENTS = Variable("posterior", "coefficients", (*_DRAW, *_COEFFICIENT), "Coefficients")
 DRAWN_SHARES = Variable("posterior", "shares", (*_DRAW, "component"), "Each class's share of subjects")
@@ -97,6 +107,15 @@ DRAWN_CLASS_EFFECTS = Variable(
     "class_effect_covariance",
     (*_DRAW, "component", "continuous", "effect", "effect_b"),
     "The same by class, if it differs between them",
+)
+DRAWN_LINK_EFFECTS = Variable(
+    "posterior",
+    "link_effect_covariance",
+    (*_DRAW, "component", "discrete", "effect", "effect_b"),
+    "The random effects' covariance on the scale of the link",
+)
+DRAWN_SHAPES = Variable(
+    "posterior", "family_parameters", (*_DRAW, "component", "parameter"), "Dispersions, extra zeros and thresholds"
 )
 
 COMPONENT_AXES = _labels("components", **_AXES)
@@ -149,6 +168,10 @@ MOMENTS = {
         Entry("coefficient_covariance", _K + _TERMS, "The variational covariance of w"),
     ),
     "residual": (Entry("residual_precision", _K, "E λ"), Entry("residual_log_precision", _K, "E log λ")),
+    "shape": (
+        Entry("shape_mean", (*_K, "entry"), "A dispersion, odds of extra zeros or thresholds' gaps, as logarithms"),
+        Entry("shape_covariance", (*_K, "entry", "entry"), "Their variational covariance"),
+    ),
     "effects": (Entry("effect_precision", _K + _EFFECTS, "E Σ^-1"), Entry("effect_log_det", _K, "E log det Σ^-1")),
 }
 """By parameter, in the order of its `Moments`' fields."""

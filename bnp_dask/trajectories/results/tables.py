@@ -9,7 +9,7 @@ from bnp_dask.trajectories.evaluation.classification import Classification
 from bnp_dask.trajectories.inference.state import Expectations
 from bnp_dask.trajectories.parameters.covariance import EFFECTS
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
-from bnp_dask.trajectories.results.draws import differs_by_class, in_user_units
+from bnp_dask.trajectories.results.draws import differs_by_class, family_parameters, in_user_units
 from bnp_dask.trajectories.results.posterior import Posterior
 
 MAX_ODDS = 1e6
@@ -59,6 +59,12 @@ def variance_table(design: Design, ids: np.ndarray, model: Expectations, draws: 
     spreads, rows = figures(RESIDUAL), []
     for k, name in enumerate(ids):
         rows += [(name, target, "residual_sd", None, None, *values[:, k]) for target, values in spreads.items()]
+    drawn = family_parameters(design, draws)
+    for key, means in family_parameters(design, model).items():
+        values = np.concatenate([means, _bounds(drawn[key])])
+        rows += [
+            (name, *key, None, *values[:, k]) for k, name in enumerate(ids if differs_by_class(values) else [None])
+        ]
     terms = {outcome.name: outcome.units.random.terms for outcome in design.outcomes}
     for target, values in figures(EFFECTS).items():
         for k, name in enumerate(ids if differs_by_class(values) else [None]):

@@ -1,0 +1,76 @@
+"""Quick fits of one target under one family, whose evidence is on a scale that all families share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bnp_dask.engine.loop import Engine
+from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.design.scan import Scan
+from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE
+from bnp_dask.trajectories.inference.ascent import Ascent
+from bnp_dask.trajectories.inference.search import Search
+from bnp_dask.trajectories.inference.state import Fits, Prior
+from bnp_dask.trajectories.outcomes.family import Family
+
+CYCLES, TOLERANCE = 20, 0.1
+LEAST_SPREAD = 0.5
+"""In steps. With less, a normal density on the steps would add up to more than 1."""
+
+
+class Trial(NamedTuple):
+    family: Family
+    ascent: Ascent
+    fits: Fits
+    evidence: float
+    """A value that has a density counts as the chance of its step."""
+
+    @property
+    def n_values(self) -> int:
+        return self.ascent.design.outcomes[0].n_observed
+
+
+@dataclass(frozen=True)
+class Trials:
+    engine: Engine
+    scan: Scan
+    design: Design
+    """Of all the targets."""
+    name: str
+    prior_for: Callable[[Design], Prior]
+    wanted: int | None
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.design.outcomes[0].units.random.terms)
+
+    def _search(self, family: Family) -> Search:
+        step, search = (
+            self.scan.targets.profiles[self.name].step,
+            Search(self.engine, self.design, self.prior_for, None),
+        )
+        design = self.scan.retargeted(self.design, self.name, family.on_steps(step), search.shards(search.first_size))
+        (outcome,) = design.outcomes
+        outcome = replace(outcome, resolution=max(outcome.resolution, LEAST_SPREAD * step / outcome.units.scale))
+        if self.scan.chooses_effects:
+            outcome = outcome.with_effects(LEVEL_AND_SLOPE)
+        return Search(self.engine, replace(design, outcomes=(outcome,)).rough, self.prior_for, self.wanted)
+
+    def _judged(self, family: Family, search: Search, fits: Fits) -> Trial:
+        (outcome,), step = search.design.outcomes, self.scan.targets.profiles[self.name].step
+        evidence = fits.elbo[0] + outcome.log_jacobian + outcome.n_densities * np.log(step)
+        return Trial(family, search.on(search.first_size, (outcome.n_effects,)), fits, float(evidence))
+
+    def fit(self, family: Family, near: Trial | None = None) -> Trial:
+        """With one band, or from another trial's bands."""
+        search = self._search(family)
+        ascent = search.on(search.first_size, (search.design.outcomes[0].n_effects,))
+        start = ascent.start(near.fits.expected if near else ascent.prior_start())
+        return self._judged(family, search, ascent.climb(start, CYCLES, TOLERANCE))
+
+    def mixture(self, family: Family) -> Trial:
+        """With as many bands as a quick search finds."""
+        search = self._search(family)
+        return self._judged(family, search, search.sketch())
