@@ -1,48 +1,34 @@
 """The expressions inside a formula. They are interpreted here, never executed, so a formula cannot run code."""
 
-import ast
-import operator
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bnp_dask.formula import syntax
+from bnp_dask.formula.arguments import UsageError, as_list, match_arguments, written_out
+from bnp_dask.formula.functions import FUNCTIONS, LOGICALS, OPERATORS, is_in
+from bnp_dask.formula.syntax import Syntax
 from bnp_dask.formula.transforms import TRANSFORMS, Learned
 from bnp_storage.errors import InputError
 
 UNQUOTED = "(?=[^`]*(?:`[^`]*`[^`]*)*$)"
 """A regular expression that matches outside backticks."""
 
-
-def _as_is(value: Any) -> Any:
-    return value
-
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "I": _as_is,
-    "offset": _as_is,
-    "pmin": np.minimum,
-    "pmax": np.maximum,
-    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")},
-}
-OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: operator.pow,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+REMEDIES = {
+    **dict.fromkeys(
+        ("c", "seq", ":"), "Several values fit only an option such as `knots`, or as in I(x %in% c(1, 2))."
+    ),
+    **dict.fromkeys(("s", "te", "rcs", "lo", "pspline"), "For a smooth curve, write ns(x, df=3)."),
+    **dict.fromkeys(("ordered", "as.ordered", "as.character"), "Write factor(x, levels=c(...))."),
+    **dict.fromkeys(("min", "max", "quantile"), "Write the number itself. Row by row, there are pmin and pmax."),
+    "cbind": "Join several targets by `+`, as in y1 + y2 ~ time.",
+    "cut": 'Write the bands as in ifelse(x <= 5, "low", ifelse(x <= 10, "middle", "high")).',
+    "interaction": "Write a:b.",
+    "is.na": "Rows with a missing predictor are left out, so add such a column to the data.",
 }
 
 
@@ -57,17 +43,14 @@ class Node:
     transform: str | None = None
     arguments: tuple["Node", ...] = ()
     options: Mapping[str, Any] | None = None
+    code: str = ""
+    """The text with its backticks, for `parse`. A column needs none."""
 
     def walk(self) -> Iterator["Node"]:
         """Inner nodes first."""
         for argument in self.arguments:
             yield from argument.walk()
         yield self
-
-
-def with_python_powers(text: str) -> str:
-    """`^` as `**`, but not inside a name or a string."""
-    return re.sub(r"""(`[^`]*`|"[^"]*"|'[^']*')|\^""", lambda found: found[1] or "**", text)
 
 
 def column(name: str) -> Node:
@@ -80,41 +63,46 @@ def as_category(node: Node) -> Node:
 
 @cache
 def parse(text: str) -> Node:
-    quoted: dict[str, str] = {}
+    return build(syntax.read(text))
 
-    def placeholder(found: re.Match[str]) -> str:
-        quoted[name := f"quoted_{len(quoted)}_"] = found[1]
-        return name
 
-    def source(node: ast.AST) -> str:
-        return re.sub(r"quoted_\d+_", lambda found: quoted.get(found[0], found[0]), ast.unparse(node))
-
-    def build(node: ast.AST) -> Node:
-        match node:
-            case ast.Name() | ast.Attribute() if re.fullmatch(r"[\w.]+", ast.unparse(node)):
-                return column(source(node))  # `alk.phos` is a column's name, as in R
-            case ast.Constant(value=int() | float() | str() as value):
-                return Node(source(node), constant=value if isinstance(value, str) else np.float64(value))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in OPERATORS:
-                return Node(source(node), function=OPERATORS[type(op)], arguments=(build(left), build(right)))
-            case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:
-                return Node(source(node), function=OPERATORS[type(sign)], arguments=(build(operand),))
-            case ast.Call(ast.Name(name), arguments, []) if name in FUNCTIONS:
-                # NumPy would take a further argument as the place to write its result.
-                if len(arguments) != (count := getattr(FUNCTIONS[name], "nin", 1)):
-                    raise ValueError(f"{name} takes {count} argument{'s' * (count > 1)}")
-                return Node(source(node), function=FUNCTIONS[name], arguments=tuple(map(build, arguments)))
-            case ast.Call(ast.Name(name), [first, *rest], keywords) if name in TRANSFORMS:
-                named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
-                options = TRANSFORMS[name].options(*map(ast.literal_eval, rest), **named)
-                return Node(source(node), transform=name, arguments=(build(first),), options=options)
-        allowed = ", ".join([*FUNCTIONS, *TRANSFORMS])
-        raise InputError(f"A formula cannot hold `{source(node)}`. It may use arithmetic, comparisons and {allowed}.")
-
+def build(tree: Syntax, is_angle: bool = False) -> Node:
+    """Only in an angle is `pi` the number. Elsewhere it may well be a column, as `T` and `F` may."""
+    node, head = partial(Node, tree.text, code=tree.code), str(tree.head)
+    if tree.kind == "constant":
+        return node(constant=head if isinstance(tree.head, str) else np.float64(tree.head))
+    if tree.kind == "name":
+        is_constant = tree.code in LOGICALS or (is_angle and tree.code == "pi")
+        return node(constant=np.float64(written_out(tree))) if is_constant else column(head)
+    inner = partial(build, is_angle=is_angle or head in ("sin", "cos"))
     try:
-        return build(ast.parse(re.sub("`([^`]*)`", placeholder, with_python_powers(text)), mode="eval").body)
-    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise InputError(f"The formula's `{text}` cannot be read: {error}.") from None
+        if head == "%in%":
+            among = as_list(written_out(tree.parts[1]))
+            return node(function=partial(is_in, among=among), arguments=(inner(tree.parts[0]),))
+        if function := OPERATORS.get((head, len(tree.parts))):
+            return node(function=function, arguments=tuple(map(inner, tree.parts)))
+        if head == "ifelse" and any(part.code == "NA" for part in tree.parts):
+            raise UsageError("a formula cannot make values missing. Leave those cells empty in the data.")
+        if function := FUNCTIONS.get(head):
+            return node(function=function, arguments=tuple(map(inner, match_arguments(tree, function).args)))
+        if head in TRANSFORMS:
+            return _transform(tree)
+    except UsageError as error:
+        raise InputError(f"The formula's `{tree.text}` cannot be used: {error}") from None
+    allowed = f"It may use arithmetic, comparisons and {', '.join([*FUNCTIONS, *TRANSFORMS])}."
+    raise InputError(f"A formula cannot hold `{tree.text}`. {REMEDIES.get(head, allowed)}")
+
+
+def _transform(call: Syntax) -> Node:
+    """Every way to write a category becomes a `C`."""
+    transform = TRANSFORMS[name := str(call.head)]
+    given = dict(match_arguments(call, transform.options).arguments)
+    inner = build(given.pop("x"))
+    options = transform.options(inner, **{key: written_out(part) for key, part in given.items()})
+    if name == "relevel" and inner.transform == "C":
+        inner, options = inner.arguments[0], {**(inner.options or {}), **options}
+    name = "C" if transform.needs == "levels" else name
+    return Node(call.text, transform=name, arguments=(inner,), options=options, code=call.code)
 
 
 def evaluate(node: Node, frame: pd.DataFrame, learned: Mapping[str, Learned]) -> Any:
@@ -128,7 +116,8 @@ def evaluate(node: Node, frame: pd.DataFrame, learned: Mapping[str, Learned]) ->
     try:
         with np.errstate(all="ignore"):
             if node.transform:
-                return TRANSFORMS[node.transform].apply(arguments[0], learned[node.text], **(node.options or {}))
+                result = TRANSFORMS[node.transform].apply(arguments[0], learned[node.text], **(node.options or {}))
+                return dict(enumerate(result.T, start=1)) if result.ndim == 2 else result
             assert node.function is not None
             result = node.function(*arguments)
             return (

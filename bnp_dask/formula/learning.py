@@ -1,7 +1,10 @@
 """What a formula's functions learn from the whole cohort, in rounds whose summaries add."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +14,10 @@ from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import Shard
 from bnp_dask.formula import expressions, transforms
+from bnp_dask.formula.arguments import UsageError
 from bnp_dask.formula.expressions import Node
+from bnp_dask.formula.functions import PASSING_TEXT
+from bnp_dask.formula.quantiles import Bins, Histogram, range_and_quantiles
 from bnp_dask.formula.transforms import MAX_LEVELS, TRANSFORMS, Extent, Learned, Spread
 from bnp_dask.privacy import MIN_GROUP_SIZE, common_labels, count_holders
 from bnp_storage.errors import InputError
@@ -50,10 +56,13 @@ class Argument:
         return values, owners
 
     def numbers(self, resident: Resident) -> np.ndarray:
-        values, _ = self.evaluate(resident)
+        return self.owned_numbers(resident)[0]
+
+    def owned_numbers(self, resident: Resident) -> tuple[np.ndarray, np.ndarray]:
+        values, owners = self.evaluate(resident)
         if isinstance(values, pd.Categorical):
             raise InputError(f"{self.text} holds text, and the formula uses it as a number.")
-        return values[np.isfinite(values)]
+        return values[kept := np.isfinite(values)], owners[kept]
 
 
 def count_levels(resident: Resident, argument: Argument) -> Counter[str]:
@@ -73,6 +82,15 @@ def measure_spread(resident: Resident, argument: Argument, extent: Extent) -> Sp
     return Spread.of(argument.numbers(resident), extent)
 
 
+def count_in_bins(
+    resident: Resident, argument: Argument, low: float, high: float, asked: Sequence[Bins]
+) -> tuple[Histogram, ...]:
+    values, owners = argument.owned_numbers(resident)
+    kept = (low <= values) & (values <= high)
+    values, owners = values[kept], owners[kept]
+    return tuple(Histogram.of(values, owners, bins) for bins in asked)
+
+
 @dataclass(frozen=True)
 class Learner:
     engine: Engine
@@ -81,7 +99,7 @@ class Learner:
     distinct_labels: bool
 
     def _argument(self, node: Node) -> Argument:
-        return Argument(self.source, node.text, node.column is not None)
+        return Argument(self.source, node.code or node.text, node.column is not None)
 
     def learn(self, factors: list[Node]) -> None:
         """Fill in the source's `learned`, inner functions first. A column of text is a category without saying so."""
@@ -92,21 +110,38 @@ class Learner:
             if node.column and self.source.kinds[node.column] == "category":
                 category = expressions.as_category(node)
                 learned[category.text] = (learned.get(category.text) or self._learn(category)) | {"implied": True}
+        for factor in factors:
+            if factor.function and self._is_text(factor):
+                category = expressions.as_category(factor)
+                learned[category.text] = learned.get(category.text) or self._learn(category)
+
+    def _is_text(self, node: Node) -> bool:
+        if node.function in PASSING_TEXT:
+            return any(map(self._is_text, node.arguments[-2:]))
+        is_category = node.transform == "C" or self.source.kinds.get(node.column or "") == "category"
+        return is_category or isinstance(node.constant, str)
 
     def _learn(self, node: Node) -> Learned:
         transform, (inner,) = TRANSFORMS[str(node.transform)], node.arguments
-        if transform is TRANSFORMS["C"]:
-            summaries: tuple = (*self._holders(inner), self.declared_levels(inner))
-        else:
-            extent = self.engine.total(measure_extent, self.shards, self._argument(inner))
-            summaries = (extent, self.engine.total(measure_spread, self.shards, self._argument(inner), extent))
+        argument = self._argument(inner)
         try:
+            if transform.needs == "levels":
+                summaries: tuple = (*self._holders(inner), self.declared_levels(inner))
+            elif not (extent := self.engine.total(measure_extent, self.shards, argument)).count:
+                raise UsageError(f"{inner.text} is infinite or undefined on every row.")
+            elif transform.needs == "moments":
+                summaries = (extent, self.engine.total(measure_spread, self.shards, argument, extent))
+            else:
+                summaries = (partial(self._locate, argument, extent),)
             return transform.learn(*summaries, **(node.options or {}))
-        except (ValueError, np.linalg.LinAlgError):
-            raise InputError(
-                f"`{node.text}` does not suit the data: it has too few distinct values, "
-                "or a knot or reference level lies outside them."
-            ) from None
+        except UsageError as error:
+            raise InputError(f"`{node.text}` does not suit the data: {error}") from None
+
+    def _locate(
+        self, argument: Argument, extent: Extent, levels: Sequence[Fraction], within: Sequence[float] | None
+    ) -> tuple[tuple[float, float], list[float]]:
+        count = partial(self.engine.total, count_in_bins, self.shards, argument, *(within or (-np.inf, np.inf)))
+        return range_and_quantiles(count, extent.low, extent.high, levels)
 
     def _holders(self, node: Node) -> tuple[Counter[str], Counter[str]]:
         common, rare = common_labels(self.engine, self.shards, count_level_holders, self._argument(node))

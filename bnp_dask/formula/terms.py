@@ -10,37 +10,67 @@ from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
-from bnp_dask.formula import expressions
+from bnp_dask.formula import expressions, syntax
 from bnp_dask.formula.expressions import Node
 from bnp_dask.formula.operators import MAX_TERMS, check_operators, too_many_terms
+from bnp_dask.formula.syntax import Syntax
 from bnp_dask.formula.transforms import Learned
 from bnp_storage.errors import InputError
 
 ONE = "1"
+BETWEEN_TERMS = ("+", "-", "*", "/", ":", "**", "%in%")
+ONLY_TERMS = 'Give only the terms, and random effects as --random "1 + age", without `| id`.'
 Terms = list[list[Node]]
 """Each term is a product of factors; the intercept is the empty product."""
 
 
 def parse_terms(text: str, flag: str, intercept: bool = True) -> Terms:
-    if re.search(f"[|~]{expressions.UNQUOTED}", text):
-        hint = 'Give only the terms, and random effects as --random "1 + age", without `| id`.'
-        raise InputError(f"{flag} cannot hold `~` or `|` in `{text.strip()}`. {hint}")
+    if re.search(f"~{expressions.UNQUOTED}", text):
+        raise InputError(f"{flag} cannot hold `~` in `{text.strip()}`. {ONLY_TERMS}")
+    factors: dict[str, Node] = {}
     try:
-        python = expressions.with_python_powers(text)
-        check_operators(python, flag)
-        parsed: Any = Formula(python, _ordering="none")
-    except (FormulaicError, SyntaxError, ValueError) as error:
+        outline = _outline(syntax.read(text), flag, factors)
+        check_operators(outline, flag)
+        parsed: Any = Formula(outline, _ordering="none")
+    except RecursionError:
+        raise too_many_terms(flag) from None
+    except (FormulaicError, SyntaxError) as error:
         raise InputError(f"{flag} `{text}` cannot be read: {str(error).splitlines()[0]}") from None
     if len(parsed) > MAX_TERMS:
         raise too_many_terms(flag)
-    terms = [[_node(factor) for factor in term.factors if factor.expr != ONE] for term in parsed]
+    terms = [[factors[factor.expr] for factor in term.factors if factor.expr != ONE] for term in parsed]
     return sorted((term for term in terms if term or intercept), key=bool)
 
 
-def _node(factor: Factor) -> Node:
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return expressions.column(factor.expr)
-    return expressions.parse(factor.expr)
+def _outline(tree: Syntax, flag: str, factors: dict[str, Node]) -> str:
+    """For Formulaic to expand: the operators between terms, with each factor as a quoted name. Fills in `factors`."""
+    is_operator = tree.kind == "operator" and tree.bracket != "{"
+    if is_operator and tree.head == "|":
+        raise InputError(f"{flag} cannot hold `|` in `{tree.text}`. {ONLY_TERMS} For `or`, write I({tree.code}).")
+    if is_operator and tree.head in BETWEEN_TERMS and not (tree.head == "%in%" and tree.parts[1].head == "c"):
+        if not all(_fits_between_terms(part, tree) for part in tree.parts):
+            raise InputError(f"In {flag}, `{tree.text}` joins terms, as in R. For arithmetic, write I({tree.code}).")
+        *left, right = (p.code if isinstance(p.head, float) else _outline(p, flag, factors) for p in tree.parts)
+        joined = " ".join([*left, str(tree.head), right])
+        return f"({joined})" if tree.bracket else joined
+    if is_operator and not tree.bracket:
+        raise InputError(f"In {flag}, `{tree.text}` is no term. Put the calculation inside I(), as in I(age > 5).")
+    if tree.code in ("0", ONE):
+        return tree.code
+    if tree.code == ".":
+        raise InputError(f"{flag} cannot hold `.` for all other columns. Name them, joined by `+`.")
+    node = expressions.parse(f"I({tree.code})") if is_operator else expressions.build(tree)
+    if not columns_of([node]):
+        raise InputError(f"In {flag}, `{tree.text}` uses no column. Put a name with spaces in backticks, not quotes.")
+    factors[name := re.sub(r"[`\\]", "'", node.text)] = node
+    return f"`{name}`"
+
+
+def _fits_between_terms(part: Syntax, whole: Syntax) -> bool:
+    """A number does only as the intercept, or as the order of interactions."""
+    if whole.head == "**" and part is whole.parts[1]:
+        return part.code.isdigit() and part.code != "0"
+    return not isinstance(part.head, float) or (whole.head in ("+", "-", ":", "*") and part.code in ("0", ONE))
 
 
 def term_key(term: list[Node]) -> frozenset[str]:
@@ -53,10 +83,12 @@ def columns_of(nodes: Sequence[Node]) -> list[str]:
 
 
 def factor_values(factor: Node, frame: pd.DataFrame, learned: Mapping[str, Learned]) -> Any:
-    """A column of text is a category without being called one."""
-    category = expressions.as_category(factor)
-    is_text = factor.transform is None and category.text in learned and learned[category.text].get("implied")
-    return expressions.evaluate(category if is_text else factor, frame, learned)
+    """Text is a category without being called one."""
+    values, category = expressions.evaluate(factor, frame, learned), expressions.as_category(factor)
+    is_text = isinstance(values, pd.Categorical) or learned.get(category.text, {}).get("implied")
+    if factor.transform is None and is_text and category.text in learned:
+        return expressions.evaluate(category, frame, learned)
+    return values
 
 
 def model_matrix(terms: Terms, frame: pd.DataFrame, learned: Mapping[str, Learned]) -> tuple[pd.DataFrame, list[int]]:

@@ -7,16 +7,20 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from fractions import Fraction
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from bnp_dask.engine.summary import Summary
+from bnp_dask.formula import splines
+from bnp_dask.formula.arguments import UsageError, as_list, logical, whole
+from bnp_dask.formula.functions import as_stored, level_name
 from bnp_dask.privacy import MIN_GROUP_SIZE
+from bnp_storage.labels import listed
 
 Learned = dict[str, Any]
-BINS = 4096
 MAX_DEGREE = 10
 MAX_LEVELS = 200
 RARE, NEAREST = "(rare)", ""
@@ -59,22 +63,15 @@ class Extent(Summary):
 class Spread(Summary):
     powers: np.ndarray
     """Sums of the powers of (value - mean) / width."""
-    histogram: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, extent: Extent) -> Self:
         powers = np.vander((values - extent.mean) / extent.width, 2 * MAX_DEGREE + 1, increasing=True)
-        return cls(powers.sum(axis=0), np.bincount(extent.bins(values, BINS), minlength=BINS))
-
-    def quantiles(self, levels: np.ndarray, extent: Extent) -> np.ndarray:
-        places = np.searchsorted(np.cumsum(self.histogram), levels * extent.count)
-        return extent.low + (places + 0.5) / BINS * extent.width
+        return cls(powers.sum(axis=0))
 
 
 def level_names(values: Any) -> pd.Categorical:
-    """Numbers as levels read 1, 2, 10, and not 1.0."""
-    levels = pd.Categorical(values)
-    return levels.rename_categories(lambda v: v if isinstance(v, str) else f"{v:.12g}")
+    return pd.Categorical(values).rename_categories(level_name)
 
 
 def count_levels(values: Any) -> Counter[str]:
@@ -89,14 +86,66 @@ def order_levels(counts: Counter[str], declared: Sequence[str] = ()) -> list[str
     return list(dict.fromkeys([*filter(counts.__contains__, declared), *levels]))
 
 
-def _learn_levels(common: Counter[str], rare: Counter[str], declared: Sequence[str], ref: Any = None) -> Learned:
+def _category_options(x: Any, ref: Any = None) -> dict[str, Any]:
+    if isinstance(ref, list):
+        raise UsageError('ref must be one level, as in ref="a".')
+    return {} if ref is None else {"ref": level_name(ref)}
+
+
+def _factor_options(
+    x: Any, levels: Any = None, labels: Any = None, *, ordered: Any = False, ref: Any = None
+) -> dict[str, Any]:
+    if logical("ordered", ordered):
+        raise UsageError("R gives an ordered factor polynomial contrasts. Leave out `ordered`, or use poly(x, 2).")
+    if levels is not None and not isinstance(levels, list):
+        levels, ref = None, levels  # one level alone can only be the reference, as in C(x, "a")
+    options = _category_options(x, ref)
+    for name, values in (("levels", levels), ("labels", labels)):
+        if values is not None:
+            options[name] = names = [level_name(value) for value in as_list(values)]
+            if len(set(names)) < len(names):
+                raise UsageError(f"its {name} must differ. To join levels, use ifelse(x %in% c(...), ...).")
+    return options
+
+
+def _relevel_options(x: Any, ref: Any) -> dict[str, Any]:
+    """A number is the level's position, as in R."""
+    return {"ref": whole("ref", ref, 0, 10**9)} if isinstance(ref, float) else _category_options(x, ref)
+
+
+def _learn_category(
+    common: Counter[str],
+    rare: Counter[str],
+    declared: Sequence[str],
+    ref: str | int | None = None,
+    levels: list[str] | None = None,
+    labels: list[str] | None = None,
+) -> Learned:
+    if set(common) == {"0", "1"}:
+        labels, levels = labels or levels, levels and [as_stored(level) for level in levels]
+        ref = as_stored(ref) if isinstance(ref, str) and not labels else ref
+    if unlisted := sorted(set(common) - set(levels or common)):
+        raise UsageError(f"its levels leave out {listed(unlisted)}. List them too, or take those rows out of the data.")
+    found = order_levels(common, levels or declared)
+    every = levels or found
+    if labels and (len(labels) != len(every) or (rare and not levels)):
+        raise UsageError("it needs `levels=c(...)`, and one label for each.")
+    shown = dict(zip(every, labels or every, strict=True))
+    if ref is not None:
+        names = {place if isinstance(ref, int) else shown[level]: level for place, level in enumerate(every, 1)}
+        if names.get(ref) not in found:
+            choices = listed([f'"{shown[level]}"' for level in found])
+            position = " A number without quotes is a level's position." * isinstance(ref, int)
+            raise UsageError(f"ref must be a level that {MIN_GROUP_SIZE} or more subjects have: {choices}.{position}")
+        found.insert(0, found.pop(found.index(names[ref])))
+    return _join_rare(found, common, rare) | ({"labels": {level: shown[level] for level in found}} if labels else {})
+
+
+def _join_rare(levels: list[str], common: Counter[str], rare: Counter[str]) -> Learned:
     """Rare levels become one, if that is large enough, or else join the commonest. So do levels that are new later.
 
     A rare number, such as a late wave, joins the nearest.
     """
-    levels = order_levels(common, declared)
-    if ref is not None:
-        levels.insert(0, levels.pop(levels.index(str(ref))))
     learned = {"levels": levels, "commonest": max(levels, key=common.__getitem__)}
     if not rare:
         return learned
@@ -107,7 +156,7 @@ def _learn_levels(common: Counter[str], rare: Counter[str], declared: Sequence[s
     return learned | {"levels": [*levels, RARE], "others": RARE}
 
 
-def _category(values: Any, learned: Learned, ref: Any = None) -> pd.Categorical:
+def _category(values: Any, learned: Learned, **_: Any) -> pd.Categorical:
     names = level_names(values)
     known = names.set_categories(learned["levels"], ordered=False)
     others = known.isna() & ~names.isna()
@@ -116,11 +165,32 @@ def _category(values: Any, learned: Learned, ref: Any = None) -> pd.Categorical:
         known[others] = known.categories[np.abs(numbers[:, None] - known.categories.to_numpy(float)).argmin(axis=1)]
     elif "others" in learned:
         known[others] = learned["others"]
-    return known
+    return known.rename_categories(learned.get("labels", {}))
 
 
 def _learn_moments(extent: Extent, spread: Spread) -> Learned:
     return {"mean": extent.mean, "sd": extent.width * math.sqrt(spread.powers[2] / max(extent.count - 1, 1))}
+
+
+def _scale_options(x: Any, center: Any = True, scale: Any = True) -> dict[str, Any]:
+    options = {"center": center, "scale": scale}
+    for name, value in options.items():
+        if not isinstance(value, bool | float):
+            raise UsageError(f"{name} must be TRUE, FALSE or one number.")
+    return options
+
+
+def _learn_scale(extent: Extent, spread: Spread, center: bool | float, scale: bool | float) -> Learned:
+    """As in R, the scale is the root mean square about the centre, wherever that is."""
+    moments = _learn_moments(extent, spread)
+    middle = moments["mean"] if center is True else float(center)
+    off_centre = (moments["mean"] - middle) * math.sqrt(extent.count / max(extent.count - 1, 1))
+    unit = math.hypot(moments["sd"], off_centre) if scale is True else 1.0 if scale is False else scale
+    return {"mean": middle, "sd": unit}
+
+
+def _polynomial_options(x: Any, degree: Any = 1, raw: Any = False) -> dict[str, Any]:
+    return {"degree": whole("degree", degree, 1, MAX_DEGREE), "raw": logical("raw", raw)}
 
 
 def _learn_polynomial(extent: Extent, spread: Spread, degree: int, raw: bool) -> Learned:
@@ -128,78 +198,48 @@ def _learn_polynomial(extent: Extent, spread: Spread, degree: int, raw: bool) ->
     if raw:
         return {"mean": 0.0, "width": 1.0, "weights": np.eye(degree + 1).tolist()}
     moments = spread.powers[np.add.outer(np.arange(degree + 1), np.arange(degree + 1))]
-    return {"mean": extent.mean, "width": extent.width, "weights": np.linalg.inv(np.linalg.cholesky(moments)).tolist()}
+    try:
+        weights = np.linalg.inv(np.linalg.cholesky(moments))
+    except np.linalg.LinAlgError:
+        raise UsageError("it has too few distinct values. Lower the degree.") from None
+    return {"mean": extent.mean, "width": extent.width, "weights": weights.tolist()}
 
 
-def _polynomial(values: np.ndarray, learned: Learned, degree: int, raw: bool) -> dict[int, np.ndarray]:
+def _polynomial(values: np.ndarray, learned: Learned, degree: int, raw: bool) -> np.ndarray:
     powers = np.vander((values - learned["mean"]) / learned["width"], degree + 1, increasing=True)
-    return _numbered((powers @ np.array(learned["weights"]).T)[:, 1:])
+    return (powers @ np.array(learned["weights"]).T)[:, 1:]
 
 
-def _learn_knots(extent: Extent, spread: Spread, inner: int, knots: Sequence[float] | None, degree: int) -> Learned:
-    inside = (
-        spread.quantiles(np.arange(1, inner + 1) / (inner + 1), extent).tolist() if knots is None else sorted(knots)
-    )
-    if not np.all(np.diff([extent.low, *inside, extent.high]) > 0):
-        raise ValueError("knots")
-    return {"knots": [*[extent.low] * (degree + 1), *inside, *[extent.high] * (degree + 1)]}
-
-
-def _splines(learned: Learned, degree: int) -> Any:
-    from scipy.interpolate import BSpline
-
-    return BSpline(learned["knots"], np.eye(len(learned["knots"]) - degree - 1)[:, 1:], degree)
-
-
-def _b_spline(values: np.ndarray, learned: Learned, degree: int, **_: Any) -> dict[int, np.ndarray]:
-    return _numbered(_splines(learned, degree)(values))
-
-
-def _natural_spline(values: np.ndarray, learned: Learned, **_: Any) -> dict[int, np.ndarray]:
-    """Cubic between the outer knots, and straight beyond them."""
-    splines, ends = _splines(learned, 3), [learned["knots"][0], learned["knots"][-1]]
-    inside = np.clip(values, *ends)
-    straight = splines(inside) + (values - inside)[:, None] * splines(inside, nu=1)
-    return _numbered(straight @ np.linalg.qr(splines(ends, nu=2).T, mode="complete")[0][:, 2:])
-
-
-def _numbered(basis: np.ndarray) -> dict[int, np.ndarray]:
-    return dict(enumerate(basis.T, start=1))
-
-
-def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if not isinstance(value, int) or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most}")
-    return value
-
-
-def _spline_options(df: int | None, knots: Sequence[float] | None, degree: int, free: int) -> dict[str, Any]:
-    inner = _whole("df", free if df is None else df, free, 50) - free
-    return {"inner": inner, "knots": None if knots is None else [float(k) for k in knots], "degree": degree}
+def _learn_median(locate: splines.Locate) -> Learned:
+    return {"median": locate([Fraction(1, 2)], None)[1][0]}
 
 
 @dataclass(frozen=True)
 class Transform:
     options: Callable[..., dict[str, Any]]
+    """It has the function's own parameters, of which the first is the data."""
+    needs: Literal["levels", "moments", "quantiles"]
     learn: Callable[..., Learned]
     apply: Callable[..., Any]
 
 
-_CATEGORY = Transform(lambda ref=None: {"ref": ref}, _learn_levels, _category)
+def _statistic(name: str, needs: Literal["moments", "quantiles"], learn: Callable[..., Learned]) -> Transform:
+    return Transform(lambda x, *, na_rm=True: {}, needs, learn, lambda x, learned: np.full(len(x), learned[name]))
+
+
 TRANSFORMS = {
-    "C": _CATEGORY,
-    "factor": _CATEGORY,
-    "center": Transform(dict, _learn_moments, lambda x, learned: x - learned["mean"]),
-    "scale": Transform(dict, _learn_moments, lambda x, learned: (x - learned["mean"]) / learned["sd"]),
-    "poly": Transform(
-        lambda degree=1, raw=False: {"degree": _whole("degree", degree, 1, MAX_DEGREE), "raw": bool(raw)},
-        _learn_polynomial,
-        _polynomial,
+    "C": Transform(_category_options, "levels", _learn_category, _category),
+    "factor": Transform(_factor_options, "levels", _learn_category, _category),
+    "as.factor": Transform(lambda x: {}, "levels", _learn_category, _category),
+    "relevel": Transform(_relevel_options, "levels", _learn_category, _category),
+    "mean": _statistic("mean", "moments", _learn_moments),
+    "sd": _statistic("sd", "moments", _learn_moments),
+    "median": _statistic("median", "quantiles", _learn_median),
+    "center": Transform(lambda x: {}, "moments", _learn_moments, lambda x, learned: x - learned["mean"]),
+    "scale": Transform(
+        _scale_options, "moments", _learn_scale, lambda x, learned, **_: (x - learned["mean"]) / learned["sd"]
     ),
-    "bs": Transform(
-        lambda df=None, knots=None, degree=3: _spline_options(df, knots, _whole("degree", degree, 1, 5), degree),
-        _learn_knots,
-        _b_spline,
-    ),
-    "ns": Transform(lambda df=None, knots=None: _spline_options(df, knots, 3, 1), _learn_knots, _natural_spline),
+    "poly": Transform(_polynomial_options, "moments", _learn_polynomial, _polynomial),
+    "bs": Transform(splines.b_spline_options, "quantiles", splines.learn_knots, splines.b_spline),
+    "ns": Transform(splines.natural_spline_options, "quantiles", splines.learn_knots, splines.natural_spline),
 }
