@@ -22,7 +22,7 @@ from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
 from bnp_dask.runs.per_subject import SubjectTables
 from bnp_dask.runs.run import Run, table_of
 from bnp_dask.runs.summary import RunSummary
-from bnp_dask.settings import Compute, TrajectorySettings
+from bnp_dask.settings import Compute, as_texts, TrajectorySettings
 from bnp_dask.trajectories.results.schema import summary_of
 from bnp_storage.io import files
 from bnp_storage.layout import Layout
@@ -38,7 +38,7 @@ class NotFittedError(ValueError, AttributeError):
 def _build(kind: type, values: dict[str, Any]) -> Any:
     def plain(value: Any, default: Any) -> Any:
         if isinstance(default, tuple):
-            return (value,) if isinstance(value, str) else tuple(value)
+            return as_texts(value)
         if isinstance(value, Estimator):
             return value.run_.address
         return os.fspath(value) if isinstance(value, os.PathLike) else value.item() if hasattr(value, "item") else value

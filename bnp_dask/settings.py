@@ -15,7 +15,9 @@ BY_TARGET = ("family", "bounds", "levels")
 """Settings that Python and a study may also give as a mapping."""
 
 
-def as_pairs(given: Any) -> tuple[str, ...]:
+def as_texts(given: Any) -> tuple[str, ...]:
+    """A flag's repeated values, from one, from several, or from a mapping by target."""
+
     def text(value: Any) -> str:
         parts = value if isinstance(value, list | tuple) else [value]
         return ",".join("" if part is None else str(part) for part in parts)
@@ -111,8 +113,6 @@ class TrajectorySettings:
         for name, value in (("residual-variance", self.residual_variance), ("random-variance", self.random_variance)):
             if value not in ("class", "common"):
                 raise InputError(f"--{name} is {value}. Use class or common.")
-        for name in BY_TARGET:
-            object.__setattr__(self, name, as_pairs(getattr(self, name)))
         self.families([])
 
     @property

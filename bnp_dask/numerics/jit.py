@@ -23,7 +23,7 @@ helper = _jit(**_OPTIONS, **_INTERNAL, _nrt=False)
 allocator = _jit(**_OPTIONS, **_INTERNAL, _nrt=True)
 """For such a function that makes arrays, which needs the counts."""
 routine = _jit(**_OPTIONS, **_INTERNAL | {"forceinline": False}, _nrt=False)
-"""For a long helper, which would be slow to compile into each of its callers."""
+"""For a long helper, which would be slow to compile into each of its callers. It must return no array."""
 _cached = _jit(nogil=True, cache=True, **_OPTIONS, _nrt=True)
 _CALLBACK = numba.void(numba.types.CPointer(numba.float64), numba.intp)
 

@@ -40,6 +40,10 @@ def upgrade_tree(tree: "xr.DataTree") -> "xr.DataTree":
         summary = summary | {"counts_as_one": {n: v[1] for n, v in tree["inner"].attrs["recipe"]["binary"].items()}}
         summary["time"] = tree["checks"].attrs["time"]
         _split_outcomes(tree, summary)
+        evidence = tree["tables"].attrs["evidence"]
+        at = evidence["columns"].index("elbo")
+        data = [[*row, row[at]] for row in evidence["data"]]
+        tree["tables"].attrs["evidence"] = evidence | {"columns": [*evidence["columns"], "log_evidence"], "data": data}
     tree.attrs["summary"] = upgrade_summary(summary)
     return tree
 

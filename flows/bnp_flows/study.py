@@ -11,7 +11,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
 from bnp_dask.models import MODELS, PATTERNS, TRAJECTORIES, Settings
-from bnp_dask.settings import Compute
+from bnp_dask.settings import BY_TARGET, Compute, as_texts
 from bnp_dask.toml import Table, read_toml
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
@@ -96,6 +96,7 @@ def _flags_of(model: str) -> Any:
         for group in (MODELS[model].settings, Layout, Compute)
         for key in fields(group)
     }
+    keys |= {name: (Annotated[tuple[str, ...], BeforeValidator(as_texts)], ()) for name in BY_TARGET if name in keys}
     return Annotated[create_model(model, __base__=Table, **keys) | None, BeforeValidator(_underscored)]
 
 

@@ -346,9 +346,21 @@ def _eliminate_effects(terms: int, s: Scratch, out: Found) -> None:
 
 
 @routine
-def _of_row(f: Found, strip: int, row: int) -> Found:
-    at = strip, row
-    return Found(f[0][at], f[1][at], f[2][at], f[3][at], f[4][at], f[5][at], f[6][at])
+def _one_row(address: int, v: Visits, precision: np.ndarray, changes: np.ndarray, rule: np.ndarray, s: Scratch, out: Found) -> None:
+    slope = AVERAGED if len(s.u) else SLOPE
+    if len(s.u):
+        _find_mode(address, v, precision, s)
+        _integrate(address, v, precision, rule, s, out)
+    else:
+        _evaluate(address, v, precision, s)
+        _copy(out.likelihood[0], s.lanes[TOTAL])
+    _add_scaled(out.likelihood[0], 1.0, s.lanes[ADDED])
+    _differentiate(v, slope, s, out)
+    if len(out.noise_slopes):
+        _chain(v, slope + 2, changes, s, out.noise_slopes)
+    if len(s.u):
+        _invert(v, slope + 1, precision, s)
+        _eliminate_effects(len(v.x), s, out)
 
 
 @kernel
@@ -362,31 +374,19 @@ def integrate(
     changes: np.ndarray,
     rule: np.ndarray,
     s: Scratch,
-    found: Found,
+    f: Found,
 ) -> None:
     """For the strips whose slabs begin at `bounds`, under each row's parameters. One table may serve all rows.
 
     The likelihood lacks log det Σ^-1 / 2.
     """
     for strip in range(len(bounds) - 1):
-        v = Visits(
-            visits.starts[bounds[strip] : bounds[strip + 1] + 1], visits.codes, visits.offset, visits.x, visits.z
-        )
+        starts = visits.starts[bounds[strip] : bounds[strip + 1] + 1]
+        v = Visits(starts, visits.codes, visits.offset, visits.x, visits.z)
         for row in range(len(coefficients)):
-            out, precision, slope = _of_row(found, strip, row), precisions[row], AVERAGED if len(s.u) else SLOPE
             if row < len(tables):
                 _look_up(v, tables[row], s)
             _predict(v, coefficients[row], s)
-            if len(s.u):
-                _find_mode(address, v, precision, s)
-                _integrate(address, v, precision, rule, s, out)
-            else:
-                _evaluate(address, v, precision, s)
-                _copy(out.likelihood[0], s.lanes[TOTAL])
-            _add_scaled(out.likelihood[0], 1.0, s.lanes[ADDED])
-            _differentiate(v, slope, s, out)
-            if len(out.noise_slopes):
-                _chain(v, slope + 2, changes[row], s, out.noise_slopes)
-            if len(s.u):
-                _invert(v, slope + 1, precision, s)
-                _eliminate_effects(len(v.x), s, out)
+            at = strip, row
+            out = Found(f[0][at], f[1][at], f[2][at], f[3][at], f[4][at], f[5][at], f[6][at])
+            _one_row(address, v, precisions[row], changes[row % len(changes)], rule, s, out)

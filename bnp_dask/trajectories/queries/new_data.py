@@ -48,9 +48,11 @@ def as_fitted(block: Block, recipe: Recipe) -> Block:
     """In the fit's columns. A value that the fit could not have used is an error, never a dropped row."""
     block = queries.read_as(block, recipe.no_rows())
     frame = recipe.frame(block)
+    nodes = [node for factor in recipe.formulas.factors for node in factor.walk()]
+    calls = {call.text: call for node in nodes for call in (expressions.as_category(node), node)}
     for text, learned in recipe.learned.items():
         if "levels" in learned and "others" not in learned:
-            node = expressions.column(text[2:-1]) if learned.get("implied") else expressions.parse(text).arguments[0]
+            node = calls[text].arguments[0]
             found = level_names(expressions.evaluate(node, frame, recipe.learned)).dropna()
             for level in sorted(set(found.unique()) - set(learned["levels"]))[:1]:
                 remedy = f"The fit knows only: {listed(learned['levels'])}."
