@@ -22,7 +22,7 @@ from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
 from bnp_dask.runs.per_subject import SubjectTables
 from bnp_dask.runs.run import Run, table_of
 from bnp_dask.runs.summary import RunSummary
-from bnp_dask.settings import Compute, as_texts, TrajectorySettings
+from bnp_dask.settings import Compute, TrajectorySettings, as_texts
 from bnp_dask.trajectories.results.schema import summary_of
 from bnp_storage.io import files
 from bnp_storage.layout import Layout

@@ -14,7 +14,7 @@ def ascent_on(table, folder, prior=None, random="none", **flags):
     engine = engine_on("visits", table, folder)
     shards = engine.cohort.shards(SHARD_SIZES)
     scan = Scan(engine, shards, TrajectorySettings(random=random, **flags), False)
-    design = scan.design(scan.recipe())
+    design = scan.design(scan.recipe({name: families[0] for name, families in scan.candidates({}).items()}))
     return Ascent(engine, shards, design, build_prior(design, PriorFile.model_validate(prior or {})))
 
 

@@ -181,8 +181,8 @@ def test_the_objective_never_falls(name, seed, random, shared, pinned, beside, c
         ascent = ascent_on(planted(40, seed), Path(folder), prior, random=random, **flags)
         fits = ascent.start(random_start(ascent, 3, classes, np.random.default_rng(seed)))
         for move in [ascent.step] * 8 + [lambda fits: ascent.cycle(fits, 0)] * 5:
-            before, fits = fits.elbo, move(fits)
-            assert (fits.elbo >= before - 1e-8).all()
+            before, fits = fits.objective, move(fits)
+            assert (fits.objective >= before - 1e-8).all()
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -25,7 +25,7 @@ def test_the_elbo_is_a_tight_bound_on_the_exact_evidence(tmp_path):
     ]
     all_in_the_first_class = gammaln(31) - gammaln(32)
     exact = logsumexp(joint) + np.log(logs[1] - logs[0]) + all_in_the_first_class
-    assert exact - 0.05 < fits.elbo[0] < exact
+    assert exact - 0.05 < fits.objective[0] < exact
 
 
 @pytest.mark.parametrize("random", ["none", "1 + time"])
@@ -39,5 +39,5 @@ def test_no_random_restart_beats_the_search(tmp_path, random):
         restarts = ascent.climb(
             ascent.start(random_start(ascent, 20, classes, np.random.default_rng(classes))), 60, 1e-3
         )
-        assert restarts.elbo.max() < best.elbo[0] + 0.05
+        assert restarts.objective.max() < best.objective[0] + 0.05
     assert shares_of(best.totals.counts).min() > 0.02

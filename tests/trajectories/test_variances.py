@@ -37,9 +37,9 @@ def test_the_objective_never_falls(cohort, flags, tmp_path):
     ascent = replace(ascent, prior=with_variances(ascent.prior, *flags.values()))
     fits = ascent.start(random_start(ascent, 6, 3, np.random.default_rng(0)))
     for move in [ascent.step] * 10 + [lambda fits: ascent.cycle(fits, 0)] * 10:
-        before, fits = fits.elbo, move(fits)
-        assert np.isfinite(fits.elbo).all()
-        assert (fits.elbo >= before - 1e-8).all()
+        before, fits = fits.objective, move(fits)
+        assert np.isfinite(fits.objective).all()
+        assert (fits.objective >= before - 1e-8).all()
 
 
 def test_parameters_are_counted(model, flags):

@@ -48,7 +48,11 @@ class Design:
         return all(outcome.is_conjugate for outcome in self.outcomes)
 
     @property
-    def objective(self) -> str:
+    def takes_quadrature(self) -> bool:
+        return any(outcome.n_effects and not outcome.is_conjugate for outcome in self.outcomes)
+
+    @property
+    def objective_name(self) -> str:
         return "ELBO" if self.is_conjugate else "log evidence"
 
     @cached_property

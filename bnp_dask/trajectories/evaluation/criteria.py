@@ -83,7 +83,7 @@ def criteria(ascent: Ascent, fits: Fits, uncertainty: Uncertainty | None = None,
     bic = parameters * np.log(n) - 2 * log_likelihood
     row = Criteria(
         classes=fits.n_classes,
-        log_evidence=(evidence := float(fits.elbo[0] + design.log_jacobian)),
+        log_evidence=(evidence := float(fits.objective[0] + design.log_jacobian)),
         elbo=evidence if design.is_conjugate else None,
         log_likelihood=float(log_likelihood),
         parameters=parameters,

@@ -40,7 +40,7 @@ class Ascent:
 
     def refined(self, fits: Fits) -> Fits:
         """From the rough ascent's."""
-        return fits if self.design.is_conjugate else self.evaluate(fits.factors)
+        return self.evaluate(fits.factors) if self.design.takes_quadrature else fits
 
     def _for(self, candidates: np.ndarray) -> Self:
         return replace(self, view=self.view[candidates])
@@ -61,8 +61,8 @@ class Ascent:
     def evaluate(self, factors: Factors) -> Fits:
         model = centre.expectations(factors, self.prior)
         totals = self.local_step(model)
-        elbo = totals.evidence - centre.divergence(factors, model, self.prior)
-        return Fits(elbo, np.zeros(len(elbo), bool), factors, model, totals)
+        objective = totals.evidence - centre.divergence(factors, model, self.prior)
+        return Fits(objective, np.zeros(len(objective), bool), factors, model, totals)
 
     def _update(self, fits: Fits) -> Factors:
         return centre.global_step(fits.totals, fits.expected, self.design, self.prior)
@@ -72,7 +72,9 @@ class Ascent:
         with np.errstate(all="ignore"):
             moved = self.evaluate(self._update(fits))
         careful, slack = (Ascent._in_turns, 0.0) if self.design.is_conjugate else (Ascent._shortened, SLACK)
-        if len(fallen := np.flatnonzero(~(moved.elbo >= fits.elbo - slack - ROUNDING * np.abs(fits.elbo)))):
+        if len(
+            fallen := np.flatnonzero(~(moved.objective >= fits.objective - slack - ROUNDING * np.abs(fits.objective)))
+        ):
             moved = moved.overwritten(fallen, careful(self._for(fallen), fits[fallen]))
         return moved
 
@@ -96,20 +98,20 @@ class Ascent:
         for _ in range(MAX_HALVINGS):
             with np.errstate(all="ignore"):
                 tried = self.evaluate(factors := halfway(fits.factors, factors))
-            if ((best := _better(best, tried)).elbo > fits.elbo).all():
+            if ((best := _better(best, tried)).objective > fits.objective).all():
                 break
         return best
 
     def cycle(self, fits: Fits, tolerance: float) -> Fits:
         """A step, a leap along the last two steps, and a step. The leap is kept only if it gained."""
         first = self.step(fits)
-        if (first.elbo - fits.elbo < tolerance * STANDSTILL).all():
+        if (first.objective - fits.objective < tolerance * STANDSTILL).all():
             return first.replace(converged=np.ones(len(first), bool))
         with np.errstate(all="ignore"):
             leap = self.evaluate(extrapolate(fits.factors, first.factors, self._update(first)))
-        lost = np.flatnonzero(~(leap.elbo >= first.elbo))
+        lost = np.flatnonzero(~(leap.objective >= first.objective))
         last = self.step(leap.overwritten(lost, first[lost]) if len(lost) else leap)
-        return last.replace(converged=last.elbo - fits.elbo < tolerance)
+        return last.replace(converged=last.objective - fits.objective < tolerance)
 
     def climb(self, fits: Fits, cycles: int, tolerance: float) -> Fits:
         fits = fits.replace(converged=np.zeros(len(fits), bool))
@@ -121,16 +123,16 @@ class Ascent:
         return fits
 
     def pursue(self, fits: Fits, to_beat: float, tolerance: float) -> Fits:
-        """Climb with one candidate while its present pace could still take it past this ELBO."""
+        """Climb with one candidate while its present pace could still take it past this objective."""
         for _ in range(30):
             if fits.converged[0]:
                 break
-            before, fits = fits.elbo[0], self.climb(fits, 2, tolerance)
-            if fits.elbo[0] + 10 * (fits.elbo[0] - before) < to_beat:
+            before, fits = fits.objective[0], self.climb(fits, 2, tolerance)
+            if fits.objective[0] + 10 * (fits.objective[0] - before) < to_beat:
                 break
         return fits
 
 
 def _better(held: Fits, tried: Fits) -> Fits:
-    gained = np.flatnonzero(tried.elbo > held.elbo)
+    gained = np.flatnonzero(tried.objective > held.objective)
     return held.overwritten(gained, tried[gained])

@@ -84,12 +84,20 @@ class Density:
     """For each outcome, (band, term, term). Within a band, outcomes are independent."""
 
     @classmethod
-    def of(cls, outcomes: tuple[Outcome, ...], model: Expectations, counts: np.ndarray, found: Information) -> Self:
+    def of(
+        cls,
+        outcomes: tuple[Outcome, ...],
+        model: Expectations,
+        counts: np.ndarray,
+        found: Information,
+        spreads: Expectations,
+    ) -> Self:
+        """`found` was measured under `spreads`."""
         precisions, shares = [], counts / counts.sum()
-        for outcome, places in zip(outcomes, model.layout.of(COEFFICIENTS), strict=True):
+        for outcome, places, expected in zip(outcomes, model.layout.of(COEFFICIENTS), spreads.outcomes, strict=True):
             own = places[: outcome.n_own]
             each = _precisions(found, own)
-            precisions.append(outcome.subject_precisions(each, shares))
+            precisions.append(outcome.subject_precisions(each, shares, expected))
         return cls(outcomes, counts + 1e-9, _own_means(outcomes, model), precisions)
 
     @classmethod
@@ -98,7 +106,7 @@ class Density:
         relaxed = _with_own_covariances(ascent := ascent.rough, fits)
         model = at_means(relaxed.expected, relaxed.factors.counts)
         information = ascent.engine.total(measure_information, ascent.shards, ascent.design, model, False)
-        return cls.of(ascent.design.outcomes, fits.expected, fits.totals.counts[0], information)
+        return cls.of(ascent.design.outcomes, fits.expected, fits.totals.counts[0], information, model)
 
     def refitted(self, fits: Fits) -> Self:
         """The same bands, where another sample puts them. It stands for a cohort as large as this one."""

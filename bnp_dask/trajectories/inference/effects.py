@@ -24,7 +24,7 @@ Ascents = Callable[[Counts], Ascent]
 
 
 def _tried(ascents: Ascents, counts: Counts, fits: Fits, d: int, count: int) -> tuple[Counts, Fits]:
-    """With so many effects for outcome `d`, if that raises the ELBO."""
+    """With so many effects for outcome `d`, if that raises the objective."""
     outcomes, other = [dict(own) for own in fits.expected.outcomes], (*counts[:d], count, *counts[d + 1 :])
     kept, before = min(count, counts[d]), np.linalg.inv(outcomes[d].pop(EFFECTS).mean)
     if count:
@@ -33,8 +33,8 @@ def _tried(ascents: Ascents, counts: Counts, fits: Fits, d: int, count: int) -> 
         covariance[..., :kept, :kept] = before[..., :kept, :kept]
         outcomes[d][EFFECTS] = EffectPrecision.at(np.linalg.inv(covariance))
     ascent = ascents(other)
-    found = ascent.pursue(ascent.start(fits.expected.replace(outcomes=tuple(outcomes))), fits.elbo[0], TOLERANCE)
-    return (other, found) if found.elbo[0] > fits.elbo[0] else (counts, fits)
+    found = ascent.pursue(ascent.start(fits.expected.replace(outcomes=tuple(outcomes))), fits.objective[0], TOLERANCE)
+    return (other, found) if found.objective[0] > fits.objective[0] else (counts, fits)
 
 
 def add_curves(ascents: Ascents, counts: Counts, most: Counts, free: tuple[int, ...], fits: Fits) -> Counts:
@@ -45,7 +45,7 @@ def add_curves(ascents: Ascents, counts: Counts, most: Counts, free: tuple[int, 
 
 
 def drop_needless(ascents: Ascents, counts: Counts, free: tuple[int, ...], fits: Fits) -> tuple[Counts, Fits]:
-    """Take each `free` outcome's effects away, a step at a time, for as long as that raises the ELBO."""
+    """Take each `free` outcome's effects away, a step at a time, for as long as that raises the objective."""
     for d in free:
         before = None
         while counts[d] and counts != before:

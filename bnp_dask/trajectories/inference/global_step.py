@@ -1,4 +1,4 @@
-"""The global step: every variational factor from the sums of a pass, and the complete ELBO."""
+"""The global step: every variational factor from the sums of a pass, and the complete objective."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def at_means(model: Expectations, counts: np.ndarray) -> Expectations:
 
 
 def divergence(factors: Factors, model: Expectations, prior: Prior) -> np.ndarray:
-    """Σ KL(factor || prior) by candidate. The ELBO is the subjects' evidence less this."""
+    """Σ KL(factor || prior) by candidate. The objective is the subjects' evidence less this."""
     parts = [
         p.divergence(factor, moments) for p, factor, moments in each(prior.outcomes, factors.outcomes, model.outcomes)
     ]

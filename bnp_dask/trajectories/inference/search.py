@@ -31,7 +31,7 @@ LEAST_SAMPLED = 30
 OUTLIER_PRICE = 15.0
 """A class of a few subjects sets them aside, so it must gain this much more for each. Only gross outliers' does."""
 MIN_GAIN = 0.3
-"""A rise in the ELBO that makes a fit worth moving from again."""
+"""A rise in the objective that makes a fit worth moving from again."""
 REFINEMENT = 0.002
 """By subject, what a band must gain past the first sample unless it is a new class. Misfit alone would add no end."""
 FINAL_TOLERANCE = 1e-4
@@ -52,6 +52,12 @@ class Effort:
 
 THOROUGH = Effort(reach=2, splits=36, removals=4, eliminations=((3, 12), (5, 3), (25, 1)), tolerance=0.005)
 CONFIRMING = Effort(reach=1, splits=12, removals=1, eliminations=((1, 2), (2, 1)), tolerance=0.05)
+FRUGAL = {
+    THOROUGH: Effort(reach=2, splits=12, removals=2, eliminations=((1, 5), (2, 2), (6, 1)), tolerance=0.02),
+    CONFIRMING: Effort(reach=1, splits=6, removals=1, eliminations=((1, 2), (2, 1)), tolerance=0.1),
+}
+"""Where a pass takes quadrature, on at least `FRUGAL_FROM` subjects. So many point the way to a split well."""
+FRUGAL_FROM = 250
 
 
 @dataclass(frozen=True)
@@ -151,7 +157,7 @@ class Search:
 
     def _worth(self, fits: Fits) -> np.ndarray:
         free = fits.totals.counts[:, self.n_pinned :]
-        return fits.elbo - OUTLIER_PRICE * np.maximum(free, 1).sum(axis=1, where=is_few(free))
+        return fits.objective - OUTLIER_PRICE * np.maximum(free, 1).sum(axis=1, where=is_few(free))
 
     def _merit(self, fits: Fits) -> tuple[bool, float]:
         return bool(self._is_full(fits)[0]), float(self._worth(fits)[0])
@@ -194,8 +200,8 @@ class Search:
             state = state.with_fit(fits).replace(cycles=state.cycles + 10)
             state = state.replace(finished=done and self.best(state) is fits)
         best = self.best(state)
-        elbo = best.elbo[0] + ascent.design.log_jacobian * ascent.n_subjects / self.everyone
-        self.engine.report(stage, bands=best.n_classes, **{ascent.design.objective: elbo})
+        objective = best.objective[0] + ascent.design.log_jacobian * ascent.n_subjects / self.everyone
+        self.engine.report(stage, bands=best.n_classes, **{ascent.design.objective_name: objective})
         return state
 
     def _choose_effects(self, state: SearchState, best: Fits) -> SearchState:
@@ -214,7 +220,9 @@ class Search:
         after = self.best(state)
         if state.thorough or state.choosing or self.wanted or after.n_classes <= before.n_classes:
             return state
-        if after.elbo[0] - before.elbo[0] > REFINEMENT * ascent.n_subjects or is_few(after.totals.counts.min()):
+        if after.objective[0] - before.objective[0] > REFINEMENT * ascent.n_subjects or is_few(
+            after.totals.counts.min()
+        ):
             return state
         old, new = (group(Density.measured(ascent, fits), ascent.prior.anchors) for fits in (before, after))
         return state if new.n_classes > old.n_classes else state.replace(ceiling=before.n_classes)
@@ -230,6 +238,8 @@ class Search:
 
     def move(self, ascent: Ascent, state: SearchState, count: int, direction: int, effort: Effort) -> SearchState:
         state, fits = state.replace(tried=(*state.tried, (count, direction))), state.best_by_count[count]
+        if ascent.design.takes_quadrature and ascent.n_subjects >= FRUGAL_FROM:
+            effort = FRUGAL[effort]
         model, rough = at_means(fits.expected, fits.factors.counts), ascent.rough
         information = ascent.engine.total(measure_information, ascent.shards, rough.design, model, False)
         near = Neighbourhood(model, fits.totals.counts[0], information, ascent.prior)
@@ -240,10 +250,10 @@ class Search:
         for cycles, keep in effort.eliminations:
             found = rough.climb(found, cycles, effort.tolerance)
             found = found[np.lexsort((-self._worth(found), ~self._is_full(found)))[:keep]]
-        found = ascent.pursue(ascent.refined(found), self.best(state).elbo[0], effort.tolerance)
+        found = ascent.pursue(ascent.refined(found), self.best(state).objective[0], effort.tolerance)
         held = state.best_by_count.get(found.n_classes)
         if held is not None and self._merit(found) <= self._merit(held):
             return state
-        if held is None or abs(found.elbo[0] - held.elbo[0]) > MIN_GAIN:
+        if held is None or abs(found.objective[0] - held.objective[0]) > MIN_GAIN:
             state = state.replace(tried=tuple(move for move in state.tried if move[0] != found.n_classes))
         return state.with_fit(found)

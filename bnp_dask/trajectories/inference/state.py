@@ -119,14 +119,15 @@ class Totals(Batch, Summary):
     """Sums over subjects, weighted by their responsibilities."""
 
     evidence: np.ndarray
-    """By candidate: the subjects' part of the ELBO, entropy included."""
+    """By candidate: the subjects' part of the objective, entropy included."""
     counts: np.ndarray
     outcomes: tuple[Arrays, ...]
 
 
 @dataclass(frozen=True)
 class Fits(Batch):
-    elbo: np.ndarray
+    objective: np.ndarray
+    """The ELBO, or with a row-wise outcome an approximation to the log evidence."""
     converged: np.ndarray
     factors: Factors
     expected: Expectations

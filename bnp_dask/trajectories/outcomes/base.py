@@ -148,7 +148,7 @@ class Outcome(ABC):
             pooled[EFFECTS] = EffectPrecision.at(np.linalg.inv(np.linalg.inv(pooled[EFFECTS].mean) + scatter))
         return pooled
 
-    def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray, expected: Expected) -> np.ndarray:
         """How closely a class's subjects gather around its coefficients, from their mean information."""
         return by_class
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 LONGEST_STEP, LONGEST_SHAPE_STEP = 2.0, 1.0
 NUDGE = 1e-3
+BLUR = 0.5
 
 
 class Weights(NamedTuple):
@@ -61,9 +62,18 @@ class Rowwise(Outcome):
     is_conjugate = False
     family: "RowFamily"
 
-    def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """One for all. Information here depends on the mean, and a class near an end of its range has next to none."""
-        return np.broadcast_to(np.tensordot(shares, by_class, 1), by_class.shape)
+    def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray, expected: Expected) -> np.ndarray:
+        """Each class's own effects, and one blur for all: a class near an end of its range has next to no information.
+
+        A discrete family's noise hides gaps that its likelihood can see, so only part of that counts.
+        """
+        effects = np.zeros_like(by_class)
+        if self.n_effects and self.overlap is not None:
+            overlap = self.overlap[:, : self.n_own]
+            effects = overlap.T @ np.linalg.inv(expected[EFFECTS].mean[0]) @ overlap
+        variances, axes = np.linalg.eigh(np.linalg.inv(by_class) - effects)
+        sharpness = np.tensordot(shares, axes / np.maximum(variances, 1e-9)[:, None] @ axes.mT, 1)
+        return np.linalg.inv(effects + (1 if self.family.has_residual else BLUR) * np.linalg.inv(sharpness))
 
     def memory(self, n_subjects: int, n_rows: int) -> int:
         return 8 * (2 * n_subjects + n_rows * (self.n_terms + self.n_effects + 2))

@@ -346,7 +346,9 @@ def _eliminate_effects(terms: int, s: Scratch, out: Found) -> None:
 
 
 @routine
-def _one_row(address: int, v: Visits, precision: np.ndarray, changes: np.ndarray, rule: np.ndarray, s: Scratch, out: Found) -> None:
+def _one_row(
+    address: int, v: Visits, precision: np.ndarray, changes: np.ndarray, rule: np.ndarray, s: Scratch, out: Found
+) -> None:
     slope = AVERAGED if len(s.u) else SLOPE
     if len(s.u):
         _find_mode(address, v, precision, s)

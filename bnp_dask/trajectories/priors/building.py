@@ -84,13 +84,14 @@ def _residual(outcome: Outcome, weak: GammaPrior, by_class: list[Residual | None
     return replace(weak, shapes=shapes, rates=np.array(rates))
 
 
-def _shape(outcome: Outcome, weak: ShapePrior | None, by_class: list[dict[str, Normal]]) -> ShapePrior:
+def _shape(outcome: Outcome, priors: Priors, by_class: list[dict[str, Normal]]) -> ShapePrior:
     names = outcome.family.shape_names
-    if (strangers := {name for given in by_class for name in given} - set(names)) or weak is None:
+    if strangers := {name for given in by_class for name in given} - set(names):
         raise InputError(f"The {outcome.family.name} target {outcome.name} has no {min(strangers)} to set.")
+    weak = priors[SHAPE]
     default = [Normal(mean=mean, sd=sd) for mean, sd in zip(weak.means[0], np.diag(weak.roots[0]), strict=True)]
     normals = [[given.get(name, other) for name, other in zip(names, default, strict=True)] for given in by_class]
-    means, sds = np.array([[(one.mean, one.sd) for one in own] for own in normals]).transpose(2, 0, 1)
+    means, sds = (np.array([[getattr(one, key) for one in own] for own in normals]) for key in ("mean", "sd"))
     return replace(weak, means=means, roots=sds[..., None] * np.eye(len(names)))
 
 
@@ -103,7 +104,7 @@ def _of_outcome(outcome: Outcome, common: Target, classes: list[ClassTarget]) ->
     elif any(residuals):
         raise InputError(f"The {outcome.family.kind} target {outcome.name} has no residual to set.")
     if any(given := [common.shapes | own.shapes for own in classes]):
-        priors[SHAPE] = _shape(outcome, priors.get(SHAPE), given)
+        priors[SHAPE] = _shape(outcome, priors, given)
     return priors | {EFFECTS: _effects(outcome, common.random)} if common.random else priors
 
 

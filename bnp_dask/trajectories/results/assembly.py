@@ -36,7 +36,9 @@ def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Na
     ascent, fits = search.on(search.everyone, state.effects, pack=False), search.best(state)
     engine, design = ascent.engine, ascent.design
     engine.report(
-        "measuring uncertainty", bands=fits.n_classes, **{design.objective: fits.elbo[0] + design.log_jacobian}
+        "measuring uncertainty",
+        bands=fits.n_classes,
+        **{design.objective_name: fits.objective[0] + design.log_jacobian},
     )
     bands, information = measure(ascent, fits)
     density = search.density(fits, state.effects)

@@ -60,7 +60,7 @@ class Trials:
 
     def _judged(self, family: Family, search: Search, fits: Fits) -> Trial:
         (outcome,), step = search.design.outcomes, self.scan.targets.profiles[self.name].step
-        evidence = fits.elbo[0] + outcome.log_jacobian + outcome.n_densities * np.log(step)
+        evidence = fits.objective[0] + outcome.log_jacobian + outcome.n_densities * np.log(step)
         return Trial(family, search.on(search.first_size, (outcome.n_effects,)), fits, float(evidence))
 
     def fit(self, family: Family, near: Trial | None = None) -> Trial:
