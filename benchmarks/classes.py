@@ -1,8 +1,9 @@
-"""Whether the classes reported are really there, and which true ones are missed: classes.py [classes] [limits]
+"""Whether the classes reported are really there, and which true ones are missed: classes.py [classes] [measures] [limits]
 
 BENCH_SIZES       Subjects, with commas between: 300,2000,20000
 BENCH_SEEDS       Cohorts in a cell: 20
 BENCH_DEPARTURES  Some of `departures.DEPARTURES`
+BENCH_MEASURES    Some of `departures.MEASURES`
 BENCH_JOBS        Processes, of one thread each: one a core
 BENCH_TOOLS       Those to run: bnp-dask,flexmix,flexmix-mixed. Others show what is cached, so "" only prints
 BENCH_CACHE       The file of scores: .peers/classes.jsonl
@@ -11,6 +12,7 @@ BENCH_VERSION     Names our scores in the cache: a digest of the code
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -19,7 +21,7 @@ from pathlib import Path
 
 import installs
 import numpy as np
-from departures import DEPARTURES, ONE, THREE, Classes, two
+from departures import DEPARTURES, MEASURES, ONE, THREE, Classes, two
 from measure import Rows, print_table
 from threadpoolctl import threadpool_limits
 from trials import MIXED, OURS, PLAIN, Score, Scores, Trial
@@ -36,8 +38,8 @@ def _chosen(variable: str, default: Sequence[object]) -> list[str]:
     return [word for word in os.environ.get(variable, ",".join(map(str, default))).split(",") if word]
 
 
-def _sizes(scale: float) -> list[int]:
-    return sorted({max(50, int(int(size) * scale)) for size in _chosen("BENCH_SIZES", (300, 2000, 20_000))})
+def _sizes(scale: float, default: Sequence[int] = (300, 2000, 20_000)) -> list[int]:
+    return sorted({max(50, int(int(size) * scale)) for size in _chosen("BENCH_SIZES", default)})
 
 
 def _one_thread() -> None:
@@ -101,6 +103,25 @@ def classes(work: Path, scale: float) -> Rows:
                 yield {"Subjects": f"{size:,}", "Departure": name, **_figures(one, three)}
 
 
+def measures(work: Path, scale: float) -> Rows:
+    """The same for counts, ratings and bounded scores, each under the family that the fit chose."""
+    with _scores(OURS) as scores:
+        for size in _sizes(scale, (300, 2000)):
+            for measure in _chosen("BENCH_MEASURES", MEASURES):
+                one, three = (scores.of(_trials(OURS, measure, planted, size)) for planted in (ONE, THREE))
+                families = Counter(score.family for score in one + three).most_common()
+                yield {
+                    "Subjects": f"{size:,}",
+                    "Measure": measure,
+                    "Families": ", ".join(f"{name} {count}" for name, count in families),
+                    "False class": _share([score.count > 1 for score in one]),
+                    "Right count": _share([score.count == 3 for score in three]),
+                    "Too many": _share([score.count > 3 for score in three]),
+                    "ARI": _median([score.ari for score in three]),
+                    "Seconds": _median([score.seconds for score in one + three]),
+                }
+
+
 def _found(scores: Scores, size: int, settings: dict[str, Classes]) -> dict[str, str]:
     """The settings grow harder, so none is tried after one that every seed missed."""
     cells = dict.fromkeys(settings, NOTHING)
@@ -122,5 +143,5 @@ def limits(work: Path, scale: float) -> Rows:
 
 
 if __name__ == "__main__":  # As run.py, without first compiling both models.
-    for name in sys.argv[1:] or ("classes", "limits"):
-        print_table(name, {"classes": classes, "limits": limits}[name](Path(), 1.0))
+    for name in sys.argv[1:] or ("classes", "measures", "limits"):
+        print_table(name, {"classes": classes, "measures": measures, "limits": limits}[name](Path(), 1.0))

@@ -20,6 +20,9 @@ DEPARTURES = (
     "log-normal",
     "ratings",
 )
+MEASURES = ("counts", "counts with extra zeros", "yes or no", "five points", "a floor")
+"""Coarser records of the score. Their cohorts take the departures in `UNDER_MEASURES` by turns."""
+UNDER_MEASURES = ("none", "skewed effects", "unequal effects", "own noise level", "serial noise")
 TERMS = ["Intercept", "time"]
 MONTHS = np.array([0, 3, 6, 12, 18, 24, 36])
 """The planned visits. Those after the first come up to `JITTER` months early or late."""
@@ -106,21 +109,36 @@ def _noise(rng: np.random.Generator, departure: str, times: np.ndarray) -> np.nd
     return normal
 
 
+def _recorded(rng: np.random.Generator, measure: str, points: np.ndarray) -> np.ndarray:
+    match measure:
+        case "yes or no":
+            return (points > -3).astype(int)
+        case "five points":
+            return 1 + np.digitize(points, [-18, -8, 0, 10])
+        case "a floor":
+            return np.maximum(points + 10, 0).round(2)
+    counts = rng.poisson(np.exp(2 + points / 12))
+    return counts * (rng.random(points.shape) > 0.2) if measure == "counts with extra zeros" else counts
+
+
 def simulate(departure: str, planted: Classes, size: int, seed: int) -> Cohort:
     """Classes have exactly their shares, so that a rare one is never absent by chance."""
-    rng = np.random.default_rng([seed, size, len(planted.shares), DEPARTURES.index(departure)])
+    rng = np.random.default_rng([seed, size, len(planted.shares), (*DEPARTURES, *MEASURES).index(departure)])
+    beneath = UNDER_MEASURES[seed % len(UNDER_MEASURES)] if departure in MEASURES else departure
     classes = rng.permutation(np.searchsorted(np.cumsum(planted.shares), (np.arange(size) + 0.5) / size))
     times = (MONTHS + (MONTHS > 0) * rng.uniform(-JITTER, JITTER, (size, len(MONTHS)))).round(1)
     attended = np.arange(len(MONTHS)) < rng.choice(list(LAST_VISIT), (size, 1), p=list(LAST_VISIT.values()))
     places = np.array(planted.places) - np.average(planted.places, axis=0, weights=planted.shares)
     means = CENTRE + places @ np.linalg.cholesky(own_covariance()).T
-    own = means[classes] + _effects(rng, departure, classes) @ np.linalg.cholesky(EFFECTS).T
-    scores = own[:, :1] + own[:, 1:] * times + NOISE_SD * _noise(rng, departure, times)
+    own = means[classes] + _effects(rng, beneath, classes) @ np.linalg.cholesky(EFFECTS).T
+    scores = own[:, :1] + own[:, 1:] * times + NOISE_SD * _noise(rng, beneath, times)
     match departure:
         case "log-normal":
             y, linear = (40 * np.exp((scores - CENTRE[0]) / 25)).round(2), False
         case "ratings":
             y, linear = (5.5 + (scores - CENTRE[0]) / 8).round().clip(0, 10), False
+        case _ if departure in MEASURES:
+            y, linear = _recorded(rng, departure, scores - CENTRE[0]), False
         case _:
             y, linear = scores.round(2), True
     visits = pd.DataFrame({"subject": np.nonzero(attended)[0], "time": times[attended], "y": y[attended]})

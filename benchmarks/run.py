@@ -29,6 +29,7 @@ BENCHMARKS = {
         accuracy.planted,
         accuracy.real,
         classes.classes,
+        classes.measures,
         classes.limits,
         kernels.costs,
     )

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -58,6 +58,7 @@ class Score:
     """By class and term, whether the 95% interval holds the truth; empty if the count is wrong or there is no truth."""
     seconds: float
     """Of CPU."""
+    family: str = ""
 
 
 def _digest(content: bytes) -> str:
@@ -100,7 +101,8 @@ def _ours(cohort: Cohort, folder: Path) -> Score:
     seconds, members = time.process_time() - start, run.members()
     found = members["component"].to_numpy()[np.argsort(members["subject"].astype(int).to_numpy())]
     intervals = table_of(run.tree, "components").set_index(["component", "term"])
-    return _score(cohort, run.summary["n_components"], found, seconds, intervals)
+    score = _score(cohort, run.summary["n_components"], found, seconds, intervals)
+    return replace(score, family=run.summary["families"]["y"])
 
 
 def _blank(tree: object) -> str:

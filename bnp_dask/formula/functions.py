@@ -1,5 +1,6 @@
 """The operators and functions that work row by row, and so need learn nothing from the cohort."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -79,7 +80,7 @@ def if_else(test: Any, yes: Any, no: Any) -> Any:
     return np.where(_numbers(test), yes, no)
 
 
-def _log(x: Any, base: Any = np.e) -> Any:
+def _log(x: Any, base: Any = math.e) -> Any:
     return np.log(x) / np.log(base)
 
 
