@@ -1,4 +1,4 @@
-"""Whether the classes reported are really there, and which true ones are missed: classes.py [classes] [measures] [limits]
+"""Which classes are false, and which true ones are missed: classes.py [classes] [measures] [limits]
 
 BENCH_SIZES       Subjects, with commas between: 300,2000,20000
 BENCH_SEEDS       Cohorts in a cell: 20
