@@ -39,3 +39,12 @@ def test_a_late_writer_and_a_lost_chunk_are_errors(bucket, load):
     files.remove(f"{store.address}/count/c/0")
     with pytest.raises(StoreError, match="missing"):
         describe(cohort)
+
+
+@pytest.mark.parametrize("markers", [[], ["gone/", "gone/inner/"]])
+def test_a_folder_is_removed_whole_and_its_neighbour_stays(s3, bucket, markers):
+    name = bucket.removeprefix("s3://")
+    for key in ("gone/a", "gone/inner/b", "gone2/a", *markers):
+        s3.call_s3("put_object", Bucket=name, Key=key, Body=b"")
+    files.remove(f"{bucket}/gone")
+    assert [entry["Key"] for entry in s3.call_s3("list_objects_v2", Bucket=name)["Contents"]] == ["gone2/a"]

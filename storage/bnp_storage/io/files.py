@@ -61,7 +61,8 @@ def locate(address: Address) -> tuple[fsspec.AbstractFileSystem, str]:
     if protocol in ("s3", "s3a"):
         from bnp_storage.io.s3 import S3
 
-        return S3(use_listings_cache=False), S3._strip_protocol(url)
+        # Allowed concurrency, s3fs asks for an object's size before each read, and ours are small.
+        return S3(use_listings_cache=False, max_concurrency=1), S3._strip_protocol(url)
     if kind.async_impl:
         return fsspec.url_to_fs(url, use_listings_cache=False)
     try:
@@ -114,7 +115,11 @@ def remove(address: Address) -> None:
         return (shutil.rmtree if os.path.isdir(path := absolute(address)) else os.remove)(path)
     system, path = locate(address)
     if found := system.find(path):
-        system.rm(found if "s3" in system.protocol else path, recursive=True)
+        if "s3" in system.protocol:
+            # Recursion lists under every key, a request each. Only a folder's marker needs it.
+            system.rm(found, recursive=any(key.endswith("/") for key in found))
+        else:
+            system.rm(path, recursive=True)
     if left := system.find(path):  # S3 answers a bulk delete with success even if it refused every key.
         problem = f"{len(left):,} of the files of {address} could not be deleted"
         raise PermissionError(errno.EACCES, f"{problem}. Allow deleting there, and repeat the command")

@@ -15,11 +15,14 @@ from zarr.abc.store import ByteRequest, Store
 from bnp_storage.errors import StoreError
 from bnp_storage.io import access, files
 from bnp_storage.io.digests import digest, digest_json
+from bnp_storage.io.threads import in_order
 
 if TYPE_CHECKING:
     import xarray as xr
 
 CHECKSUMS = "checksums.json"
+WRITERS = 8
+"""Threads that write the metadata, since on an object store each file is a round trip."""
 
 warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
 
@@ -28,6 +31,7 @@ class CheckedStore(Store):
     """Records a checksum for each object written, and verifies it on each read.
 
     Objects pass through `files`, so that they have the access and the errors of any other file.
+    Metadata is held until `seal`, since Zarr rewrites and rereads it at every change to an array.
     """
 
     supports_writes = supports_deletes = supports_listing = True
@@ -38,6 +42,7 @@ class CheckedStore(Store):
         self.address = files.absolute(address)
         self.checksums = checksums
         self._kept: access.Tree = {}
+        self._metadata: dict[str, bytes] = {}
 
     @classmethod
     def create(cls, address: files.Address) -> Self:
@@ -59,7 +64,9 @@ class CheckedStore(Store):
         return cls(address, record["objects"], read_only=True)
 
     def with_read_only(self, read_only: bool = False) -> Self:
-        return type(self)(self.address, self.checksums, read_only)
+        store = type(self)(self.address, self.checksums, read_only)
+        store._metadata = self._metadata
+        return store
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CheckedStore) and self.address == other.address
@@ -68,19 +75,24 @@ class CheckedStore(Store):
         self._check_writable()
         content = value.as_numpy_array().data
         self.checksums[key] = digest(content)
-        await asyncio.to_thread(files.write_part, f"{self.address}/{key}", content)
+        if key.rpartition("/")[2] == "zarr.json":
+            self._metadata[key] = bytes(content)
+        else:
+            await asyncio.to_thread(files.write_part, f"{self.address}/{key}", content)
 
     async def set_partial_values(self, key_start_values: Any) -> None:
         raise NotImplementedError  # Early releases of Zarr 3.1 demand the method, and never call it.
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        if self.checksums.pop(key, None):
+        if self.checksums.pop(key, None) and self._metadata.pop(key, None) is None:
             await asyncio.to_thread(files.remove, f"{self.address}/{key}")
 
     async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
         if key not in self.checksums:
             return None
+        if key in self._metadata:
+            return prototype.buffer.from_bytes(self._metadata[key])
         try:
             content = await asyncio.to_thread(files.read_bytes, f"{self.address}/{key}")
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
@@ -113,6 +125,8 @@ class CheckedStore(Store):
 
     def seal(self) -> None:
         """Finish writing. The store never changes after this."""
+        held = self._metadata
+        list(in_order(lambda key: files.write_part(f"{self.address}/{key}", held[key]), held, WRITERS))
         files.sync_tree(self.address)
         record = {"format": files.FORMAT, "objects": dict(sorted(self.checksums.items()))}
         files.write_json(files.join(self.address, CHECKSUMS), record)
