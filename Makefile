@@ -8,8 +8,9 @@ demo: $(READY)
 	$(BIN)/bnp-dask demo
 
 # By default the files with the fewest tests run last, and those are the slowest.
+# Without cached bytecode, each process that a test starts would compile the package again.
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .

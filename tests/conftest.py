@@ -1,32 +1,63 @@
 import os
+import threading
 import uuid
+from unittest.mock import patch
 
 import fsspec
 import pytest
 from hypothesis import settings
+
+from bnp_dask.machine import collect_garbage_seldom
 
 # Before anything imports Prefect or botocore: neither may look beyond this machine.
 os.environ["DO_NOT_TRACK"] = "1"
 os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
 os.environ["PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY"] = "false"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# OpenBLAS keeps its threads, but they sleep when idle and do not spin on the other worker's core.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+collect_garbage_seldom()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+FIRST = ("tests/test_benchmarks.py", "tests/storage/", "tests/trajectories/test_uncertainty.py")
+"""One worker compiles the kernels while the other needs none. A slow file must not be left to run alone at the end."""
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [*map(item.nodeid.startswith, FIRST), True].index(True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """Only a power cut could tell. The commands and workers that tests start do wait."""
+    with patch("os.fsync", os.fstat):
+        yield
+
+
+@pytest.fixture
+def blank_charts(monkeypatch):
+    """For tests that read no chart. Reports are worded and their figures built, but not turned into SVG."""
+    from bnp_dask.report.common.canvas import Figure
+
+    monkeypatch.setattr(Figure, "savefig", lambda _, text, **__: text.write("<svg></svg>"))
+
 
 @pytest.fixture(scope="module")
 def s3():
-    from moto.server import ThreadedMotoServer
+    """Moto's S3 alone. Its usual server searches all of its services at every request."""
+    from moto.server import create_backend_app
+    from werkzeug.serving import make_server
 
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    endpoint = "http://{}:{}".format(*server.get_host_and_port())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint, "key": "test", "secret": "test"})
+    server = make_server("127.0.0.1", 0, create_backend_app("s3"), threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    endpoint = f"http://127.0.0.1:{server.port}"
+    with pytest.MonkeyPatch.context() as changed:
+        changed.setenv("NO_PROXY", "127.0.0.1")
+        changed.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint, "key": "test", "secret": "test"})
         yield fsspec.filesystem("s3")
-    server.stop()
+    server.shutdown()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import bnp_dask as bnp
+from bnp_dask.cli.app import app
 
 COMMAND = Path(sys.executable).with_name("bnp-dask")
 FLAGS = {"patterns": ["--max-sweeps", 120, "--chains", 2], "trajectories": ["--formula", "y1 + y2 ~ time"]}
@@ -22,11 +23,16 @@ def run(*words, succeeds=True):
     return done
 
 
+def call(*words):
+    """In this process, where a new one would show nothing more."""
+    app([str(word) for word in words], result_action="return_value", exit_on_error=False)
+
+
 @pytest.fixture(scope="module", params=FLAGS)
 def fitted(request, tmp_path_factory):
     model, folder = request.param, tmp_path_factory.mktemp(request.param)
     shape = ["--tasks", 20] if model == "patterns" else []
-    run("simulate", model, "--subjects", 200, "--components", 2, "--sites", 2, *shape, "--out", folder / "data.csv")
+    call("simulate", model, "--subjects", 200, "--components", 2, "--sites", 2, *shape, "--out", folder / "data.csv")
     run("ingest", "counts" if shape else "visits", folder / "data.csv", "--out", folder / "cohort")
     run("fit", model, folder / "cohort", "--out", folder / "run", *FLAGS[model])
     return model, folder
@@ -71,24 +77,29 @@ def test_a_file_on_two_workers_gives_what_its_cohort_gives_in_the_process(fitted
         assert (tmp_path / "run" / name).read_bytes() == (folder / "run" / name).read_bytes()
 
 
-def test_a_finished_run_is_kept_unless_overwritten(fitted, tmp_path):
+def test_a_finished_run_is_kept_unless_overwritten(fitted, tmp_path, capsys, blank_charts):
     model, folder = fitted
     bnp.load(folder / "run").save(tmp_path / "run")
     words, before = (
         ["fit", model, folder / "cohort", "--out", tmp_path / "run", *FLAGS[model]],
         (folder / "run/summary.json").read_text(),
     )
-    assert "already holds" in run(*words).stderr
-    assert "--overwrite" in run(*words, "--seed", 1, succeeds=False).stderr
-    run("fit", model, tmp_path / "absent.csv", *words[3:], "--overwrite", succeeds=False)
+    call(*words)
+    assert "already holds" in capsys.readouterr().err
+    with pytest.raises(bnp.InputError, match="--overwrite"):
+        call(*words, "--seed", 1)
+    with pytest.raises(bnp.InputError, match="absent"):
+        call("fit", model, tmp_path / "absent.csv", *words[3:], "--overwrite")
     assert (tmp_path / "run/summary.json").read_text() == before
-    assert json.loads(run(*words, "--seed", 1, "--overwrite", "--json").stdout)["settings"]["seed"] == 1
+    call(*words, "--seed", 1, "--overwrite", "--json")
+    assert json.loads(capsys.readouterr().out)["settings"]["seed"] == 1
 
 
 def test_a_fit_refuses_a_folder_that_holds_other_things(fitted, tmp_path):
     model, folder = fitted
     (tmp_path / "members.csv").write_text("mine")
-    assert "not a run" in run("fit", model, folder / "cohort", "--out", tmp_path, *FLAGS[model], succeeds=False).stderr
+    with pytest.raises(bnp.InputError, match="not a run"):
+        call("fit", model, folder / "cohort", "--out", tmp_path, *FLAGS[model])
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 

@@ -18,6 +18,8 @@ from bnp_storage.io import files
 from bnp_storage.stores import uses
 from bnp_storage.stores.ragged import Ragged
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
 VISITS = bnp.simulate_trajectories(40, components=1, targets=1).visits
 CHILD = VISITS["subject"][0]
 

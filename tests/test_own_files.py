@@ -14,6 +14,8 @@ from bnp_dask.runs import folders, swap
 from bnp_storage.ingest import ingest
 from bnp_storage.io import files
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
 VISITS = bnp.simulate_trajectories(40, components=1, targets=1).visits
 
 

@@ -8,7 +8,7 @@ from bnp_storage.ingest import ingest
 from bnp_storage.io import files
 
 
-def test_a_fit_reads_and_writes_s3(bucket):
+def test_a_fit_reads_and_writes_s3(bucket, blank_charts):
     visits = bnp.simulate_trajectories(80, components=2).visits
     ingest("visits", visits, f"{bucket}/cohort")
     model = bnp.TrajectoryModel("y1 + y2 ~ time", checkpoint_seconds=0, verbose=False)

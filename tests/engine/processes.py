@@ -29,6 +29,19 @@ seen = []
 sys.addaudithook(hook)
 """
 
+# By default each of Dask's processes wakes 150 times a second to watch itself.
+_QUIET_WHEN_IDLE = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "2s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__INTERVAL": "200ms",
+}
+
+
+def module(name):
+    """`python -m`, without the searches for garbage that take a fifth of a start."""
+    code = f"import gc, runpy; gc.set_threshold(200_000); runpy.run_module({name!r}, None, '__main__', True)"
+    return [sys.executable, "-c", code]
+
 
 def dying_at(pattern, count=1):
     """Code that kills its process just before the `count`th file that matches would appear."""
@@ -110,11 +123,12 @@ class Cluster:
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / "dask.log").open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "dask", *words, *flags],
+                [*module("dask"), *words, *flags],
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
                 env=os.environ
+                | _QUIET_WHEN_IDLE
                 | {"PYTHONPATH": str(Path(__file__).parents[1]), "DASK_TEMPORARY_DIRECTORY": str(self.folder)},
             )
         self._started.append(process)
@@ -130,7 +144,7 @@ class Cluster:
         """Start workers in place of any that have died."""
         self.workers = [worker for worker in self.workers if worker.poll() is None]
         for _ in range(self.size - len(self.workers)):
-            self.workers.append(self._dask("worker", self.address, "--no-nanny", "--nthreads", "1"))
+            self.workers.append(self._dask("worker", self.address, "--no-nanny", "--no-dashboard", "--nthreads", "1"))
         return self
 
     def ready(self):

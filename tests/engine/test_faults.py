@@ -10,6 +10,8 @@ from engine.processes import alive, command, dying_at, filling_at, finish, reach
 from bnp_dask.engine.progress import Progress
 from bnp_dask.settings import Compute
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
 
 class Saboteur(Progress):
     """Kills a worker once, on the `count`th report of a stage."""

@@ -2,11 +2,10 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 
 import httpx
 import pytest
-from engine.processes import free_port, until
+from engine.processes import free_port, module, until
 from flows.studies import Files
 
 
@@ -28,7 +27,7 @@ class Server:
     def prefect(self, *words, **options):
         with (self.home / "prefect.log").open("ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-m", "prefect", *map(str, words)],
+                [*module("prefect"), *map(str, words)],
                 env=os.environ | self.env | options.pop("env", {}),
                 stdout=log,
                 stderr=log,
@@ -46,7 +45,7 @@ class Server:
         return self.api.post(f"/{what}/filter", json=filters).raise_for_status().json()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("prefect"))
     process = server.prefect("server", "start", "--host", "127.0.0.1", "--port", server.port, "--no-ui")
@@ -66,7 +65,7 @@ def _published(tmp_path_factory):
 
 
 @pytest.fixture
-def study(_published, tmp_path):
+def study(_published, tmp_path, blank_charts):
     """A study of trajectories that has published once."""
     shutil.copytree(_published.store, tmp_path / "store")
     return Files(tmp_path)

@@ -3,16 +3,13 @@
 import json
 import os
 import signal
-import uuid
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 from engine.processes import command, dying_at
 from flows.studies import PATTERNS, TRAJECTORIES, Files, cli, files_holding, marker
-from moto.server import ThreadedMotoServer
 
 from bnp_dask.engine.progress import Progress
 from bnp_dask.runs.run import Run
@@ -166,24 +163,14 @@ def test_an_erasure_that_was_killed_is_finished_by_the_next(study, place):
     assert len(Run(study.status()["latest"]).members()) == 299
 
 
-def test_a_study_lives_on_s3(tmp_path, monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    endpoint = "http://{}:{}".format(*server.get_host_and_port())
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint, "key": "test", "secret": "test"})
-    try:
-        fsspec.filesystem("s3").mkdir(bucket := uuid.uuid4().hex)
-        study = Files(tmp_path)
-        study.write(top="keep = 1", store=f"s3://{bucket}/trial")
-        study.night()
-        study.export(310, ["east"])
-        assert study.night().notes == []
-        (run,) = study.status()["runs"]
-        assert (run.startswith("s3://"), len(Run(run).members())) == (True, 304)
-    finally:
-        server.stop()
+def test_a_study_lives_on_s3(tmp_path, bucket, blank_charts):
+    study = Files(tmp_path)
+    study.write(top="keep = 1", store=f"{bucket}/trial")
+    study.night()
+    study.export(310, ["east"])
+    assert study.night().notes == []
+    (run,) = study.status()["runs"]
+    assert (run.startswith("s3://"), len(Run(run).members())) == (True, 304)
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def rows_of(cohort):
         ("--prior", "mixed", "trajectories visits --formula passed+y1+y2~time --random 1+time --shared group"),
     ],
 )
-def test_a_fit_starts_from_an_old_run_and_keeps_its_ids(take, start, run, words):
+def test_a_fit_starts_from_an_old_run_and_keeps_its_ids(take, start, run, words, blank_charts):
     take(run, words.split()[1])
     cli("fit", *words.split(), start, run, "--out", "next", "--workers", 1)
     old, new = (bnp.load(name).members_.set_index("subject").filter(regex="^p_") for name in (run, "next"))

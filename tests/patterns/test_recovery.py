@@ -10,6 +10,8 @@ import bnp_dask as bnp
 from bnp_dask.patterns import schedule
 from bnp_dask.patterns.evaluation.diagnostics import MAX_R_HAT, MIN_ESS
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
 QUICK = {"max_sweeps": 240, "verbose": False}
 
 
