@@ -1,14 +1,22 @@
 """Simulated cohorts whose structure is known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from bnp_dask.settings import as_texts
 from bnp_storage.errors import InputError
 
+if TYPE_CHECKING:
+    from bnp_dask.trajectories.outcomes.family import Family
+
 STRENGTH_SHAPE = 5
+EXPOSURE, EXPOSURES = "exposure", (0.5, 2)
+MAX_LOG_COUNT = 25
 
 
 @dataclass(frozen=True)
@@ -26,8 +34,36 @@ class SimulatedPatterns:
 class SimulatedTrajectories:
     visits: pd.DataFrame
     coefficients: np.ndarray
-    """(class, target, term), for 1, time and time squared."""
+    """(class, target, term), for 1, time and time squared, on the scale of each target's link."""
     classes: pd.Series
+    formula: str
+    """That of the model which made them."""
+
+
+class Planted(NamedTuple):
+    """A target's linear predictor is `origin` plus `unit` times a curve that is made for noise with a spread of 1."""
+
+    family: "Family"
+    origin: float
+    unit: float
+    noise: np.ndarray
+
+
+def _planted(name: str) -> Planted:
+    from bnp_dask.trajectories.families import FAMILIES  # It loads the kernels, which other cohorts can spare.
+
+    if name not in FAMILIES:
+        raise InputError(f"--family {name} is unknown. There are: {', '.join(FAMILIES)}.")
+    kind = FAMILIES[name]
+    fields: dict[str, Any]
+    fields, origin, unit = {
+        "binary": ({"levels": ("0", "1")}, 0, 1),
+        "ordinal": ({"levels": tuple("12345"), "anchor": 1}, 0.8, 1),
+        "censored": ({"floor": 0, "ceiling": 60}, 15, 10),
+        "monotone": ({"high": 1e4, "shifts": (0.01,), "anchor": 10, "weights": (0, 1, 0)}, 10, 4),  # a logarithm
+    }.get(name, ({}, 1.6, 0.4) if kind.takes_exposure else ({}, 0, 1))
+    family = kind(**fields)
+    return Planted(family, origin, unit, family.typical_noise + 2 * np.log(unit) * family.has_residual)
 
 
 def _names(prefix: str, count: int) -> pd.Index:
@@ -91,8 +127,10 @@ def simulate_trajectories(
     visits: int = 5,
     components: int = 3,
     *,
-    targets: int = 2,
+    targets: int | None = None,
     binary: int = 0,
+    family: str | Sequence[str] = (),
+    exposure: bool = False,
     separation: float = 3.0,
     random_sd: float = 0.0,
     missing: float = 0.0,
@@ -101,16 +139,19 @@ def simulate_trajectories(
 ) -> SimulatedTrajectories:
     """Quadratic curves over 4 years at irregular times, with a residual spread of 1.
 
-    Continuous targets are y1, y2, ... and binary ones b1, b2, ... Neighbouring classes are `separation` apart
-    halfway through. `random_sd` is the spread of each subject's own level, and four times that of their slope.
+    Normal targets are y1, y2, ... (two by default, or none beside a `family`), and `binary` ones, which have no random
+    effects, b1, b2, ... Each `family` adds a target such as negbin1, whose counts `exposure` scales by a column of that
+    name. Neighbouring classes are `separation` apart halfway through. `random_sd` is the spread of each subject's own
+    level, and four times that of their slope.
     """
-    if (
-        min(subjects, visits, components, sites, targets + binary) < 1
-        or min(targets, binary) < 0
-        or not 0 <= missing < 1
-    ):
+    kinds = [name.strip().lower() for name in as_texts(family)]
+    planted = {f"{name}{kinds[: i + 1].count(name)}": _planted(name) for i, name in enumerate(kinds)}
+    targets = 2 * (not planted) if targets is None else targets
+    rng, count = np.random.default_rng(seed), targets + binary + len(planted)
+    if min(subjects, visits, components, sites, count) < 1 or min(targets, binary) < 0 or not 0 <= missing < 1:
         raise InputError("Sizes must be positive, and --missing from 0 to below 1.")
-    rng, count = np.random.default_rng(seed), targets + binary
+    if exposure and not any(one.family.takes_exposure for one in planted.values()):
+        raise InputError("--exposure applies to counts. Add one, as in --family negbin.")
     levels = (np.arange(components) - (components - 1) / 2) * separation / np.sqrt(count)
     middle = np.column_stack([levels, *(rng.permutation(levels) for _ in range(count - 1))])
     slope, bend = rng.normal(0, 0.5, middle.shape), rng.normal(0, 0.1, middle.shape)
@@ -123,10 +164,25 @@ def simulate_trajectories(
     time = (4 * (np.tile(np.arange(visits), subjects) + rng.random(len(owners))) / visits).round(3)
     ids = _names("subject", subjects)
     table = pd.DataFrame({"subject": pd.Categorical.from_codes(owners, ids), "time": time})
-    for d in range(count):
-        own = coefficients[classes, d] + (d < targets) * random_sd * rng.normal(size=(subjects, 3)) * [1, 0.25, 0]
+    if exposure:
+        table[EXPOSURE] = rng.uniform(*EXPOSURES, len(table)).round(2)
+    names = [*(f"y{d + 1}" for d in range(targets)), *(f"b{d + 1}" for d in range(binary)), *planted]
+    for d, name in enumerate(names):
+        spread = random_sd * (d < targets or name in planted)
+        own = coefficients[classes, d] + spread * rng.normal(size=(subjects, 3)) * [1, 0.25, 0]
         line = np.polynomial.polynomial.polyval(time, own[owners].T, tensor=False)
-        values = line + rng.normal(size=len(line)) if d < targets else rng.random(len(line)) < expit(line)
-        name = f"y{d + 1}" if d < targets else f"b{d - targets + 1}"
+        if one := planted.get(name):
+            values = _sample(one, line, np.log(np.asarray(table.get(EXPOSURE, 1.0))), rng)
+            coefficients[:, d] = one.unit * coefficients[:, d] + [one.origin, 0, 0]
+        else:
+            values = line + rng.normal(size=len(line)) if d < targets else rng.random(len(line)) < expit(line)
         table[name] = np.where(rng.random(len(line)) < missing, np.nan, np.round(values.astype(float), 4))
-    return SimulatedTrajectories(_with_sites(table, owners, sites), coefficients, pd.Series(classes + 1, ids))
+    formula = " + ".join(names) + " ~ time + I(time**2)" + f" + offset(log({EXPOSURE}))" * exposure
+    return SimulatedTrajectories(_with_sites(table, owners, sites), coefficients, pd.Series(classes + 1, ids), formula)
+
+
+def _sample(planted: Planted, line: np.ndarray, offset: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    family, linear = planted.family, planted.origin + planted.unit * line
+    if family.takes_exposure and linear.max() > MAX_LOG_COUNT:
+        raise InputError("The counts would be too large. Lower --separation, --components or --random-sd.")
+    return family.sample(linear + family.takes_exposure * offset, planted.noise, rng)

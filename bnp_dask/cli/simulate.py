@@ -1,6 +1,8 @@
 """`bnp-dask simulate`."""
 
-from cyclopts import App
+from typing import Annotated
+
+from cyclopts import App, Parameter
 
 from bnp_dask.cli.shared import Switch, say
 
@@ -67,8 +69,10 @@ def simulate_trajectories(
     subjects: int = 500,
     visits: int = 5,
     components: int = 3,
-    targets: int = 2,
+    targets: int | None = None,
     binary: int = 0,
+    family: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    exposure: Switch = False,
     separation: float = 3.0,
     random_sd: float = 0.0,
     missing: float = 0.0,
@@ -81,8 +85,11 @@ def simulate_trajectories(
 
     Args:
         out: The CSV file to write.
-        targets: The number of continuous targets.
-        binary: The number of binary targets.
+        targets: The number of normal targets. By default 2, or none with --family.
+        binary: The number of binary targets without random effects. Those of --family binary have them.
+        family: Add a target of this family: gaussian, binary, poisson, negbin, zip, zinb, ordinal, censored or
+            monotone. Repeat it for several.
+        exposure: Add a column of exposures, to which the counts' means are proportional.
         separation: Between neighbouring classes, in residual standard deviations.
         random_sd: The spread of each subject's own level.
         missing: The share of target cells that are missing.
@@ -99,6 +106,8 @@ def simulate_trajectories(
         components,
         targets=targets,
         binary=binary,
+        family=family,
+        exposure=exposure,
         separation=separation,
         random_sd=random_sd,
         missing=missing,
@@ -108,8 +117,7 @@ def simulate_trajectories(
     write_csv(out, made.visits)
     if truth:
         write_csv(truth, made.classes.rename("class").rename_axis("subject").reset_index())
-    formula = " + ".join(made.visits.filter(regex=r"^[yb]\d")) + " ~ time + I(time**2)"
     say(
         f"Simulated {subjects:,} subjects in {components} classes. "
-        f'Next: bnp-dask fit trajectories {out} --out run --formula "{formula}"'
+        f'Next: bnp-dask fit trajectories {out} --out run --formula "{made.formula}"'
     )
