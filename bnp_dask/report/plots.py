@@ -96,7 +96,7 @@ class TrajectoryPlots(Plots):
         return self._figure("trajectories.continuum", "band_curves", at, time)
 
     def plot_evidence(self) -> "Figure":
-        """BIC, ICL and the ELBO near the chosen count."""
+        """BIC, ICL and the log evidence near the chosen count."""
         return self._figure("trajectories.evidence", "criteria_chart")
 
     def plot_evidence_curves(self) -> "Figure":
@@ -108,7 +108,7 @@ class TrajectoryPlots(Plots):
         return self._figure("trajectories.charts", "classification")
 
     def plot_residuals(self) -> "Figure":
-        """Standardised residuals over time, and their distribution."""
+        """Standardised or quantile residuals over time, and their distribution."""
         return self._figure("trajectories.charts", "residuals")
 
     def plot_subject(self, subject: Any, site: str | None = None, time: str | None = None) -> "Figure":

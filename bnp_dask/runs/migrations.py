@@ -20,10 +20,12 @@ def upgrade_summary(summary: Json) -> Any:
         return summary | {"rare_tasks": 0, "diagnostics": summary["diagnostics"] | {"inherited": False}}
     families = {name: {"continuous": "gaussian"}.get(kind, kind) for name, kind in summary["targets"].items()}
     terms = summary["settings"]["random"] or "none"
+    named = [*summary["settings"]["binary"], *summary["settings"]["continuous"]]
     added = {
         "subjects_without_data": 0,
         "counts_as_one": {},
         "families": families,
+        "family_source": {name: "named" if name in named else "column" for name in families},
         "log_evidence": summary["elbo"],
         "n_bands": summary["n_components"],
         "time": None,

@@ -139,7 +139,10 @@ class TrajectoryJob(Job):
                 for name, families in undecided.items()
             }
             recipe = replace(recipe, families=recipe.families | chosen)
-        check_families(recipe, self.prior_file, self.settings.families(recipe.targets))
+        check_families(recipe, self.prior_file, named := self.settings.families(recipe.targets))
+        sources = {"column": candidates, "evidence": undecided, "kept": kept}
+        scan.family_source = {name: source for source, names in sources.items() for name in names}
+        scan.family_source |= dict.fromkeys([*named, *self.settings.given_levels], "named")
         warm = self._warm_start(recipe, engine.cohort)
         return self._design(scan, recipe, warm), warm
 

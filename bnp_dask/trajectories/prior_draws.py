@@ -38,6 +38,8 @@ class PriorDraws:
     """Of the classes that have a prior of their own."""
     coefficients: np.ndarray
     """(draw, class, target, term) in the user's units. The last class stands for any other."""
+    noise: list[np.ndarray]
+    """By target: (class, entry), in the middle of its prior."""
     checks: xr.DataTree
     """Under one class, the checks that a fit stores are a summary of the whole cohort."""
 
@@ -54,12 +56,13 @@ def draw_prior(settings: TrajectorySettings, data: Any, layout: Layout) -> Prior
             single = Ascent(engine, shards, design, prior.of_a_new_class())
             pooled = Mixture(design, single.prior_start(), Grouping.one_each(1))
             checks = build_tree(stored_checks(check_fit(single, pooled, scan)))
-    rng, drawn, weights = stream(settings.seed, "prior"), [], np.eye(prior.n_pinned + 1)
+    rng, drawn, noise, weights = stream(settings.seed, "prior"), [], [], np.eye(prior.n_pinned + 1)
     if job.prior_run:
         weights = block_diag(Posterior.from_tree(job.prior_run.tree).weights, 1)
     for outcome, priors in zip(design.outcomes, prior.outcomes, strict=True):
         normal = priors[COEFFICIENTS]
         inner = normal.means + np.matvec(normal.roots, rng.standard_normal((N_DRAWS, *normal.means.shape)))
         drawn.append(Coefficients.at(weights @ inner).to_user(outcome.units))
+        noise.append(weights @ outcome.noise({name: one.start(prior.n_pinned + 1) for name, one in priors.items()})[0])
     ids = job.prior_run.ids.tolist() if job.prior_run else list(range(1, prior.n_pinned + 1))
-    return PriorDraws(design.recipe, ids, np.stack(drawn, axis=2), checks)
+    return PriorDraws(design.recipe, ids, np.stack(drawn, axis=2), noise, checks)

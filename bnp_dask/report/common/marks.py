@@ -1,7 +1,7 @@
 """What several charts draw in the same way."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -45,15 +45,36 @@ def as_whole(axis: Any) -> None:
     axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
+def as_logarithm(axes: Axes) -> None:
+    """Of counts, so it is straight from 0 to 1."""
+    top = axes.get_ylim()[1]
+    axes.set_yscale("symlog", linthresh=1, linscale=0.4)
+    axes.set_ylim(-0.1, 1.5 * max(top, 1))
+    ticks = [0, *10.0 ** np.arange(0, math.log10(1.5 * max(top, 1)), 1 + math.log10(max(top, 1)) // 7)]
+    axes.set_yticks(ticks, [f"{tick:.4g}" for tick in ticks])
+
+
+def name_rows(axes: Axes, labels: Mapping[float, str]) -> None:
+    """Words in place of the vertical axis's numbers and name. The axes give up the room that they need."""
+    words = [short(label, 16) for label in labels.values()]
+    axes.set_yticks(list(labels), words, size=8)
+    axes.set_ylabel("")
+    box, room = axes.get_position(), max(0, 1.25 * LETTER * max(map(len, words)) - 0.55)
+    shift = room * axes.figure.dpi / axes.figure.bbox.width
+    axes.set_position((box.x0 + shift, box.y0, box.width - shift, box.height))
+
+
 def label_ends(axes: Axes, ends: Sequence[tuple[float, float, str, str]]) -> None:
     """Names lines at their (x, y), moving a label up where it would cover another. Call this last."""
-    (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
+    scale = axes.yaxis.get_transform()
+    (left, right), (low, high) = axes.get_xlim(), scale.transform(axes.get_ylim())
     axes.set_autoscale_on(False)
     placed: list[tuple[float, float]] = []
     for x, y, label, shade in sorted(ends, key=lambda end: end[1]):
         near = [above for at, above in placed if abs(at - x) < 0.08 * (right - left)]
-        place = x + 0.035 * (right - left), max([y, *(above + 0.07 * (high - low) for above in near)])
-        placed.append((x, place[1]))
+        height = max([*scale.transform([y]), *(above + 0.07 * (high - low) for above in near)])
+        place = x + 0.035 * (right - left), scale.inverted().transform([height])[0]
+        placed.append((x, height))
         axes.plot([x, place[0]], [y, place[1]], color=shade, linewidth=0.5, clip_on=False)
         box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": shade}
         axes.text(*place, label, va="center", size=8, weight="bold", bbox=box)

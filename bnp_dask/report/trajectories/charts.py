@@ -13,6 +13,7 @@ from bnp_dask.report.trajectories.curves import Setting, binned
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_dask.trajectories.results.statements import groups_bands
+from bnp_dask.wording import joined
 
 MAX_TARGETS = 12
 
@@ -37,8 +38,12 @@ def classification(tree: xr.DataTree) -> Chart:
 
 def residuals(tree: xr.DataTree) -> Chart:
     setting = stored_setting(tree)
-    targets = setting.recipe.targets
-    spread_out = [name for name, family in setting.recipe.families.items() if not family.levels]
+    targets, families = setting.recipe.targets, setting.recipe.families
+    by_row = [name for name, family in families.items() if not family.summation.is_conjugate]
+    # Format 1 kept a binary target's Pearson residuals, which are not normal.
+    quantile, pearson = (by_row, []) if schema.summary_of(tree)["format"] > 1 else ([], by_row)
+    spread_out = [name for name in targets if name not in pearson]
+    names = [f"{'Quantile' if name in quantile else 'Standardised'} residual" for name in targets]
 
     def over_time(d: int, axes: Axes) -> None:
         when, mean, sd, visits = binned(schema.RESIDUALS.read(tree)[:, d])
@@ -47,14 +52,14 @@ def residuals(tree: xr.DataTree) -> Chart:
             axes.axhline(level, color=MUTED, linewidth=0.7, linestyle=":" if level else "-")
         axes.vlines(when, mean - 2 * sd / np.sqrt(visits), mean + 2 * sd / np.sqrt(visits), color=BLUE, linewidth=1)
         axes.plot(when, mean, "o", color=BLUE, markersize=3)
-        name_axes(axes, f"{targets[d]}: over time", setting.label, "Standardised residual")
+        name_axes(axes, f"{targets[d]}: over time", setting.label, names[d])
 
     def shape(d: int, axes: Axes) -> None:
         middles, visits = schema.RESIDUAL_BINS.read(tree), schema.HISTOGRAM.read(tree)[d]
         step, smooth = middles[1] - middles[0], np.linspace(-5, 5, 101)
         axes.stairs(visits, np.append(middles, middles[-1] + step) - step / 2, fill=True, color=BLUE, alpha=0.5)
         axes.plot(smooth, visits.sum() * step * np.exp(-(smooth**2) / 2) / np.sqrt(2 * np.pi), color=INK, linewidth=1)
-        name_axes(axes, f"{targets[d]}: distribution", "Standardised residual", "Visits")
+        name_axes(axes, f"{targets[d]}: distribution", names[d], "Visits")
 
     panels = []
     for d, target in enumerate(targets[:MAX_TARGETS]):
@@ -66,6 +71,11 @@ def residuals(tree: xr.DataTree) -> Chart:
         return Chart("Binary targets with no time axis have no residual figure.")
     part = "band" if groups_bands(tree) else "class"
     caption = f"Residuals under each subject's likeliest {part} and own effects."
+    if quantile:
+        caption += (
+            f" Those of {joined(quantile)} are randomised quantile residuals, given the subject's other visits: they "
+            "are standard normal if the family holds."
+        )
     if setting.time:
         caption += (
             " Over time, the means (with two standard errors) should stay near 0, and the shaded standard "
@@ -73,6 +83,6 @@ def residuals(tree: xr.DataTree) -> Chart:
         )
     if spread_out:
         caption += " A histogram should follow its normal curve: skew or heavy tails "
-        caption += "call for more bands." if groups_bands(tree) else "can pass for extra classes."
+        caption += "call for more bands, or another family." if groups_bands(tree) else "can pass for extra classes."
     caption += f" The first {MAX_TARGETS} targets are drawn." * (len(targets) > MAX_TARGETS)
     return Chart(caption, panels)

@@ -87,11 +87,11 @@ def band_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: st
         shades = [marks.colour(k) for k in posterior.grouping.classes]
         for curve, shade, share in zip(curves, shades, shares, strict=True):
             axes.plot(grid, curve, color=shade, linewidth=0.6 + 3 * share)
-        name_target(axes, setting, targets[d], f"{targets[d]}: bands")
         if setting.time and not setting.recipe.families[targets[d]].is_probability:
             # On the data's scale, so that bands which differ only in noise do not look far apart.
             _, mean, sd, _ = binned(schema.OBSERVED.read(tree)[:, :, d].sum(axis=1))
             axes.update_datalim([(grid[0], y) for y in (*(mean - 2 * sd), *(mean + 2 * sd))])
+        name_target(axes, setting, targets[d], f"{targets[d]}: bands")
         marks.label_ends(axes, [(grid[-1], curves[b, -1], str(b + 1), shades[b]) for b in largest[:CLASSES_IN_PANEL]])
 
     shown = list(enumerate(targets[:MAX_BAND_PANELS]))

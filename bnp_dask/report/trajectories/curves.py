@@ -10,12 +10,15 @@ from matplotlib.axes import Axes
 
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, Chart, Panel
+from bnp_dask.settings import NONE
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import Posterior
 from bnp_dask.trajectories.results.setting import Setting as StatedSetting
+from bnp_dask.trajectories.results.statements import effects_by_target
 from bnp_dask.wording import joined, number
 
-MAX_PANELS = 24
+MAX_PANELS, MAX_LABELS = 24, 11
+MARGIN = 0.04
 CLASSES_IN_PANEL = len(marks.COLOURS)
 UNADJUSTED = " Points are not adjusted for other predictors or for who drops out, so they can stray from the line."
 
@@ -47,11 +50,16 @@ class Setting(StatedSetting):
 
 
 def name_target(axes: Axes, setting: Setting, target: str, title: str = "") -> None:
+    """And keep the axis within the target's range. Call it once all is drawn."""
     family = setting.recipe.families[target]
     marks.name_axes(axes, title or target, setting.label, family.axis_label(target))
+    if np.isfinite(family.bounds).any():
+        low, high = family.bounds if family.levels else np.clip(axes.get_ylim(), *family.bounds)
+        axes.set_ylim(low - MARGIN * (high - low), high + MARGIN * (high - low))
     if family.is_probability:
-        axes.set_ylim(-0.04, 1.04)
         marks.as_percent(axes.yaxis)
+    elif 0 < len(family.labels) <= MAX_LABELS:
+        marks.name_rows(axes, family.labels)
 
 
 def binned(sums: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -102,9 +110,17 @@ def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: s
             title = target + f": classes {ids[group[0]]} to {ids[group[-1]]}" * (len(groups) > 1)
             draw = partial(over_time if setting.time else by_class, d, group, title)
             panels.append(Panel(f"Each class's mean of {title}", draw, height=3.1, right=0.3))
-    caption = _caption(setting) + " Grey lines are the other classes." * (len(groups) > 1 and bool(setting.time))
+    caption = _caption(setting) + _averaging(schema.summary_of(tree), setting)
+    caption += " Grey lines are the other classes." * (len(groups) > 1 and bool(setting.time))
     caption += f" The first {len(shown)} of {len(targets)} targets are drawn." * (shown != targets)
     return Chart(caption, panels)
+
+
+def _averaging(summary: schema.TrajectorySummary, setting: Setting) -> str:
+    """Under a link, the mean over subjects is not the curve that the coefficients give."""
+    families = setting.recipe.families
+    linked = [name for name, terms in summary["random"].items() if terms != NONE and families[name].coefficient_scale]
+    return f" Means are averaged over subjects' random effects: {effects_by_target(summary, linked)}." * bool(linked)
 
 
 def _caption(setting: Setting) -> str:

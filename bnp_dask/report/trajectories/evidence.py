@@ -17,10 +17,10 @@ from bnp_dask.runs.run import table_of
 from bnp_dask.trajectories.evaluation.separation import DISTINCT, NOISE, SLICES
 from bnp_dask.trajectories.inference.state import EMPTY
 from bnp_dask.trajectories.results import schema
-from bnp_dask.trajectories.results.statements import groups_bands
+from bnp_dask.trajectories.results.statements import groups_bands, objective
 from bnp_dask.wording import counted, decimals, joined, percent, whole
 
-CLOSE_ELBO = 3
+CLOSE_EVIDENCE = 3
 COUNTS_IN_PANEL, MAX_COUNTS, MAX_TARGETS = 4, 8, 2
 """Of the small multiples, since drawing is most of a small fit's time."""
 MAX_SHARES = 10
@@ -51,21 +51,20 @@ def count_verdict(tree: xr.DataTree) -> str:
     best = {name: rows["reported"][rows[name.lower()].idxmin()] for name in ("BIC", "ICL")}
     if dissent := [f"{name} prefers {counted(n, 'class')}" for name, n in best.items() if n != count]:
         return f"{fixed}The count is open to doubt: {joined(dissent)}."
-    close = sorted(
-        set(rows["reported"][rows["log_evidence"] > rows["log_evidence"][rows["chosen"]].item() - CLOSE_ELBO]) - {count}
-    )
+    least = rows["log_evidence"][rows["chosen"]].item() - CLOSE_EVIDENCE
+    close = sorted(set(rows["reported"][rows["log_evidence"] > least]) - {count})
     nearly = f", though a count of {' or '.join(map(str, close))} fits almost as well" * bool(close)
     preferred = "mixtures that form " * groups_bands(tree) + counted(count, "class")
     return f"{fixed}The criteria BIC and ICL both prefer {preferred}{nearly}."
 
 
 def criteria_chart(tree: xr.DataTree) -> Chart:
-    rows = evidence_rows(tree)
+    rows, name_of_objective = evidence_rows(tree), objective(schema.summary_of(tree))
     chosen = rows["classes"][rows["chosen"]].item()
     near = rows[(rows["classes"] - chosen).abs() <= 2]  # one class can be so far off as to flatten the rest
 
     def draw(axes: Axes) -> None:
-        scores = {"BIC": near["bic"], "ICL": near["icl"], "−2 ELBO": -2 * near["log_evidence"]}
+        scores = {"BIC": near["bic"], "ICL": near["icl"], f"−2 {name_of_objective}": -2 * near["log_evidence"]}
         for k, (name, score) in enumerate(scores.items()):
             style = marks.MARKERS[k] + marks.DASHES[k]
             axes.plot(near["classes"], score - score[near["chosen"]].item(), style, color=marks.colour(k), label=name)
@@ -130,10 +129,11 @@ def _shares(classes: pd.DataFrame) -> str:
 
 def about_the_count(tree: xr.DataTree) -> list[Item]:
     rows, classes, tenth = evidence_rows(tree), table_of(tree, "evidence_classes"), decimals(1)
+    name = objective(schema.summary_of(tree))
     columns = {
         _unit(tree): rows["classes"],
         **({"Distinct": rows["distinct"]} if "distinct" in rows else {}),
-        "ELBO": rows["log_evidence"].map(tenth),
+        name[0].upper() + name[1:]: rows["log_evidence"].map(tenth),
         "BIC": rows["bic"].map(tenth),
         "ICL": rows["icl"].map(tenth),
         "WAIC": rows["waic"].map(tenth),
@@ -144,7 +144,7 @@ def about_the_count(tree: xr.DataTree) -> list[Item]:
         columns["Entropy"] = rows["entropy"].where(rows["classes"] > 1).map(decimals(2))
     columns["Smallest"] = rows["smallest_class"].map(whole).mask(rows["empty"], "empty")
     note = (
-        "The chosen fit is in bold. A higher ELBO is better, and a lower BIC, ICL or WAIC. WAIC is "
+        f"The chosen fit is in bold. A higher {name} is better, and a lower BIC, ICL or WAIC. WAIC is "
         "computed for the chosen fit and for a count of one."
     )
     note += " Distinct counts the groups that have a clear gap between them." * ("distinct" in rows)

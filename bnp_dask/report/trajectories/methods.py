@@ -9,7 +9,7 @@ from bnp_dask.trajectories.evaluation.recurrence import HALVES
 from bnp_dask.trajectories.inference.grouping import SHALLOW, STANDARD_ERRORS
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import read_recipe
-from bnp_dask.trajectories.results.statements import effects_by_target, groups_bands
+from bnp_dask.trajectories.results.statements import each_of, effects_by_target, groups_bands
 from bnp_dask.wording import counted, decimals, joined, number
 
 LEFT_TO_AUTHORS = (
@@ -17,6 +17,12 @@ LEFT_TO_AUTHORS = (
     "why values are missing and what predicts dropout, which other shapes of curve "
     "were tried, plots of individual trajectories, and where the commands can be found."
 )
+SOURCES = {
+    "evidence": "chosen by the approximate log evidence, among those that the values allowed",
+    "column": "chosen from the values that occurred",
+    "kept": "kept from an earlier fit",
+}
+"""Of a family that the authors did not name."""
 
 
 def _data(tree: xr.DataTree) -> str:
@@ -42,12 +48,40 @@ def _data(tree: xr.DataTree) -> str:
     )
 
 
+def _objective(summary: schema.TrajectorySummary) -> str:
+    return "approximate log evidence" if summary["elbo"] is None else "evidence lower bound"
+
+
+def _families(tree: xr.DataTree, part: str) -> list[str]:
+    summary, recipe = schema.summary_of(tree), read_recipe(tree)
+    families, is_common = recipe.families, summary["settings"]["residual_variance"] == "common"
+    text = list(dict.fromkeys(family.methods(name) for name, family in families.items()))
+    for source, how in SOURCES.items():
+        if names := [name for name in families if summary["family_source"][name] == source]:
+            text.append(f"For {joined(names, 50)}, the family was {how}.")
+    if offsets := joined(node.text for node in recipe.formulas.offsets):
+        counts = [name for name, family in families.items() if family.takes_exposure]
+        text.append(f"The exposure, {offsets}, entered the log mean of {joined(counts, 50)} with a coefficient of 1.")
+    if shaped := [name for name, family in families.items() if family.shape_names]:
+        whose = "common to the cohort" if is_common else f"each {part}'s own"
+        text.append(f"Any dispersion and share of extra zeros of {joined(shaped, 50)} was {whose}, at every visit.")
+    if noisy := [name for name, family in families.items() if family.has_residual]:
+        whose = "one common residual variance" if is_common else f"a residual variance for each {part}"
+        text.append(f"{each_of(noisy)} had {whose}.")
+        if summary["format"] > 1:
+            text.append(
+                "Where values were tied, residual variances had a floor: that of rounding to the outcome's recorded "
+                "step, or more if many values were the same."
+            )
+    return text
+
+
 def _random_effects(summary: schema.TrajectorySummary, part: str) -> list[str]:
     settings, text = summary["settings"], []
-    if settings["random"] == AUTO and "continuous" in summary["targets"].values():
+    if settings["random"] == AUTO:
         candidates = "a level and a slope, a level, or none" if summary["time"] else "a level, or none"
         text.append(
-            f"The evidence lower bound chose each continuous outcome's random effects ({candidates}), starting from "
+            f"The {_objective(summary)} chose each outcome's random effects ({candidates}), starting from "
             f"the fullest{', unless the prior set them' * bool(settings['prior'])}."
         )
         if summary["time"]:
@@ -64,17 +98,7 @@ def _model(tree: xr.DataTree) -> str:
     text = [f"We fitted a Bayesian mixture of regressions, {settings['formula']}, with coefficients for each {each}."]
     if settings["shared"]:
         text.append(f"The coefficients of {settings['shared']} were shared by the whole cohort.")
-    text += list(dict.fromkeys(family.methods(name) for name, family in read_recipe(tree).families.items()))
-    if schema.DRAWN_RESIDUAL_SD.is_in(tree):
-        whose = f"a residual variance for each {part}"
-        whose = "one common residual variance" if settings["residual_variance"] == "common" else whose
-        text.append(f"Each continuous outcome had {whose}.")
-        if summary["format"] > 1:
-            text.append(
-                "Where values were tied, residual variances had a floor: that of rounding to the outcome's recorded "
-                "step, or more if many values were the same."
-            )
-    text += _random_effects(summary, part)
+    text += [*_families(tree, part), *_random_effects(summary, part)]
     text.append(f"Outcomes were independent given the {part}, and no covariate predicted membership.")
     priors = "set by the authors" if settings["prior"] else "the software's weak defaults"
     return " ".join([*text, f"Priors were {priors}, with a concentration of {summary['alpha']:g} on the shares."])
@@ -86,17 +110,32 @@ def _estimation(tree: xr.DataTree) -> str:
     choice = (
         f"The number of classes was fixed at {count}."
         if summary["settings"]["components"]
-        else f"Under a Dirichlet process prior, the evidence lower bound chose {counted(summary['n_bands'], part)}."
+        else f"Under a Dirichlet process prior, the {_objective(summary)} chose {counted(summary['n_bands'], part)}."
     )
     entropy = f", and its classes a relative entropy of {diagnostics['entropy']:.2f}" * (count > 1)
     return (
-        f"The model was estimated by variational inference in bnp-dask {summary['versions']['bnp-dask']}, "
-        "with a deterministic search in place of random starts. The fit "
+        f"The model was estimated by {'approximate Bayesian' if summary['elbo'] is None else 'variational'} inference "
+        f"in bnp-dask {summary['versions']['bnp-dask']}, with a deterministic search in place of random starts."
+        f"{_approximations(tree)} The fit "
         f"{'converged' if summary['converged'] else 'stopped without converging'}. {choice} Counts of "
         f"{joined(evidence_rows(tree)['classes'], 60)} are reported, with BIC and ICL counting subjects. The "
         f"final model had {counted(diagnostics['parameters'], 'parameter')}, a log likelihood of "
         f"{decimals(1)(summary['log_likelihood'])} and a BIC of {decimals(1)(diagnostics['bic'])}{entropy}."
     ) + _intervals(tree)
+
+
+def _approximations(tree: xr.DataTree) -> str:
+    summary = schema.summary_of(tree)
+    if summary["elbo"] is not None:
+        return ""
+    by_row = [name for name, family in read_recipe(tree).families.items() if not family.summation.is_conjugate]
+    text = (
+        f" Memberships and shares had variational updates, and the coefficients of {joined(by_row, 50)} Laplace's "
+        "approximation, so the objective approximates the log evidence and is no bound on it."
+    )
+    mixed = [name for name in by_row if summary["random"][name] != NONE]
+    quadrature = f" The random effects of {joined(mixed, 50)} were integrated out by adaptive quadrature."
+    return text + quadrature * bool(mixed)
 
 
 def _intervals(tree: xr.DataTree) -> str:

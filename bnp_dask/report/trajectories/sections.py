@@ -7,20 +7,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnp_dask.report.common.document import Item, Opening, Section, Table, wide_tables
-from bnp_dask.report.trajectories import charts, continuum, evidence
+from bnp_dask.report.common.document import Item, Opening, Section, Table
+from bnp_dask.report.trajectories import charts, continuum, evidence, parameters
 from bnp_dask.report.trajectories.curves import class_curves
 from bnp_dask.report.trajectories.methods import methods
 from bnp_dask.runs.run import table_of
 from bnp_dask.trajectories.results import schema, statements
 from bnp_dask.trajectories.results.cautions import RECURS
-from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_dask.wording import counted, decimals, estimates, joined, named, number, percent, span, whole
 
 TITLE = "Trajectory classes"
 CLEAR_ENTROPY, CLEAR_CLASS = 0.8, 0.7
 SMALL_SHARE, SMALL_SIZE = 0.05, 30
-MAX_TERMS = 30
 DROPOUT = "that missed visits and dropout depend only on what was observed."
 
 
@@ -52,7 +50,7 @@ def _found(tree: xr.DataTree, subjects: str) -> list[str]:
 def opening(tree: xr.DataTree) -> Opening:
     summary, classes = schema.summary_of(tree), _table(tree, "classes")
     classified = summary["n_subjects"] - summary["subjects_without_data"]
-    said = [*_found(tree, counted(classified, "subject")), *statements.bands(tree)]
+    said = [*_found(tree, counted(classified, "subject")), *statements.bands(tree), *statements.families(tree)]
     found = " ".join([*said, statements.time_axis(summary), statements.random_effects(summary)])
     sure, cautions = [evidence.count_verdict(tree)], list(summary["cautions"])
     if not summary["converged"]:
@@ -104,47 +102,6 @@ def _classes(tree: xr.DataTree) -> Table:
     return Table("The classes", columns, note=note)
 
 
-def _coefficients(tree: xr.DataTree) -> list[Item]:
-    table, kinds = _table(tree, "components"), schema.summary_of(tree)["targets"]
-    shared, families = schema.SHARED.labelled(tree).to_series(), read_recipe(tree).families
-    table = table.assign(text=estimates(table, "mean"))
-    items: list[Item] = ["Posterior means with 95% intervals, in the data's own units."]
-    if len(kinds) > charts.MAX_TARGETS or len(shared) > MAX_TERMS:
-        items.append(f"Up to {charts.MAX_TARGETS} targets and {MAX_TERMS} terms are shown. All are in components.csv.")
-    for target in list(kinds)[: charts.MAX_TARGETS]:
-        cells = table[table["target"] == target].pivot(index="component", columns="term", values="text")
-        cells = cells[shared.index[:MAX_TERMS]].rename_axis("Class")
-        cells.columns = [term + " (shared)" * bool(shared[term]) for term in cells]
-        scale = families[target].coefficient_scale
-        items += wide_tables(f"{target}, in {scale}" if scale else target, cells)
-    return items
-
-
-def _variances(tree: xr.DataTree) -> list[Item]:
-    table = _table(tree, "variances")
-    table = table.assign(text=estimates(table, "mean"))
-    spreads, effects = table[table["parameter"] == "residual_sd"], table[table["parameter"] != "residual_sd"]
-    cells = spreads.astype({"component": int}).pivot(index="component", columns="target", values="text")
-    cells = cells[spreads["target"].unique()].rename_axis("Class")
-    summary = schema.summary_of(tree)
-    note = "Of the whole class, with the differences between its bands." * (
-        summary["n_bands"] > summary["n_components"]
-    )
-    items: list[Item] = [*wide_tables("Residual standard deviations", cells, note)]
-    if len(effects):
-        pairs = zip(effects["term"], effects["other_term"], strict=True)
-        columns = {
-            "Target": effects["target"],
-            "Parameter": [f"Variance of {a}" if a == b else f"Covariance of {a} and {b}" for a, b in pairs],
-            "Estimate": effects["text"],
-        }
-        caption = "Random effects" + ", common to all classes" * (summary["n_components"] > 1)
-        if summary["n_components"] > 1 and effects["component"].notna().any():
-            caption, columns = "Random effects by class", {"Class": effects["component"].map(whole), **columns}
-        items.append(Table(caption, columns, ["Target", "Parameter"], note))
-    return items
-
-
 def _classification(tree: xr.DataTree) -> list[Item]:
     classes = _table(tree, "classes")
     columns = {
@@ -173,7 +130,7 @@ def sections(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str |
     return [
         _curves(tree, at, time),
         *([Section("Bands", continuum.about_bands(tree, at, time))] if summary["n_bands"] > count else []),
-        Section("Coefficients", [*_coefficients(tree), *_variances(tree)]),
+        Section("Coefficients", parameters.about_parameters(tree)),
         Section("How many classes", evidence.about_the_count(tree)),
         *([Section("Classification", _classification(tree))] if count > 1 else []),
         Section("Residuals", [charts.residuals(tree)]),

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import ndtr, ndtri
 
+from bnp_dask.formula.terms import columns_of
 from bnp_dask.numerics.normal import Z95
 from bnp_dask.report.common.canvas import INK, MUTED, Chart, Panel
 from bnp_dask.report.common.document import Item, Opening, Section, Table, wide_tables
@@ -18,12 +19,13 @@ from bnp_dask.runs.per_subject import MEMBERSHIP, Extras
 from bnp_dask.runs.queries import read_as
 from bnp_dask.runs.run import Run, table_of
 from bnp_dask.settings import NONE
-from bnp_dask.trajectories.design.recipe import DAYS
+from bnp_dask.trajectories.design.recipe import DAYS, Recipe
 from bnp_dask.trajectories.evaluation.classification import EFFECTS
+from bnp_dask.trajectories.outcomes.family import Family
 from bnp_dask.trajectories.queries import forecasts
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.curves import CENTILES, centile_table
-from bnp_dask.trajectories.results.posterior import Posterior
+from bnp_dask.trajectories.results.posterior import Posterior, read_recipe
 from bnp_dask.trajectories.results.statements import groups_bands, subjects_differ
 from bnp_dask.wording import chance, counted, estimate, joined, number, percent
 from bnp_storage.stores.block import Block
@@ -70,6 +72,11 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
     return Course(setting, times, recipe.target_values(frame), pd.DataFrame(forecast, grid), frame.iloc[-1])
 
 
+def _or_more(recipe: Recipe) -> str:
+    stepped = any(not (one.summation.is_conjugate or one.is_probability) for one in recipe.families.values())
+    return ", or more where many share the value at its edge" * stepped
+
+
 def course_chart(course: Course | None) -> Chart:
     if course is None:
         return Chart("There is no curve to draw: it needs a usable visit, and a time axis.")
@@ -87,10 +94,21 @@ def course_chart(course: Course | None) -> Chart:
 
     caption = "Dots are this person's visits, and the line is their own curve."
     caption += " It is dashed after the last visit, where it is a forecast." * bool(len(course.ahead))
-    caption += " The shading should hold 90% of new measurements." * course.setting.has_intervals
+    caption += f" The shading should hold 90% of new measurements{_or_more(recipe)}." * course.setting.has_intervals
     caption += " Other predictors stay as they were at the last visit." * bool(course.setting.held)
     targets = enumerate(recipe.targets[:MAX_PANELS])
     return Chart(caption, [Panel(f"This person's {name}", partial(draw, d, name)) for d, name in targets])
+
+
+def _expected(family: Family, mean: float, lower: float, upper: float) -> str:
+    """The ends of a count's or a rating's interval are values that it takes."""
+    if family.is_probability:
+        return percent(mean)
+    if family.has_residual:
+        return estimate(mean, lower, upper)
+    labels = family.labels
+    middle = f"{labels[min(labels, key=lambda score: abs(score - mean))]} ({mean:.1f})" if labels else number(mean)
+    return f"{middle}\n" + " to ".join(dict.fromkeys(labels.get(end, f"{end:,.12g}") for end in (lower, upper)))
 
 
 def _forecast(course: Course) -> list[Item]:
@@ -98,14 +116,19 @@ def _forecast(course: Course) -> list[Item]:
     if ahead.empty:
         return ["There is no forecast, since this person has been followed for as long as their class has."]
     ahead, cells = ahead.iloc[::-1].iloc[:: -(-len(ahead) // LISTED_TIMES)].iloc[::-1], {}
-    for target in recipe.targets:
+    notes = []
+    for target, family in recipe.families.items():
         figures = ahead[[f"{target}_{part}" for part in ("mean", "lower", "upper")]].to_numpy()
-        cells[target] = [
-            percent(mean) if recipe.families[target].is_probability else estimate(mean, *ends)
-            for mean, *ends in figures
-        ]
+        cells[target] = [_expected(family, *row) for row in figures]
+        if family.is_probability:
+            notes.append(f"For {target}, the chance that it is {family.levels[1]}.")
+        elif family.labels:
+            notes.append(f"For {family.axis_label(target)}, the level nearest the mean, and that mean.")
+    if exposures := [name for name in columns_of(recipe.formulas.offsets) if name != course.setting.time]:
+        held = joined(f"{name} = {number(course.latest[name])}" for name in exposures if name in course.setting.ranges)
+        notes.append(f"Counts are for the last visit's exposure{': ' * bool(held)}{held}.")
     table = pd.DataFrame(cells, ahead.index.map(number)).rename_axis(course.setting.label)
-    return [*wide_tables("Forecast" + ", with 90% intervals" * course.setting.has_intervals, table)]
+    return [*wide_tables("Forecast" + ", with 90% intervals" * course.setting.has_intervals, table, " ".join(notes))]
 
 
 def _own_coefficients(run: Run, child: Block, k: int) -> list[Item]:
@@ -122,6 +145,8 @@ def _own_coefficients(run: Run, child: Block, k: int) -> list[Item]:
                 rows.append((target, term, estimate(mean, mean - reach, mean + reach), number(typical.get(term, 0))))
     headings = ("Target", "Term", "This person", "Their class" if len(run.ids) > 1 else "The cohort")
     note = "With 95% intervals. The fewer the visits, the nearer an estimate is drawn to the mean."
+    scales = {name: family.coefficient_scale for name, family in read_recipe(run.tree).families.items()}
+    note += "".join(f" {name} is in {scales[name]}." for name in dict.fromkeys(row[0] for row in rows) if scales[name])
     columns: dict[str, Any] = dict(zip(headings, zip(*rows, strict=True), strict=True))
     return [Table("Their own coefficients", columns, headings[:2], note)]
 

@@ -124,7 +124,7 @@ class Scan:
         if dated := [name for name in self._blank.formulas.target_columns if kinds[name] == "date"]:
             raise InputError(f"The target {dated[0]} is a date. A target is a number, or yes and no.")
         self.rows, self.targets = engine.total(count_rows, shards, self._blank)
-        self.set_aside, self.has_indicators = 0, False
+        self.set_aside, self.has_indicators, self.family_source = 0, False, dict[str, str]()
         if not self.rows["used"]:
             raise InputError("No row has a target and all the predictors. Check the columns with `bnp-dask inspect`.")
         require_group(engine.cohort.n_subjects - self.rows["idle"])

@@ -118,7 +118,7 @@ class Censored(RowFamily):
         return "its own units, as if it had no bounds"
 
     def methods(self, name: str) -> str:
-        return f"{name} was {self.description}."
+        return f"{name} was {self.description} (a tobit model)."
 
 
 @dataclass(frozen=True)

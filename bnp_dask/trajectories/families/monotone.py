@@ -11,6 +11,7 @@ from bnp_dask.trajectories.families.gaussian import Gaussian
 from bnp_dask.trajectories.outcomes.column import TargetColumn
 from bnp_dask.trajectories.outcomes.family import Claim
 from bnp_dask.trajectories.outcomes.predictive import NormalMixture, Predictive
+from bnp_dask.wording import number
 
 SKEWED, SKEWED_IF_WHOLE = 1.0, 2.0
 SHIFTS = 4.0 ** -np.arange(13)
@@ -102,12 +103,16 @@ class Monotone(Gaussian):
         return Linked(self, NormalMixture.with_noise(weights, linear, variance, noise), mean)
 
     @property
+    def bounds(self) -> tuple[float, float]:
+        return 0.0 if self.low >= 0 else -np.inf, np.inf
+
+    @property
     def description(self) -> str:
         return "normal after a learned monotone link"
 
     @property
     def coefficient_scale(self) -> str:
-        return f"units of the link, which are the target's own near {self.anchor:.3g}"
+        return f"units of the link, which are the target's own near {number(self.anchor)}"
 
     def methods(self, name: str) -> str:
         return (

@@ -44,6 +44,7 @@ class Ordinal(DiscreteFamily):
 
     name, kind, complexity = "ordinal", "ordinal", 60
     coefficient_sd = 4.0  # in log odds
+    ratio = "odds ratio"
     visit = staticmethod(cumulative_logit)
 
     anchor: int = 0
@@ -137,6 +138,14 @@ class Ordinal(DiscreteFamily):
     def _numbering(self) -> str:
         is_numbered = [f"{score:.12g}" for score in self.scores] == list(self.levels)
         return "" if is_numbered else f"{self.levels[0]} = 1 to {self.levels[-1]} = {len(self.levels)}"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.scores[0], self.scores[-1]
+
+    @property
+    def labels(self) -> dict[float, str]:
+        return dict(zip(self.scores.tolist(), self.levels, strict=True)) if self._numbering else {}
 
     @property
     def support(self) -> str:

@@ -29,6 +29,7 @@ def rate_of(linear: np.ndarray) -> np.ndarray:
 class Poisson(DiscreteFamily):
     name, kind, complexity, takes_exposure = "poisson", "count", 20, True
     coefficient_sd = 2.0  # in log rates
+    ratio = "rate ratio"
     visit = staticmethod(poisson)
 
     @classmethod
@@ -62,6 +63,10 @@ class Poisson(DiscreteFamily):
 
     def sample(self, linear: np.ndarray, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(np.exp(linear)).astype(float)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, np.inf
 
     @property
     def support(self) -> str:

@@ -43,6 +43,8 @@ class Family(ABC):
     takes_exposure: ClassVar[bool] = False
     is_probability: ClassVar[bool] = False
     """Whether its mean is drawn and printed as a chance."""
+    ratio: ClassVar[str] = ""
+    """What a coefficient's exponential is, such as "odds ratio", if it has a meaning."""
 
     levels: tuple[str, ...] = ()
     """The values that it takes, if they are few."""
@@ -104,6 +106,16 @@ class Family(ABC):
 
     def reported(self, noise: np.ndarray) -> dict[tuple[str, str | None], np.ndarray]:
         """Its parameters besides a residual, on their usual scales, by name and term."""
+        return {}
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of its encoded values, and so of its curves and their axes."""
+        return -np.inf, np.inf
+
+    @property
+    def labels(self) -> dict[float, str]:
+        """The words that its encoded values stand for, if they stand for any."""
         return {}
 
     @property

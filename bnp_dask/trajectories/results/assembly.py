@@ -131,6 +131,7 @@ def _findings(
         alpha=ascent.prior.allocation.alpha,
         targets={outcome.name: outcome.family.kind for outcome in outcomes},
         families={outcome.name: outcome.family.name for outcome in outcomes},
+        family_source=scan.family_source,
         counts_as_one={outcome.name: outcome.family.levels[1] for outcome in outcomes if outcome.family.is_probability},
         observed={outcome.name: outcome.n_observed for outcome in outcomes},
         dropped_rows={

@@ -13,8 +13,7 @@ def convergence_note(tree: xr.DataTree) -> str:
 def remarks(tree: xr.DataTree) -> list[str]:
     summary = schema.summary_of(tree)
     said = [*statements.one_class(tree), *statements.bands(tree)]
-    said += [statements.time_axis(summary), statements.random_effects(summary)]
-    said += [f"{name} is binary: its coefficients are log odds of {v}." for name, v in summary["counts_as_one"].items()]
+    said += [*statements.families(tree), statements.time_axis(summary), statements.random_effects(summary)]
     if statements.groups_bands(tree):
         said.append("Of the fits compared, `classes` counts the bands, and `distinct` the classes that they form.")
     return said

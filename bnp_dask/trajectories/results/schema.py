@@ -40,6 +40,8 @@ class Findings(FitSummary):
     targets: dict[str, str]
     """Whether each is continuous, binary, count, ordinal, bounded or skewed."""
     families: dict[str, str]
+    family_source: dict[str, str]
+    """By target: "named", "column", "evidence" (among those that the column allows) or "kept" from an earlier run."""
     counts_as_one: dict[str, str]
     """By binary target."""
     observed: dict[str, int]

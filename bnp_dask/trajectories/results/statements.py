@@ -1,12 +1,21 @@
 """The sentences about a fit that both the terminal and the report give."""
 
+import shlex
 from collections import defaultdict
+from collections.abc import Iterable
 
 import xarray as xr
 
 from bnp_dask.settings import AUTO, NONE
 from bnp_dask.trajectories.results import schema
 from bnp_dask.wording import joined, named
+
+SOURCES = {
+    "named": "as set",
+    "column": "chosen by its column",
+    "evidence": "chosen by its column and the evidence",
+    "kept": "kept from an earlier run",
+}
 
 
 def groups_bands(tree: xr.DataTree) -> bool:
@@ -26,23 +35,47 @@ def time_axis(summary: schema.TrajectorySummary) -> str:
     return f"The time axis is {summary['time']}."
 
 
-def effects_by_target(summary: schema.TrajectorySummary) -> str:
+def each_of(targets: list[str]) -> str:
+    return "Each of " * (len(targets) > 1) + joined(targets)
+
+
+def families(tree: xr.DataTree) -> list[str]:
+    """Each target's, how it came about, and the scale of its coefficients."""
+    from bnp_dask.trajectories.results.posterior import read_recipe  # It loads the model, which an erasure can spare.
+
+    recipe, sources = read_recipe(tree), schema.summary_of(tree)["family_source"]
+    offsets, targets, unasked = joined(node.text for node in recipe.formulas.offsets), defaultdict(list), []
+    for name, family in recipe.families.items():
+        how = f"{family.name}, " * (not family.description.startswith(family.name)) + SOURCES[sources[name]]
+        offset = f", given {offsets}" if offsets and family.takes_exposure else ""
+        scale = family.coefficient_scale or "its own units"
+        targets[f"is {family.description} ({how}). Its coefficients are in {scale}{offset}."].append(name)
+        could_be_normal = not (offset or family.is_probability or recipe.kinds.get(name) == "category")
+        unasked += [name] * bool(family.coefficient_scale and could_be_normal and sources[name] != "named")
+    said = [f"{each_of(names)} {what}" for what, names in targets.items()]
+    flags = " ".join(f"--continuous {shlex.quote(name)}" for name in unasked[:3]) + " and so on" * (len(unasked) > 3)
+    return said + [f"For a normal model of {joined(unasked)} instead, pass {flags}."] * bool(unasked)
+
+
+def objective(summary: schema.TrajectorySummary) -> str:
+    """What the fit maximised."""
+    return "log evidence" if summary["elbo"] is None else "ELBO"
+
+
+def effects_by_target(summary: schema.TrajectorySummary, only: Iterable[str] | None = None) -> str:
     """Such as `a level (1) for y1 and y2; none for y3`."""
     targets = defaultdict(list)
-    for target, terms in summary["random"].items():
-        targets[terms].append(target)
+    for target in summary["random"] if only is None else only:
+        targets[summary["random"][target]].append(target)
     words = {"1": "a level (1)", f"1 + {summary['time']}": f"a level and a slope (1 + {summary['time']})"}
     return "; ".join(f"{words.get(terms, terms)} for {joined(names)}" for terms, names in targets.items())
 
 
 def random_effects(summary: schema.TrajectorySummary) -> str:
-    settings, kinds = summary["settings"], set(summary["targets"].values())
-    if kinds == {"binary"}:
-        return "Random effects: none, since binary targets take none."
-    how = "as set"
+    settings, how = summary["settings"], "as set"
     if settings["random"] == AUTO:
         how = "chosen by the evidence" + " unless the prior sets them" * bool(settings["prior"])
-    return f"Random effects, {how}: {effects_by_target(summary)}." + " Binary targets take none." * ("binary" in kinds)
+    return f"Random effects, {how}: {effects_by_target(summary)}."
 
 
 def one_class(tree: xr.DataTree) -> list[str]:
