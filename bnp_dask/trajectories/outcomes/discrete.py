@@ -13,6 +13,8 @@ from bnp_dask.trajectories.outcomes.row_family import RowFamily
 NEGLIGIBLE = 1e-7
 """A class's probability."""
 LARGEST = 1e15
+SPIKE, NEARLY_NORMAL = 8, 0.25
+"""The ratio of the predictor's spread to a chance's width, and the width below which that chance has no long tail."""
 
 
 class DiscreteFamily(RowFamily):
@@ -83,12 +85,18 @@ class Steps:
         return self.family.values(above)
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
-        def at(linear: np.ndarray, y: np.ndarray, noise: np.ndarray) -> np.ndarray:
-            return self.family.evaluate(y, linear, noise)[0]
+        """A large count's chance is a spike in the predictor. The nodes go there, weighted by the two densities."""
+
+        def at(nodes: np.ndarray, y: np.ndarray, noise: np.ndarray, *normals: np.ndarray) -> np.ndarray:
+            true, used = (((nodes - m) / sd) ** 2 / 2 + np.log(sd) for m, sd in (normals[:2], normals[2:]))
+            return self.family.evaluate(y, nodes, noise)[0] + (used - true)
 
         seen, out = ~np.isnan(y[self.rows]), np.full(self.n_rows, -np.inf)
-        values, noise = y[self.rows[seen]], self.noise[seen]
-        width = self.family.width(self.family.keys(values), noise)
-        each = normal_mean(at, self.linear[seen], self.sds[seen], width, values, noise, in_logs=True)
+        values, noise, true = y[self.rows[seen]], self.noise[seen], (self.linear[seen], self.sds[seen] + 1e-100)
+        width = self.family.width(keys := self.family.keys(values), noise)
+        is_spike = width < np.minimum(true[1] / SPIKE, NEARLY_NORMAL)
+        peak = self.family.constants(keys, noise).likeliest
+        used = np.where(is_spike, peak, true[0]), np.where(is_spike, 2 * width, true[1])
+        each = normal_mean(at, *used, width, values, noise, *true, *used, in_logs=True)
         np.logaddexp.at(out, self.rows[seen], np.log(self.weights[seen]) + each)
         return np.where(np.isnan(y), np.nan, out)
