@@ -24,6 +24,8 @@ class Information(Summary):
     """(class, entry, entry): what the subjects would tell if their classes were known."""
     scatter: np.ndarray
     """(class, entry, entry): Σ r[k] s[k] s[k]'"""
+    affinity: np.ndarray
+    """(class, class): Σ √(r[j] r[k])"""
     across: np.ndarray | None
     """Σ (r s)(r s)', with all the classes' entries side by side."""
 
@@ -40,10 +42,11 @@ def _of_tile(
         mine = slice(entries[0], entries[-1] + 1)
         scores[..., mine], complete[:, mine, mine] = outcome.information(held, tile, expected, weights)
     weighted = scores * weights[..., None]
+    sums = weights.sum(axis=1), complete, weighted.mT @ scores, np.sqrt(weights) @ np.sqrt(weights).T
     if not across:
-        return Information(weights.sum(axis=1), complete, weighted.mT @ scores, None)
+        return Information(*sums, None)
     side_by_side = weighted.transpose(1, 0, 2).reshape(weights.shape[1], -1)
-    return Information(weights.sum(axis=1), complete, weighted.mT @ scores, side_by_side.T @ side_by_side)
+    return Information(*sums, side_by_side.T @ side_by_side)
 
 
 def measure_information(resident: Resident, design: Design, model: Expectations, across: bool) -> Information:
@@ -51,7 +54,7 @@ def measure_information(resident: Resident, design: Design, model: Expectations,
     statistics, shape = statistics_of(resident, design), (model.n_classes, *[model.layout.size] * 2)
     weights = np.zeros((model.n_classes, statistics.present.size))
     weights[:, : statistics.n_subjects] = responsibilities_of(statistics, design, model)[0].T
-    total = Information(np.zeros(model.n_classes), np.zeros(shape), np.zeros(shape), None)
+    total = Information(np.zeros(model.n_classes), np.zeros(shape), np.zeros(shape), np.zeros((shape[0],) * 2), None)
     for tile in statistics.tiles(TILE_STRIPS):
         mine = weights[:, tile.start * STRIP : tile.stop * STRIP]
         total = add(total, _of_tile(statistics, tile, design, model, mine, across))
