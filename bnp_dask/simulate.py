@@ -55,13 +55,13 @@ def _planted(name: str) -> Planted:
     if name not in FAMILIES:
         raise InputError(f"--family {name} is unknown. There are: {', '.join(FAMILIES)}.")
     kind = FAMILIES[name]
-    fields: dict[str, Any]
-    fields, origin, unit = {
+    known: dict[str, tuple[dict[str, Any], float, float]] = {
         "binary": ({"levels": ("0", "1")}, 0, 1),
         "ordinal": ({"levels": tuple("12345"), "anchor": 1}, 0.8, 1),
         "censored": ({"floor": 0, "ceiling": 60}, 15, 10),
         "monotone": ({"high": 1e4, "shifts": (0.01,), "anchor": 10, "weights": (0, 1, 0)}, 10, 4),  # a logarithm
-    }.get(name, ({}, 1.6, 0.4) if kind.takes_exposure else ({}, 0, 1))
+    }
+    fields, origin, unit = known.get(name, ({}, 1.6, 0.4) if kind.takes_exposure else ({}, 0, 1))
     family = kind(**fields)
     return Planted(family, origin, unit, family.typical_noise + 2 * np.log(unit) * family.has_residual)
 

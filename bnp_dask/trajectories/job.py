@@ -77,7 +77,7 @@ class TrajectoryJob(Job):
         if (run := self.prior_run) and not (self._same(run, FORMULA_SETTINGS) and self._can_take_effects(run)):
             raise InputError(
                 f"--prior {settings.prior} needs that run's formula (`{run.arguments['formula']}`), --random, "
-                "--shared and variance models."
+                "--shared, --family, --bounds, --levels and variance models."
             )
         by_class = (
             given.residual or given.shapes for targets in self.prior_file.classes.values() for given in targets.values()
@@ -140,9 +140,9 @@ class TrajectoryJob(Job):
             }
             recipe = replace(recipe, families=recipe.families | chosen)
         check_families(recipe, self.prior_file, named := self.settings.families(recipe.targets))
-        sources = {"column": candidates, "evidence": undecided, "kept": kept}
-        scan.family_source = {name: source for source, names in sources.items() for name in names}
-        scan.family_source |= dict.fromkeys([*named, *self.settings.given_levels], "named")
+        sources = {"column": [*candidates], "evidence": [*undecided], "kept": [*kept]}
+        sources["named"] = [*named, *self.settings.given_levels]
+        scan.family_source = {t: source for source, names in sources.items() for t in names if t in candidates}
         warm = self._warm_start(recipe, engine.cohort)
         return self._design(scan, recipe, warm), warm
 

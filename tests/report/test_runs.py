@@ -114,7 +114,7 @@ def test_one_subjects_late_visits_are_not_stored():
         ("y1 ~ bs(time, df=4) + C(age, ref=5)", "held at age = 5"),
         ("y1 ~ C(wave)", "wave"),
         ("y1 + b1 ~ arm", "held at arm = usual"),
-        ("b1 ~ 1", "no residual figure"),
+        ("b1 ~ 1", "randomised quantile residuals"),
     ],
 )
 def test_any_formula_gets_a_report_a_page_and_a_prior(visits, formula, said, words, tmp_path):

@@ -51,7 +51,7 @@ def as_logarithm(axes: Axes) -> None:
     axes.set_yscale("symlog", linthresh=1, linscale=0.4)
     axes.set_ylim(-0.1, 1.5 * max(top, 1))
     ticks = [0, *10.0 ** np.arange(0, math.log10(1.5 * max(top, 1)), 1 + math.log10(max(top, 1)) // 7)]
-    axes.set_yticks(ticks, [f"{tick:.4g}" for tick in ticks])
+    axes.set_yticks(ticks, [f"{tick:.6g}" for tick in ticks])
 
 
 def name_rows(axes: Axes, labels: Mapping[float, str]) -> None:

@@ -62,9 +62,11 @@ def _families(tree: xr.DataTree, part: str) -> list[str]:
     if offsets := joined(node.text for node in recipe.formulas.offsets):
         counts = [name for name, family in families.items() if family.takes_exposure]
         text.append(f"The exposure, {offsets}, entered the log mean of {joined(counts, 50)} with a coefficient of 1.")
-    if shaped := [name for name, family in families.items() if family.shape_names]:
-        whose = "common to the cohort" if is_common else f"each {part}'s own"
-        text.append(f"Any dispersion and share of extra zeros of {joined(shaped, 50)} was {whose}, at every visit.")
+    for shape, words in (("log_dispersion", "dispersion"), ("log_odds_of_zero", "chance of an extra zero")):
+        if shaped := [name for name, family in families.items() if shape in family.shape_names]:
+            text.append(
+                f"{each_of(shaped)} had {f'one common {words}' if is_common else f'a {words} for each {part}'}."
+            )
     if noisy := [name for name, family in families.items() if family.has_residual]:
         whose = "one common residual variance" if is_common else f"a residual variance for each {part}"
         text.append(f"{each_of(noisy)} had {whose}.")
@@ -130,8 +132,8 @@ def _approximations(tree: xr.DataTree) -> str:
         return ""
     by_row = [name for name, family in read_recipe(tree).families.items() if not family.summation.is_conjugate]
     text = (
-        f" Memberships and shares had variational updates, and the coefficients of {joined(by_row, 50)} Laplace's "
-        "approximation, so the objective approximates the log evidence and is no bound on it."
+        f" Memberships and shares had variational updates, and the parameters of {joined(by_row, 50)} were "
+        "integrated by Laplace's method, so the objective approximates the log evidence and is no bound on it."
     )
     mixed = [name for name in by_row if summary["random"][name] != NONE]
     quadrature = f" The random effects of {joined(mixed, 50)} were integrated out by adaptive quadrature."

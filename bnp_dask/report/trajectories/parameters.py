@@ -13,10 +13,11 @@ from bnp_dask.report.common.canvas import MUTED, Chart, Panel
 from bnp_dask.report.common.document import Item, Table, wide_tables
 from bnp_dask.report.trajectories.charts import MAX_TARGETS
 from bnp_dask.runs.run import table_of
+from bnp_dask.settings import NONE
 from bnp_dask.trajectories.families.monotone import Monotone
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import read_recipe
-from bnp_dask.trajectories.results.statements import subjects_differ
+from bnp_dask.trajectories.results.statements import normal_instead
 from bnp_dask.wording import estimate, estimates, joined, number, percent, whole
 
 MAX_TERMS = 30
@@ -49,20 +50,21 @@ def _ratios(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _coefficients(tree: xr.DataTree) -> list[Item]:
-    table, families = pd.DataFrame(table_of(tree, "components")), read_recipe(tree).families
-    shared, summary = schema.SHARED.labelled(tree).to_series(), schema.summary_of(tree)
+    table, recipe = pd.DataFrame(table_of(tree, "components")), read_recipe(tree)
+    shared, summary, families = schema.SHARED.labelled(tree).to_series(), schema.summary_of(tree), recipe.families
     table = table[table["term"].isin(shared.index[:MAX_TERMS])]
     headings = [term + " (shared)" * bool(shared[term]) for term in table["term"]]
     table = table.assign(text=estimates(table, "mean"), name=table["term"], term=headings)
-    items: list[Item] = ["Posterior means with 95% intervals, in the data's own units unless a table names others."]
+    units = "Posterior means with 95% intervals, in the data's own units unless a table names others."
+    items: list[Item] = [" ".join([units, *normal_instead(summary, recipe)])]
     if len(families) > MAX_TARGETS or len(shared) > MAX_TERMS:
         items.append(f"Up to {MAX_TARGETS} targets and {MAX_TERMS} terms are shown. All are in components.csv.")
-    note = "For one unit more of a term, with the others held"
-    note += ", in the same subject. A whole class's mean can change by less." if subjects_differ(summary) else "."
     for target, family in list(families.items())[:MAX_TARGETS]:
         rows, scale = table[table["target"] == target], family.coefficient_scale
         items += wide_tables(f"{target}, in {scale}" if scale else target, _by_class(rows, "term"))
         if family.ratio and len(ratios := _ratios(rows)):
+            held = " and the subject's random effects" * (summary["random"][target] != NONE)
+            note = f"For one unit more of a term, with the other terms{held} held."
             items += wide_tables(f"{target}, as {family.ratio}s", _by_class(ratios, "term"), note)
     return items
 

@@ -14,6 +14,7 @@ from bnp_dask.report.trajectories.methods import methods
 from bnp_dask.runs.run import table_of
 from bnp_dask.trajectories.results import schema, statements
 from bnp_dask.trajectories.results.cautions import RECURS
+from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_dask.wording import counted, decimals, estimates, joined, named, number, percent, span, whole
 
 TITLE = "Trajectory classes"
@@ -50,7 +51,8 @@ def _found(tree: xr.DataTree, subjects: str) -> list[str]:
 def opening(tree: xr.DataTree) -> Opening:
     summary, classes = schema.summary_of(tree), _table(tree, "classes")
     classified = summary["n_subjects"] - summary["subjects_without_data"]
-    said = [*_found(tree, counted(classified, "subject")), *statements.bands(tree), *statements.families(tree)]
+    said = [*_found(tree, counted(classified, "subject")), *statements.bands(tree)]
+    said += statements.families(summary, read_recipe(tree), with_scales=False)
     found = " ".join([*said, statements.time_axis(summary), statements.random_effects(summary)])
     sure, cautions = [evidence.count_verdict(tree)], list(summary["cautions"])
     if not summary["converged"]:

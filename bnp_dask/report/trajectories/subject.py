@@ -126,7 +126,7 @@ def _forecast(course: Course) -> list[Item]:
             notes.append(f"For {family.axis_label(target)}, the level nearest the mean, and that mean.")
     if exposures := [name for name in columns_of(recipe.formulas.offsets) if name != course.setting.time]:
         held = joined(f"{name} = {number(course.latest[name])}" for name in exposures if name in course.setting.ranges)
-        notes.append(f"Counts are for the last visit's exposure{': ' * bool(held)}{held}.")
+        notes.append(f"Counts are for {held or 'the exposure'}, as at the last visit.")
     table = pd.DataFrame(cells, ahead.index.map(number)).rename_axis(course.setting.label)
     return [*wide_tables("Forecast" + ", with 90% intervals" * course.setting.has_intervals, table, " ".join(notes))]
 

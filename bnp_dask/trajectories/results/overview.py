@@ -11,9 +11,12 @@ def convergence_note(tree: xr.DataTree) -> str:
 
 
 def remarks(tree: xr.DataTree) -> list[str]:
-    summary = schema.summary_of(tree)
+    from bnp_dask.trajectories.results.posterior import read_recipe  # It loads the model, which an erasure can spare.
+
+    summary, recipe = schema.summary_of(tree), read_recipe(tree)
     said = [*statements.one_class(tree), *statements.bands(tree)]
-    said += [*statements.families(tree), statements.time_axis(summary), statements.random_effects(summary)]
+    said += [*statements.families(summary, recipe, with_scales=True), *statements.normal_instead(summary, recipe)]
+    said += [statements.time_axis(summary), statements.random_effects(summary)]
     if statements.groups_bands(tree):
         said.append("Of the fits compared, `classes` counts the bands, and `distinct` the classes that they form.")
     return said

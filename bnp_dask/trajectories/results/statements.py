@@ -3,12 +3,16 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import xarray as xr
 
 from bnp_dask.settings import AUTO, NONE
 from bnp_dask.trajectories.results import schema
 from bnp_dask.wording import joined, named
+
+if TYPE_CHECKING:
+    from bnp_dask.trajectories.design.recipe import Recipe
 
 SOURCES = {
     "named": "as set",
@@ -39,22 +43,30 @@ def each_of(targets: list[str]) -> str:
     return "Each of " * (len(targets) > 1) + joined(targets)
 
 
-def families(tree: xr.DataTree) -> list[str]:
+def families(summary: schema.TrajectorySummary, recipe: "Recipe", with_scales: bool) -> list[str]:
     """Each target's, how it came about, and the scale of its coefficients."""
-    from bnp_dask.trajectories.results.posterior import read_recipe  # It loads the model, which an erasure can spare.
-
-    recipe, sources = read_recipe(tree), schema.summary_of(tree)["family_source"]
-    offsets, targets, unasked = joined(node.text for node in recipe.formulas.offsets), defaultdict(list), []
+    offsets, targets = joined(node.text for node in recipe.formulas.offsets), defaultdict(list)
     for name, family in recipe.families.items():
-        how = f"{family.name}, " * (not family.description.startswith(family.name)) + SOURCES[sources[name]]
-        offset = f", given {offsets}" if offsets and family.takes_exposure else ""
-        scale = family.coefficient_scale or "its own units"
-        targets[f"is {family.description} ({how}). Its coefficients are in {scale}{offset}."].append(name)
-        could_be_normal = not (offset or family.is_probability or recipe.kinds.get(name) == "category")
-        unasked += [name] * bool(family.coefficient_scale and could_be_normal and sources[name] != "named")
-    said = [f"{each_of(names)} {what}" for what, names in targets.items()]
-    flags = " ".join(f"--continuous {shlex.quote(name)}" for name in unasked[:3]) + " and so on" * (len(unasked) > 3)
-    return said + [f"For a normal model of {joined(unasked)} instead, pass {flags}."] * bool(unasked)
+        how = f"{family.name}, " * (not family.description.startswith(family.name))
+        offset = f", with {offsets}" if offsets and family.takes_exposure else ""
+        said = f"is {family.description}{offset} ({how}{SOURCES[summary['family_source'][name]]})."
+        scale = f" Its coefficients are in {family.coefficient_scale or 'its own units'}."
+        targets[said + scale * with_scales].append(name)
+    return [f"{each_of(names)} {what}" for what, names in targets.items()]
+
+
+def normal_instead(summary: schema.TrajectorySummary, recipe: "Recipe") -> list[str]:
+    """The way back, for the numbers that were given a link unasked."""
+    names = [
+        name
+        for name, family in recipe.families.items()
+        if family.coefficient_scale
+        and summary["family_source"][name] != "named"
+        and recipe.kinds.get(name) != "category"
+        and not (family.is_probability or (family.takes_exposure and recipe.formulas.offsets))
+    ]
+    flags = " ".join(f"--continuous {shlex.quote(name)}" for name in names[:3]) + " and so on" * (len(names) > 3)
+    return [f"For a normal model of {joined(names)} instead, pass {flags}."] * bool(names)
 
 
 def objective(summary: schema.TrajectorySummary) -> str:
