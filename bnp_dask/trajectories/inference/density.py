@@ -82,6 +82,8 @@ class Density:
     means: Points
     precisions: list[np.ndarray]
     """For each outcome, (band, term, term). Within a band, outcomes are independent."""
+    overlaps: np.ndarray | None = None
+    """(band, band): Bhattacharyya's coefficient of their subjects' data, if some outcome's blur is not normal."""
 
     @classmethod
     def of(
@@ -98,7 +100,9 @@ class Density:
             own = places[: outcome.n_own]
             each = _precisions(found, own)
             precisions.append(outcome.subject_precisions(each, shares, expected))
-        return cls(outcomes, counts + 1e-9, _own_means(outcomes, model), precisions)
+        sizes, is_normal = np.sqrt(found.counts + 1e-9), all(outcome.is_conjugate for outcome in outcomes)
+        overlaps = None if is_normal else found.affinity / np.outer(sizes, sizes)
+        return cls(outcomes, counts + 1e-9, _own_means(outcomes, model), precisions, overlaps)
 
     @classmethod
     def measured(cls, ascent: Ascent, fits: Fits) -> Self:
@@ -111,7 +115,7 @@ class Density:
     def refitted(self, fits: Fits) -> Self:
         """The same bands, where another sample puts them. It stands for a cohort as large as this one."""
         means, counts = _own_means(self.outcomes, fits.expected), fits.totals.counts[0] + 1e-9
-        return type(self)(self.outcomes, counts * self.counts.sum() / counts.sum(), means, self.precisions)
+        return replace(self, counts=counts * self.counts.sum() / counts.sum(), means=means)
 
     @cached_property
     def _log_heights(self) -> np.ndarray:

@@ -7,11 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from bnp_dask.trajectories.inference.density import Density
+from bnp_dask.trajectories.inference.density import Density, Saddle
 
 SHALLOW = 0.85
 """A saddle above this part of the lower peak parts nothing, however many subjects show it."""
 STANDARD_ERRORS = 3.0
+OVERLAP = 0.35
+"""Bands whose data overlap more are what a mixture cuts a continuum into. For two normals it is 2.9 sds apart."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,24 @@ def is_distinct(depth: float, subjects: float) -> bool:
     return bool(depth > -np.log(SHALLOW) and depth * np.sqrt(subjects) / 2 > STANDARD_ERRORS)
 
 
+def _ties(density: Density) -> list[Saddle]:
+    """Near the end of a scale, coefficients far apart give much the same data, and a dip between them means nothing.
+
+    A band that lies under others ties none, since a broad one overlaps them all.
+    """
+    if density.overlaps is None:
+        return []
+    exposed = np.flatnonzero(density.densest(density.means) == np.arange(len(density.counts))).tolist()
+    return [Saddle(np.inf, j, k) for j, k in combinations(exposed, 2) if density.overlaps[j, k] > OVERLAP]
+
+
 def group(density: Density, anchors: tuple[int, ...] = ()) -> Grouping:
     """Join bands from the highest saddle down. `anchors` are the first bands' classes, if a prior has set them."""
     n_bands, pinned = len(density.counts), len(anchors)
     labels = np.array([*anchors, *range(pinned, n_bands)])
     heights = density.log_at(density.peaks)
     saddles = [saddle for pair in combinations(range(n_bands), 2) for saddle in density.saddles(*pair)]
-    for saddle, j, k in sorted(saddles, reverse=True):
+    for saddle, j, k in sorted(saddles + _ties(density), reverse=True):
         first, second = sorted((labels[j], labels[k]))
         if first == second or second < pinned:
             continue

@@ -65,15 +65,16 @@ class Rowwise(Outcome):
     def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray, expected: Expected) -> np.ndarray:
         """Each class's own effects, and one blur for all: a class near an end of its range has next to no information.
 
-        A discrete family's noise hides gaps that its likelihood can see, so only part of that counts.
+        Normal noise keeps each class's own variance. Discrete noise hides gaps that the likelihood sees, so only part counts.
         """
         effects = np.zeros_like(by_class)
         if self.n_effects and self.overlap is not None:
             overlap = self.overlap[:, : self.n_own]
             effects = overlap.T @ np.linalg.inv(expected[EFFECTS].mean[0]) @ overlap
-        variances, axes = np.linalg.eigh(np.linalg.inv(by_class) - effects)
+        sizes = 1 / expected[RESIDUAL].mean[0, :, None, None] if RESIDUAL in expected else None
+        variances, axes = np.linalg.eigh((np.linalg.inv(by_class) - effects) / (1 if sizes is None else sizes))
         sharpness = np.tensordot(shares, axes / np.maximum(variances, 1e-9)[:, None] @ axes.mT, 1)
-        return np.linalg.inv(effects + (1 if self.family.has_residual else BLUR) * np.linalg.inv(sharpness))
+        return np.linalg.inv(effects + (BLUR if sizes is None else sizes) * np.linalg.inv(sharpness))
 
     def memory(self, n_subjects: int, n_rows: int) -> int:
         return 8 * (2 * n_subjects + n_rows * (self.n_terms + self.n_effects + 2))

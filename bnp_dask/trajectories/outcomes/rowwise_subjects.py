@@ -37,7 +37,8 @@ class Slabs:
     def of(cls, visits: Visits, family: "RowFamily", scale: float) -> Self:
         """The predictors are scaled, so that inner coefficients give the link's units."""
         n_subjects, rows = len(visits.offsets) - 1, np.flatnonzero(~np.isnan(visits.y))
-        owners = np.repeat(np.arange(n_subjects), np.diff(visits.offsets))[rows]
+        first, spans = visits.offsets[0], np.diff(visits.offsets)
+        owners = np.repeat(np.arange(n_subjects), spans)[rows - first]
         counts = np.bincount(owners, minlength=count_strips(n_subjects) * STRIP)
         order = np.argsort(-counts.reshape(-1, STRIP), axis=1, kind="stable")
         lanes, sizes = np.argsort(order, axis=1), np.take_along_axis(counts.reshape(-1, STRIP), order, axis=1)
