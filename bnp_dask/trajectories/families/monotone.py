@@ -21,10 +21,11 @@ GRID = 2001
 
 @dataclass(frozen=True)
 class Monotone(Gaussian):
-    """h(y) = origin + weights . ramps(y), with no weight below 0.
+    """h(y) = anchor + weights . ramps(y), with no weight below 0.
 
     The ramps are y itself, log(y - low + shift) and -log(high - y + shift). So h can draw in a tail or stretch a
-    crowded end, but cannot make or hide a gap in between. Beyond `low` and `high` it is straight.
+    crowded end, but cannot make or hide a gap in between. A ramp grows no steeper outside the `bulk` of the values,
+    or it would build a wall at the most extreme one.
     """
 
     name, kind, complexity = "monotone", "skewed", 90
@@ -35,6 +36,7 @@ class Monotone(Gaussian):
     anchor: float = 0.0
     """The cohort's mean, at which h(y) = y, with a slope of 1."""
     weights: tuple[float, ...] = (1.0,)
+    bulk: tuple[float, ...] = (0.0, 1.0)
 
     @classmethod
     def claim(cls, column: TargetColumn) -> Claim:
@@ -50,13 +52,22 @@ class Monotone(Gaussian):
             return cls()
         extent = profile.extent
         shifts = tuple(float(shift) for shift in extent.width * SHIFTS if shift >= profile.step / 2)
-        return cls((), extent.low, extent.high, shifts, extent.mean, (1.0, *[0.0] * (2 * len(shifts))))
+        return cls(
+            (),
+            extent.low,
+            extent.high,
+            shifts,
+            extent.mean,
+            (1.0, *[0.0] * (2 * len(shifts))),
+            (extent.low, extent.high),
+        )
 
     def ramps(self, y: np.ndarray, which: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Their values and slopes, on a last axis. Each is 0 at the anchor, with a slope of 1."""
         shifts = np.array(self.shifts)
         poles = np.concatenate([[np.inf], self.low - shifts, self.high + shifts])[which]
-        bends, inside = 1 / (self.anchor - poles), np.clip(y, self.low, self.high)[..., None]
+        bends = 1 / (self.anchor - poles)
+        inside = np.where(bends > 0, np.maximum(y, self.bulk[0])[..., None], np.minimum(y, self.bulk[1])[..., None])
         gaps = inside - self.anchor
         slopes = 1 / (1 + bends * gaps)
         curved = np.where(bends == 0, gaps, np.log1p(bends * gaps) / np.where(bends == 0, 1, bends))
@@ -82,8 +93,8 @@ class Monotone(Gaussian):
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """A target that was never negative is never forecast to be."""
-        far = 1e6 * (self.high - self.low)
-        values = np.unique([0.0 if self.low >= 0 else self.low - far, *self.grid(GRID)[1:], self.high + far])
+        far = (self.high - self.low) * np.geomspace(1e-3, 1e4, GRID // 2)
+        values = np.unique(np.clip(np.concatenate([self.low - far, self.grid(GRID), self.high + far]), *self.bounds))
         return self.working(values), values
 
     def inverse(self, latent: np.ndarray) -> np.ndarray:

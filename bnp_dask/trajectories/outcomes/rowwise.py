@@ -65,7 +65,8 @@ class Rowwise(Outcome):
     def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray, expected: Expected) -> np.ndarray:
         """Each class's own effects, and one blur for all: a class near an end of its range has next to no information.
 
-        Normal noise keeps each class's own variance. Discrete noise hides gaps that the likelihood sees, so only part counts.
+        Normal noise keeps each class's own variance. Discrete noise hides gaps that the likelihood can see, so only
+        part of it counts.
         """
         effects = np.zeros_like(by_class)
         if self.n_effects and self.overlap is not None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
+from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.families.monotone import Monotone
 from bnp_dask.trajectories.inference.local_step import reduce_rows, responsibilities_of
@@ -13,6 +14,8 @@ from bnp_dask.trajectories.parameters.precision import RESIDUAL
 from bnp_dask.trajectories.selection.trials import Trial, Trials
 
 BINS = 512
+TAIL = 0.005
+"""The share of values at either end that lie outside a link's bulk."""
 TURNS, TOLERANCE = 6, 0.3
 BENT = 2.5
 """The least ratio of a link's slopes at centiles 10 and 90 that is worth the loss of the target's units."""
@@ -75,7 +78,11 @@ def _learned(trials: Trials, trial: Trial) -> Trial:
 
 
 def under_one_band(trials: Trials, link: Monotone) -> Trial:
-    return _learned(trials, trials.fit(link))
+    trial = trials.fit(link)
+    reached, tail = np.cumsum(_measured(trial, link)[1]), min(max(TAIL, MIN_GROUP_SIZE / trial.n_values), 0.25)
+    ends = link.grid(2 * BINS + 1)[1::2][np.searchsorted(reached, [tail, 1 - tail])]
+    bulk = min(float(ends[0]), link.anchor), max(float(ends[1]), link.anchor)
+    return _learned(trials, trial._replace(family=replace(link, bulk=bulk)))
 
 
 def under_bands(trials: Trials, single: Trial) -> Trial:
