@@ -18,7 +18,7 @@ from bnp_dask.runs.run import Run
 from bnp_dask.runs.schema import Attribute, Variable
 from bnp_dask.trajectories.job import TrajectoryJob
 
-VISITS = bnp.simulate_trajectories(90, components=2, targets=1, binary=1, separation=5, sites=2).visits
+VISITS = bnp.simulate_trajectories(90, components=2, targets=1, binary=1, family=["negbin"], separation=5, sites=2).visits
 SUMMARIES = {"patterns": "PatternSummary", "trajectories": "TrajectorySummary"}
 
 
@@ -28,7 +28,7 @@ def run(request):
         counts = bnp.simulate_patterns(80, 12, 2, sites=2).counts
         return bnp.PatternModel(max_sweeps=120, chains=2, workers=1, verbose=False).fit(counts).run_
     flags = {"random": "1", "random_variance": "class", "components": 2}  # These store all that is optional.
-    return bnp.TrajectoryModel("y1 + b1 ~ time", workers=1, verbose=False, **flags).fit(VISITS).run_
+    return bnp.TrajectoryModel("y1 + b1 + negbin1 ~ time", workers=1, verbose=False, **flags).fit(VISITS).run_
 
 
 def schema_of(run):

@@ -89,7 +89,11 @@ def test_trajectories_answer_as_they_did(take, run):
     take(run)
     assert_same(*answers(f"{run}-assign", "assign", run, "new-visits.csv"))
     assert_same(*answers(f"{run}-assign", "assign", f"{run}/model.zarr", "new-visits.csv"))
-    assert_same(*answers(f"{run}-predict", "predict", run, "visit-rows.csv"))
+    now, then = answers(f"{run}-predict", "predict", run, "visit-rows.csv")
+    # A binary target's chance then came from the probit approximation to an integral that is now exact.
+    chances = then.filter(["passed_mean", "passed_log_density"])
+    assert_same(now, then.drop(columns=list(chances)))
+    np.testing.assert_allclose(now[list(chances)], chances, rtol=0.03, atol=2e-3)
 
 
 def test_patterns_assign_and_predict_as_they_did(take):

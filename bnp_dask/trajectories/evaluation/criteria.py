@@ -15,7 +15,7 @@ from bnp_dask.trajectories.inference.global_step import at_means
 from bnp_dask.trajectories.inference.local_step import Statistics, evidence_by_tile, responsibilities_of, statistics_of
 from bnp_dask.trajectories.inference.state import Expectations, Fits, Prior
 
-WAIC_WORK, QUADRATURE_COST = 2e6, 30
+WAIC_WORK, QUADRATURE_COST = 2e6, 20
 WAIC_DRAWS = (32, 400)
 """Fewer draws serve a large cohort, whose subjects average out their noise."""
 
@@ -93,9 +93,12 @@ def criteria(ascent: Ascent, fits: Fits, uncertainty: Uncertainty | None = None,
         smallest_class=float(fits.totals.counts.min()),
     )
     if uncertainty is not None:
-        work = WAIC_WORK if design.is_conjugate else WAIC_WORK / QUADRATURE_COST
+        work = WAIC_WORK / QUADRATURE_COST if design.takes_quadrature else WAIC_WORK
         draws = uncertainty.draw(int(np.clip(work / n, *WAIC_DRAWS)), stream(seed, "waic"))
-        total, squares, penalty = engine.total(measure_waic, ascent.shards, design, draws)
-        row["waic"], row["waic_penalty"] = float(-2 * (total + design.log_jacobian)), float(penalty)
+        total, squares, penalty = engine.total(measure_waic, ascent.shards, design.rough, draws)
+        shift = design.log_jacobian
+        if design.takes_quadrature:  # The rough rule errs alike at every draw.
+            shift = log_likelihood - engine.total(measure_likelihood, ascent.shards, design.rough, model)[0]
+        row["waic"], row["waic_penalty"] = float(-2 * (total + shift)), float(penalty)
         row["waic_se"] = float(2 * np.sqrt(max(squares - total**2 / n, 0)))
     return row

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -110,7 +111,7 @@ def _of_outcome(outcome: Outcome, common: Target, classes: list[ClassTarget]) ->
 
 def check_families(recipe: Recipe, file: PriorFile, named: Collection[str]) -> None:
     """A prior's numbers are on the scale of a link, which must not change unasked."""
-    for described in (name for targets in (file.targets, *file.classes.values()) for name in targets):
+    for described in chain(file.targets, *file.classes.values()):
         name = recipe.targets[_position(described, recipe.targets, "target")]
         if name not in named and (family := recipe.families[name]).name not in ("gaussian", "binary"):
             raise InputError(
