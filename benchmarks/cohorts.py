@@ -1,5 +1,7 @@
 """The simulated cohorts that several benchmarks share."""
 
+import os
+
 import pandas as pd
 
 import bnp_dask as bnp
@@ -7,6 +9,11 @@ import bnp_dask as bnp
 CURVES = "y1 + y2 ~ time + I(time**2)"
 FLAGS = {"patterns": [], "trajectories": ["--formula", CURVES]}
 VARIANTS = FLAGS | {"trajectories with random effects": [*FLAGS["trajectories"], "--random", "1 + time"]}
+
+
+def wanted(cases: dict[str, list[str]]) -> dict[str, list[str]]:
+    """BENCH_MODEL narrows a benchmark to patterns or trajectories."""
+    return {name: flags for name, flags in cases.items() if name.startswith(os.environ.get("BENCH_MODEL", ""))}
 
 
 def cohort_of(model: str, size: int, sites: int = 1) -> pd.DataFrame:

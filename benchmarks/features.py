@@ -6,12 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
-from cohorts import CURVES, FLAGS, VARIANTS, before_growth, cohort_of
+from cohorts import CURVES, FLAGS, VARIANTS, before_growth, cohort_of, wanted
 from measure import Rows, command, fit, saved
 from sklearn.metrics import adjusted_rand_score
 
 import bnp_dask as bnp
 from bnp_dask.models import MODELS
+from bnp_dask.trajectories.families import FAMILIES
 from bnp_storage.ingest import ingest
 
 SMALL, LARGE = 500, 50_000
@@ -49,7 +50,7 @@ def _times(model: str, size: int, work: Path) -> dict[str, tuple[float, float]]:
 
 def features(work: Path, scale: float) -> Rows:
     sizes = [max(least, int(size * scale)) for least, size in ((60, SMALL), (120, LARGE))]
-    for model in FLAGS:
+    for model in wanted(FLAGS):
         _times(model, 50, work)
         by_size = {size: _times(model, size, work) for size in sizes}
         for name in by_size[sizes[0]]:
@@ -58,6 +59,20 @@ def features(work: Path, scale: float) -> Rows:
                 for place, way in enumerate(("Command", "Python"))
                 for size in sizes
             }
+
+
+def families(work: Path, scale: float) -> Rows:
+    """Default fits of three classes with a level and a slope, and the forecast of a tenth of their rows."""
+    for name in FAMILIES:
+        row: dict[str, object] = {"Simulated": name}
+        for size in (max(60, int(SMALL * scale)), max(120, int(20_000 * scale))):
+            visits = bnp.simulate_trajectories(size, 5, 3, family=name, separation=4, random_sd=0.5, seed=6).visits
+            data, rows = saved(visits, work / "data.csv"), saved(visits.iloc[::10], work / "rows.csv")
+            timing, summary = fit("trajectories", data, work / "run", "--formula", f"{name}1 ~ time + I(time**2)")
+            row[f"Found, {size:,}"] = f"{summary['families'][f'{name}1']}, K = {summary['n_components']}"
+            row[f"`fit`, {size:,}"] = timing.seconds
+            row[f"`predict`, {size:,}"] = command("predict", work / "run", rows, "--out", work / "out.csv").seconds
+        yield row
 
 
 def _groups(run: Path) -> pd.Series:
@@ -70,7 +85,7 @@ def _groups(run: Path) -> pd.Series:
 def refits(work: Path, scale: float) -> Rows:
     """A warm fit after 5% growth, against a cold one of the same data."""
     size = max(120, int(LARGE * scale))
-    for name, flags in VARIANTS.items():
+    for name, flags in wanted(VARIANTS).items():
         table = cohort_of(model := name.split()[0], size)
         fit(model, saved(before_growth(table), work / "earlier.csv"), work / "earlier", *flags)
         data = saved(table, work / "data.csv")

@@ -23,7 +23,7 @@ def _install(name: str, program: Path, *steps: list[object]) -> Path | None:
 
 def rscript() -> Path | None:
     create = [shutil.which("micromamba") or "conda", "create", "-y", "-p", HOME / "r", "-c", "conda-forge"]
-    return _install("flexmix", HOME / "r/bin/Rscript", [*create, "r-base", "r-flexmix", "r-mvtnorm"])
+    return _install("R", HOME / "r/bin/Rscript", [*create, "r-base", "r-flexmix", "r-mvtnorm", "r-lme4"])
 
 
 def bayes_traj() -> Path | None:

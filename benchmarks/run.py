@@ -12,17 +12,23 @@ import scaling
 import versus
 from measure import command, print_table
 
+import bnp_dask as bnp
+from bnp_dask.trajectories.families import FAMILIES
+
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         versus.nmf,
         versus.flexmix,
+        versus.flexmix_counts,
+        versus.glmer,
         versus.bayes_traj,
         scaling.small,
         scaling.growth,
         scaling.workers,
         scaling.memory,
         features.features,
+        features.families,
         features.refits,
         features.nights,
         scaling.shapes,
@@ -41,6 +47,10 @@ def compile_kernels(work: Path) -> None:
     command("fit", "patterns", work / "warm-up.csv", "--max-sweeps", 120, "--chains", 1, "--out", work / "warm-up")
     command("simulate", "trajectories", "--subjects", 30, "--out", work / "visits.csv")
     command("fit", "trajectories", work / "visits.csv", "--formula", "y1 ~ time", "--out", work / "curves")
+    every = bnp.simulate_trajectories(30, 3, 1, family=list(FAMILIES))
+    bnp.TrajectoryModel(every.formula, family={f"{name}1": name for name in FAMILIES}, components=1, verbose=False).fit(
+        every.visits
+    )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from cohorts import CURVES, FLAGS, VARIANTS, cohort_of
+from cohorts import CURVES, FLAGS, VARIANTS, cohort_of, wanted
 from distributed import LocalCluster
 from measure import Rows, Timing, command, fit, saved
 
@@ -34,7 +34,7 @@ def small(work: Path, scale: float) -> Rows:
 
 
 def growth(work: Path, scale: float) -> Rows:
-    for model, flags in FLAGS.items():
+    for model, flags in wanted(FLAGS).items():
         for size in (int(100_000 * scale), int(1_000_000 * scale)):
             patterns = model == "patterns"
             table = bnp.simulate_patterns(size, 100, 12, missing=0.37).counts if patterns else cohort_of(model, size)
@@ -44,7 +44,7 @@ def growth(work: Path, scale: float) -> Rows:
 
 def workers(work: Path, scale: float) -> Rows:
     size = int(1_000_000 * scale)
-    for name, flags in VARIANTS.items():
+    for name, flags in wanted(VARIANTS).items():
         cohort = _ingested(model := name.split()[0], size, work)
         one, two = (fit(model, cohort, work / model, *flags, "--workers", count)[1] for count in (1, 2))
         alone, shared = (summary["seconds"]["rounds"] for summary in (one, two))
@@ -60,7 +60,7 @@ def _ingested(model: str, size: int, work: Path) -> Path:
 def memory(work: Path, scale: float) -> Rows:
     """On two workers with Dask's own settings: first with too low a limit, then with the one that we ask for."""
     size = int(1_000_000 * scale)
-    for name, flags in VARIANTS.items():
+    for name, flags in wanted(VARIANTS).items():
         cohort, limit = _ingested(model := name.split()[0], size, work), 0.5
         while True:
             with (
@@ -119,5 +119,7 @@ def shapes(work: Path, scale: float) -> Rows:
         ),
     }
     for name, (model, table, flags) in cases.items():
+        if model not in wanted(FLAGS):
+            continue
         timing, summary = fit(model, saved(table, work / "data.csv"), work / model, *flags)
         yield _row(f"{size:,} subjects, 3 planted: {name}", timing, _found(summary))

@@ -88,6 +88,28 @@ def flexmix(work: Path, scale: float) -> Rows:
     )
 
 
+def flexmix_counts(work: Path, scale: float) -> Rows:
+    if not (rscript := installs.rscript()):
+        return
+    cohort = bnp.simulate_trajectories(size := int(100_000 * scale), 5, 3, family="poisson", seed=2)
+    data, flags = saved(cohort.visits, work / "visits.csv"), ["--family", "poisson", "--random", "none"]
+    ours, _ = fit("trajectories", data, work / "run", "--formula", cohort.formula, *flags)
+    theirs = timed(rscript, installs.SCRIPTS / "flexmix_counts.R", data, work / "flexmix.csv", 3)
+    agreement = (_agreement(path, cohort.classes) for path in (work / "run/members.csv", work / "flexmix.csv"))
+    yield _row(f"Poisson counts, {size:,}, 3 classes", "flexmix, told K", ours.seconds, theirs.seconds, *agreement)
+
+
+def glmer(work: Path, scale: float) -> Rows:
+    if not (rscript := installs.rscript()):
+        return
+    cohort = bnp.simulate_trajectories(size := int(100_000 * scale), 5, 1, family="binary", random_sd=1.5, seed=2)
+    data, flags = saved(cohort.visits, work / "visits.csv"), ["--random", "1", "--components", 1]
+    ours, summary = fit("trajectories", data, work / "run", "--formula", "binary1 ~ time", *flags)
+    theirs = timed(rscript, installs.SCRIPTS / "glmer.R", data, work / "glmer.txt")
+    found = (f"log likelihood {v:.1f}" for v in (summary["log_likelihood"], float((work / "glmer.txt").read_text())))
+    yield _row(f"Binary, {size:,}, a random intercept", "`glmer`, 9 nodes", ours.seconds, theirs.seconds, *found)
+
+
 def bayes_traj(work: Path, scale: float) -> Rows:
     """Its whole fit is projected from runs of one and of three iterations."""
     if not (programs := installs.bayes_traj()):

@@ -1,0 +1,10 @@
+# flexmix on one count, told the class count: flexmix_counts.R DATA OUT K
+library(flexmix)
+arguments <- commandArgs(trailingOnly = TRUE)
+visits <- read.csv(arguments[1])
+visits$subject <- factor(visits$subject)
+set.seed(1)
+model <- FLXMRglm(family = "poisson")
+fit <- flexmix(poisson1 ~ time + I(time^2) | subject, data = visits, k = as.integer(arguments[3]), model = model)
+first <- !duplicated(visits$subject)
+write.csv(data.frame(subject = visits$subject[first], component = clusters(fit)[first]), arguments[2], row.names = FALSE)
