@@ -151,7 +151,7 @@ class TrajectoryJob(Job):
         run = self.prior_run or self.earlier
         if run is None or not (self.prior_run or run.summary["format"] > 1):
             return {}
-        return read_recipe(run.tree).families if self._same(run, FAMILY_SETTINGS) else {}
+        return read_recipe(run.tree).families if self._same(run, ("formula", *FAMILY_SETTINGS)) else {}
 
     def _weak_prior(self, design: Design) -> Prior:
         prior = build_prior(design, PriorFile(), self.settings.alpha)
