@@ -4,7 +4,7 @@ Only the standard library is imported here, so that `--help` is quick.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -18,13 +18,13 @@ BY_TARGET = ("family", "bounds", "levels")
 def as_texts(given: Any) -> tuple[str, ...]:
     """A flag's repeated values, from one, from several, or from a mapping by target."""
 
-    def text(value: Any) -> str:
-        parts = value if isinstance(value, list | tuple) else [value]
-        return ",".join("" if part is None else str(part) for part in parts)
+    def parts(value: Any) -> list[str]:
+        several = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        return ["" if part is None else str(part) for part in several]
 
     if isinstance(given, Mapping):
-        return tuple(f"{target}={text(value)}" for target, value in given.items())
-    return (given,) if isinstance(given, str) else tuple(given or ())
+        return tuple(f"{target}={','.join(parts(value))}" for target, value in given.items())
+    return () if given is None else tuple(parts(given))
 
 
 def _lists(flag: str, pairs: tuple[str, ...], form: str) -> dict[str, list[str]]:

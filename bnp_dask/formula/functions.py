@@ -104,7 +104,7 @@ def _of_numbers(function: Callable[..., Any], x: Any) -> Any:
 PASSING_TEXT = (_as_is, if_else)
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": _as_is,
-    "offset": _as_is,
+    "offset": np.positive,
     "ifelse": if_else,
     "pmin": _pmin,
     "pmax": _pmax,
