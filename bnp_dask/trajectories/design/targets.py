@@ -13,11 +13,12 @@ from bnp_dask.engine.summary import Summary
 from bnp_dask.formula import expressions
 from bnp_dask.formula.learning import Learner
 from bnp_dask.formula.terms import columns_of
+from bnp_dask.formula.transforms import level_names
 from bnp_dask.privacy import is_few
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories.design.recipe import Recipe
 from bnp_dask.trajectories.families import FAMILIES
-from bnp_dask.trajectories.outcomes.column import Bounds, Profile, TargetColumn
+from bnp_dask.trajectories.outcomes.column import SHORT_SCALE, Bounds, Profile, TargetColumn
 from bnp_dask.trajectories.outcomes.family import Family
 from bnp_storage.errors import InputError
 from bnp_storage.labels import listed
@@ -84,8 +85,11 @@ def candidates(
     piles = _piles(learner, recipe, found)
     for name, node in nodes.items():
         profile, given = found.profiles.get(name), settings.given_levels.get(name)
+        if given and profile and not np.isnan(numbers := pd.to_numeric(np.array(given), errors="coerce")).any():
+            given = list(level_names(pd.unique(numbers)))  # 1.0 is the column's 1
         bounds: Bounds = settings.given_bounds.get(name, (piles.get((name, FLOOR)), piles.get((name, CEILING))))
-        has_exposure = bool(recipe.formulas.offsets and profile and (len(nodes) == 1 or profile.nears_zero))
+        is_tally = profile and (len(nodes) == 1 or (profile.nears_zero and profile.points > SHORT_SCALE))
+        has_exposure = bool(recipe.formulas.offsets and is_tally)
         levels = partial(list, given) if given else partial(learner.levels, node)
         column = TargetColumn(name, profile, given or learner.declared_levels(node), levels, bounds, has_exposure)
         if name in kept:

@@ -24,7 +24,10 @@ class Bernoulli(Ordinal):
 
     @classmethod
     def learn(cls, column: TargetColumn) -> Self:
-        if (column.profile and column.profile.distinct > 2) or len(levels := column.levels()) > 2:
+        has_more = column.profile and column.profile.distinct > 2 and not column.order
+        if has_more and column.profile and column.profile.extent.low == 0:
+            return cls(("0", "1"))  # The scan then names a row that holds neither.
+        if has_more or len(levels := column.levels()) > 2:
             raise InputError(f"--binary {column.name} needs a target with two values, and it has more.")
         if len(levels) < 2:
             raise InputError(f"The target {column.name} is constant or empty. Take it out of the formula.")

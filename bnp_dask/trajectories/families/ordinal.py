@@ -64,12 +64,12 @@ class Ordinal(DiscreteFamily):
         is_long = not column.order and profile is not None and profile.distinct > MAX_LEVELS
         if is_long or len(levels := column.levels()) > MAX_LEVELS:
             raise InputError(f"The ordinal target {column.name} has more than {MAX_LEVELS} values. Try monotone.")
-        if len(levels) < 2:
+        if len(levels) < 2 or (profile and not profile.extent.count):
             raise InputError(f"The target {column.name} is constant or empty. Take it out of the formula.")
         if column.order and not set(levels) <= set(column.order):  # A site that keeps its rows omits rare labels.
             raise InputError(f"Some values of {column.name} have no known place in its order. Give it with --levels.")
         family = cls(tuple(levels), (len(levels) - 2) // 2)
-        if profile is None or not profile.extent.count:
+        if profile is None:
             return family
         return replace(family, anchor=int(np.clip(family.keys(np.array(profile.extent.mean)), 0, len(levels) - 2)))
 
