@@ -29,3 +29,37 @@ def test_a_kernel_is_compiled_anew_when_a_helper_in_another_folder_changes(tmp_p
     result, cached, new_name = call(tmp_path)
     assert new_name != name
     assert (result, cached) == (30, False), "Numba no longer names its cache files by `__qualname__`: see jit.py."
+
+
+CALLBACKS = """
+import numba, numpy as np
+from bnp_dask.numerics.jit import call, callback, helper, kernel
+from steps import double, negate
+step = None
+
+def template(start, count):
+    values = numba.carray(start, count)
+    for i in range(count):
+        values[i] = step(values[i])
+
+@kernel
+def apply(address, values, count):
+    call(address, values, count)
+
+for one in (double, negate):
+    values, made = np.arange(1.0, 4), callback(template, step=one)
+    apply(made.address, values, 2)
+    print(*values.astype(int), made.cache_hits)
+print(len(apply.signatures))
+"""
+STEPS = "from bnp_dask.numerics.jit import helper\n@helper\ndef double(x):\n    return 2 * x\n"
+
+
+def test_one_kernel_calls_each_helpers_own_callback(tmp_path):
+    """Callbacks of one template are cached apart, and anew when their helper changes."""
+    (tmp_path / "main.py").write_text(CALLBACKS)
+    for sign, cached in (("-", 0), ("-", 1), ("-3 * ", 0)):
+        (tmp_path / "steps.py").write_text(f"{STEPS}@helper\ndef negate(x):\n    return {sign}x\n")
+        printed = subprocess.check_output([sys.executable, "-B", "-c", "import main"], cwd=tmp_path, text=True)
+        negated = "-1 -2" if sign == "-" else "-3 -6"
+        assert printed.splitlines() == [f"2 4 3 {cached}", f"{negated} 3 {cached}", "1"]

@@ -10,7 +10,7 @@ import pytest
 from ascents import ascent_on, narrowed, random_start
 from growth import fit
 from scipy import stats
-from scipy.special import expit, gammaln, logsumexp
+from scipy.special import expit, logsumexp
 
 import bnp_dask as bnp
 from bnp_dask.numerics.batches import map_arrays
@@ -64,54 +64,53 @@ KNOWN = {
 """What these would learn from a column."""
 
 
-def normal(y, linear, noise):
+def normal(y, linear, noise, *_):
     return stats.norm.logpdf(y, linear, np.exp(noise[0] / 2))
 
 
-def poisson(y, linear, noise):
+def poisson(y, linear, noise, *_):
     return stats.poisson.logpmf(y, np.exp(linear))
 
 
-def negative_binomial(y, linear, noise):
+def negative_binomial(y, linear, noise, *_):
     return stats.nbinom.logpmf(y, np.exp(-noise[0]), expit(-noise[0] - linear))
 
 
 def inflated(count):
-    return lambda y, linear, noise: (
-        np.logaddexp(np.where(y, -np.inf, noise[-1]), count(y, linear, noise)) - np.log1p(np.exp(noise[-1]))
-    )
+    def log_chance(y, linear, noise, *_):
+        return np.logaddexp(np.where(y, -np.inf, noise[-1]), count(y, linear, noise)) - np.logaddexp(0, noise[-1])
+
+    return log_chance
 
 
-def cumulative_logit(y, linear, noise):
-    thresholds = np.array([-np.inf, *np.cumsum([0, *np.exp(noise)]) - np.exp(noise[0]), np.inf])
+def cumulative_logit(y, linear, noise, family):
+    sums = np.cumsum([0, *np.exp(noise)])
+    thresholds = np.array([-np.inf, *sums - sums[family.anchor], np.inf])
     below, above = (thresholds[np.asarray(y, int) - down] - linear for down in (1, 0))
     return np.log(np.where(below > 0, expit(-below) - expit(-above), expit(above) - expit(below)))
 
 
-def censored(y, linear, noise):
+def censored(y, linear, noise, *_):
     beyond = stats.norm.logcdf(np.where(y == FLOOR, y - linear, linear - y) / np.exp(noise[0] / 2))
     return np.where((y == FLOOR) | (y == CEILING), beyond, normal(y, linear, noise))
 
 
-def linked(y, linear, noise):
-    inside = np.clip(y, 0, 60)
-    slope = 0.2 + 4 / (inside + 1)
-    return normal(4 + 0.2 * (inside - 4) + 4 * np.log((inside + 1) / 5) + slope * (y - inside), linear, noise) + np.log(
-        slope
-    )
+def linked(y, linear, noise, family):
+    slope = (family.working(y + 1e-6) - family.working(y - 1e-6)) / 2e-6
+    return normal(family.working(y), linear, noise) + np.log(slope)
 
 
 SCIPY = {
     "gaussian": (normal, [0.0]),
     "monotone": (linked, [0.0]),
     "censored": (censored, [0.0]),
-    "binary": (lambda y, linear, noise: stats.bernoulli.logpmf(y, expit(linear)), []),
+    "binary": (lambda y, linear, *_: stats.bernoulli.logpmf(y, expit(linear)), []),
     "ordinal": (cumulative_logit, [0.4, 0.0, 0.2]),
     "poisson": (poisson, []),
     "negbin": (negative_binomial, [-1.0]),
     "zip": (inflated(poisson), [-1.2]),
     "zinb": (inflated(negative_binomial), [-1.0, -1.2]),
-    "added": (lambda y, linear, noise: stats.geom.logpmf(y + 1, expit(-linear)), []),
+    "added": (lambda y, linear, *_: stats.geom.logpmf(y + 1, expit(-linear)), []),
 }
 """A value's log density, and the noise that is planted. A new family needs an entry."""
 NAMES = [*FAMILIES, "added"]
@@ -121,7 +120,7 @@ any_effects = pytest.mark.parametrize("effects", range(4))
 PLANTED, SPREAD = np.array([[-1.5, 0.2], [2.0, -0.3]]), 0.4
 """Each class's level and slope, and the standard deviation of its subjects' levels."""
 COVARIANCE = np.array([[SPREAD**2, -0.02, 0.002], [-0.02, 0.02, -0.001], [0.002, -0.001, 0.0005]])
-ERRORS = (1e-8, 1e-4, 1e-3, 3e-3)
+ERRORS = (1e-7, 1e-4, 1e-3, 3e-3)
 """In a subject's log likelihood, by their effects. Along its poorest axis, the rule has 15, 5 or 3 nodes."""
 
 
@@ -194,7 +193,7 @@ def on_the_grid(outcome, expected, k, visits):
     """By node, the log joint density of one subject's effects and values."""
     seen = visits.dropna(subset=outcome.name)
     linear, log_weights = own_predictors(outcome, expected, k, seen["time"])
-    each = SCIPY[outcome.name][0](seen[outcome.name].to_numpy(), linear, outcome.noise(expected)[0, k])
+    each = SCIPY[outcome.name][0](seen[outcome.name].to_numpy(), linear, outcome.noise(expected)[0, k], outcome.family)
     return log_weights + each.sum(axis=1)
 
 
@@ -330,10 +329,38 @@ def named(names):
     return {"family": {name: name for name in names}, "bounds": bounds}
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_planted_classes_are_distinct(name):
-    table = planted(400, 7, visits=8, spread=0)
-    assert fit(table[np.arange(len(table)) % 8 < 7], f"{name} ~ time", **named([name])).n_components_ == 2
+def held_out(table):
+    """All but the last visits of subjects 0 to 399; and the last visits of those and of the rest, who are strangers."""
+    last = ~table.index.duplicated("last")
+    return table[~last & (table.index < 400)], table[last]
+
+
+def assert_calibrated(forecasts, name):
+    """A discrete interval holds its level with its ends, and at most that without them."""
+    for _, rows in forecasts.dropna(subset=name).groupby(lambda row: int(forecasts["subject"][row]) < 400):
+        lower, upper, errors = rows[f"{name}_lower"], rows[f"{name}_upper"], rows[name] - rows[f"{name}_mean"]
+        error = 3 * np.sqrt(0.09 / len(rows))
+        assert rows[name].between(lower, upper).mean() > 0.9 - error
+        assert rows[name].between(lower, upper, "neither").mean() < 0.9 + error
+        assert abs(errors.mean()) < 3 * errors.sem()
+        assert np.isfinite(family_of(name).encode(name, np.append(lower, upper))).all()
+
+
+@pytest.fixture(scope="module", params=NAMES)
+def alone(request):
+    (known, new), name = held_out(planted(700, 7, visits=8, spread=0)), request.param
+    return name, fit(known, f"{name} ~ time", **named([name])), new
+
+
+def test_the_planted_classes_are_distinct(alone):
+    name, model, _ = alone
+    assert (model.summary_["families"], model.n_components_) == ({name: name}, 2)
+    assert (model.summary_["elbo"] is not None) == FAMILIES[name].summation.is_conjugate
+
+
+def test_forecasts_hold_for_known_subjects_and_strangers(alone):
+    name, model, new = alone
+    assert_calibrated(model.predict(new), name)
 
 
 MEANS, SDS, WEIGHTS = np.array([[-2.0, 0, 1, 3], [1, 0.5, 7, 11]]), np.array([0, 0.3, 1.2, 0.05]), np.array([0.7, 0.3])
@@ -354,18 +381,17 @@ def test_a_predictive_distribution_is_that_of_its_draws(name):
         assert np.isfinite(family.encode(name, quantile)).all()
     nodes, log_weights = grid(1, 0.005)
     for values in draws[:12]:
-        each = SCIPY[name][0](values, means[:, None] + SDS * nodes, noise) + log_weights[:, None]
+        each = SCIPY[name][0](values, means[:, None] + SDS * nodes, noise, family) + log_weights[:, None]
         exact = logsumexp(each, axis=(0, 1), b=WEIGHTS[:, None, None])
         np.testing.assert_allclose(found.log_density(values), exact, atol=2e-3)
 
 
 @pytest.fixture(scope="module")
 def mixed():
-    """A fit of all the families, its visits, and one more visit of each subject and of as many strangers."""
-    table = planted(480, 7, visits=5)
-    last = np.arange(len(table)) % 5 == 4
-    known = table[~last & (table.index < 240)]
-    return fit(known, FORMULA, random="1", components=2, **named(NAMES)), known, table[last]
+    """One class, whose subjects have levels of their own. `test_kept_rows.py` mixes families in two."""
+    table = planted(700, 7, visits=5, spread=0.6)
+    known, new = held_out(table[table.index % 3 == 0])
+    return fit(known, FORMULA, random="1", components=1, **named(NAMES)), known, new
 
 
 @pytest.fixture(scope="module")
@@ -373,26 +399,12 @@ def forecasts(mixed):
     return mixed[0].predict(mixed[2])
 
 
-def test_a_mixed_fit_finds_the_classes_and_has_no_elbo(mixed):
-    model = mixed[0]
-    assert (model.summary_["families"], model.n_components_) == ({name: name for name in NAMES}, 2)
-    assert (model.summary_["elbo"], np.isfinite(model.summary_["log_evidence"])) == (None, True)
-    members = model.members_
-    assert (members["component"] == 1 + (members["subject"].astype(int) % 3 == 0)).all()
+@pytest.mark.parametrize("name", NAMES)
+def test_forecasts_hold_with_random_effects(name, forecasts):
+    assert_calibrated(forecasts, name)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_forecasts_hold_for_known_subjects_and_strangers(name, forecasts):
-    for _, rows in forecasts.dropna(subset=name).groupby(forecasts["subject"].astype(int) < 240):
-        lower, upper, errors = rows[f"{name}_lower"], rows[f"{name}_upper"], rows[name] - rows[f"{name}_mean"]
-        error = 3 * np.sqrt(0.09 / len(rows))
-        assert rows[name].between(lower, upper).mean() > 0.9 - error
-        assert rows[name].between(lower, upper, "neither").mean() < 0.9 + error
-        assert abs(errors.mean()) < 3 * errors.sem()
-        assert np.isfinite(family_of(name).encode(name, np.append(lower, upper))).all()
-
-
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "monotone"])
 def test_a_forecasts_density_is_a_ratio_of_likelihoods(name, mixed, forecasts):
     """But for the doubt about the coefficients, and a normal shape for each subject's effects."""
     model, known, _ = mixed
@@ -400,10 +412,9 @@ def test_a_forecasts_density_is_a_ratio_of_likelihoods(name, mixed, forecasts):
     d, rows = NAMES.index(name), forecasts.dropna(subset=name).head(8)
     outcome, expected, exact = posterior.design.outcomes[d], posterior.model.outcomes[d], []
     for row in range(len(rows)):
-        subject = int(rows["subject"].iloc[row])
-        before, k = known.loc[subject], int(subject % 3 == 0)
+        before = known.loc[int(rows["subject"].iloc[row])]
         after = pd.concat([before, rows.iloc[[row]]])
-        exact.append(np.subtract(*(logsumexp(on_the_grid(outcome, expected, k, v)) for v in (after, before))))
+        exact.append(np.subtract(*(logsumexp(on_the_grid(outcome, expected, 0, v)) for v in (after, before))))
     np.testing.assert_allclose(rows[f"{name}_log_density"], exact, rtol=0.03, atol=0.03)
 
 

@@ -1,12 +1,16 @@
-"""A site that keeps its rows has a runner and a folder of its own. `flows/test_flow.py` has real clusters."""
+"""A site that keeps its rows has a runner and a folder of its own. `flows/test_flow.py` has whole studies."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from growth import table
+from clinic import clinic
+from growth import fit, table
 
 from bnp_dask import api
+from bnp_dask.engine.cluster import OnCluster
+from bnp_dask.engine.local import local_cluster
 from bnp_dask.engine.loop import Home
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.runner import InProcess
@@ -17,18 +21,31 @@ from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
 
 
-def test_classes_of_several_bands_are_the_pooled_ones_and_own_coefficients_stay(lopsided, banded, tmp_path):
-    east, west = (
-        sites_of(ingest("visits", rows, tmp_path / site))[0] for site, rows in lopsided.visits.groupby("site")
-    )
-    centre, kept = tmp_path / "centre", tmp_path / "kept"
-    homes = {POOLED: Home(InProcess(), str(centre)), "west": Home(InProcess(), str(kept))}
-    job, cohort = api.job_for(TrajectorySettings(formula="y ~ time")), Cohort([east, replace(west, home="west")])
+def assert_is_the_pooled_fit(pooled, visits, runner, folder, **flags):
+    """With the west's rows kept behind this runner."""
+    east, west = (sites_of(ingest("visits", rows, folder / site))[0] for site, rows in visits.groupby("site"))
+    centre, kept = folder / "centre", folder / "kept"
+    homes = {POOLED: Home(InProcess(), str(centre)), "west": Home(runner, str(kept))}
+    job, cohort = api.job_for(TrajectorySettings(**flags)), Cohort([east, replace(west, home="west")])
     run = fit_cohort(job, cohort, homes, Layout(), 1e9, Progress(shown=False), api.render_report)
     assert {path.name for path in kept.glob("*.csv")} == {"members.csv", "effects.csv"}
     for name in run.tree["tables"].attrs:
-        pd.testing.assert_frame_equal(pd.read_csv(centre / f"{name}.csv"), table(banded, name))
+        pd.testing.assert_frame_equal(pd.read_csv(centre / f"{name}.csv"), table(pooled, name))
     for name in ("members", "effects"):
-        parts = [pd.read_csv(folder / f"{name}.csv") for folder in (centre, kept)]
+        parts = [pd.read_csv(place / f"{name}.csv") for place in (centre, kept)]
         assert [np.unique(part["site"]).tolist() for part in parts] == [["east"], ["west"]]
-        pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), table(banded, name))
+        pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), table(pooled, name))
+
+
+def test_classes_of_several_bands_are_the_pooled_ones_and_own_coefficients_stay(lopsided, banded, tmp_path):
+    assert_is_the_pooled_fit(banded, lopsided.visits, InProcess(), tmp_path, formula="y ~ time")
+
+
+def test_families_chosen_and_fitted_on_a_sites_cluster_are_the_pooled_ones(tmp_path, blank_charts):
+    visits = clinic(140, 2).assign(site=lambda rows: np.where(rows.index < 70, "east", "west"))
+    flags = {"formula": "seizures + severity + pain + crp ~ time + offset(log(days))", "random": "1", "components": 2}
+    pooled = fit(visits, **flags)
+    assert list(pooled.summary_["targets"].values()) == ["count", "ordinal", "bounded", "skewed"]
+    assert (pooled.members_["component"] == 1 + (np.arange(140) % 3 == 0)).all()
+    with local_cluster(1) as client, closing(OnCluster(client, private=True)) as runner:
+        assert_is_the_pooled_fit(pooled, visits, runner, tmp_path, **flags)
