@@ -37,7 +37,7 @@ def narrowed(ascent, targets, effects, prior=None):
 def chosen_families(table, folder, earlier=None, **flags):
     """As a fit would settle them."""
     job = TrajectoryJob(TrajectorySettings(**flags), earlier)
-    return job.design(*scan_of(table, folder, **flags))[0].recipe.families
+    return job.choice(*scan_of(table, folder, **flags)).recipe.families
 
 
 def random_start(ascent, candidates, classes, rng):

@@ -18,7 +18,9 @@ from bnp_dask.runs.run import Run
 from bnp_dask.runs.schema import Attribute, Variable
 from bnp_dask.trajectories.job import TrajectoryJob
 
-VISITS = bnp.simulate_trajectories(90, components=2, targets=1, binary=1, family=["negbin"], separation=5, sites=2).visits
+VISITS = bnp.simulate_trajectories(
+    90, components=2, targets=1, binary=1, family=["negbin"], separation=5, sites=2
+).visits
 SUMMARIES = {"patterns": "PatternSummary", "trajectories": "TrajectorySummary"}
 
 

@@ -42,8 +42,7 @@ from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.assembly import assemble
 from bnp_dask.trajectories.results.posterior import Posterior, read_recipe
 from bnp_dask.trajectories.results.schema import summary_of
-from bnp_dask.trajectories.selection.choice import choose_family, is_open
-from bnp_dask.trajectories.selection.trials import Trials
+from bnp_dask.trajectories.selection.choice import Choice, choose_families
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
@@ -111,7 +110,9 @@ class TrajectoryJob(Job):
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> FitResult:
         scan = Scan(engine, engine.cohort.shards(SHARD_SIZES), self.settings, layout.distinct_labels)
         while True:
-            (design, warm), cohort = self.design(engine, scan), engine.cohort
+            recipe, sources = self.choice(engine, scan)
+            warm = self._warm_start(recipe, engine.cohort)
+            design, cohort = self.design(scan, recipe, warm), engine.cohort
             attempt = f"{identity}-{scan.set_aside}"
             search, state = self._search(engine, design, warm, attempt, checkpoint_seconds)
             outliers = find_outliers(design.with_effects(state.effects), search.with_outliers(state))
@@ -121,30 +122,16 @@ class TrajectoryJob(Job):
         if search.wanted and not search.satisfied(state):
             search, state = self._fill(search, state, f"finite-{attempt}", checkpoint_seconds)
         searched_at = summary_of(self.earlier.tree)["searched_at"] if warm and self.earlier else cohort.n_subjects
-        return assemble(search, state, scan, self.settings.seed, self._ids, searched_at)
+        return assemble(search, state, scan, sources, self.settings.seed, self._ids, searched_at)
 
     @cached_property
     def _prior_posterior(self) -> Posterior | None:
         return Posterior.from_tree(self.prior_run.tree) if self.prior_run else None
 
-    def design(self, engine: Engine, scan: Scan) -> tuple[Design, Posterior | None]:
-        """With each target's family settled. Also the earlier fit, if the search can start from it."""
-        candidates = scan.candidates(kept := self._kept_families())
-        recipe = scan.recipe({name: families[0] for name, families in candidates.items()})
-        undecided = {name: one for name, one in candidates.items() if name not in kept and is_open(one)}
-        if undecided:
-            first, wanted = scan.design(recipe), self.settings.components
-            chosen = {
-                name: choose_family(Trials(engine, scan, first, name, self._weak_prior, wanted), families)
-                for name, families in undecided.items()
-            }
-            recipe = replace(recipe, families=recipe.families | chosen)
-        check_families(recipe, self.prior_file, named := self.settings.families(recipe.targets))
-        sources = {"column": [*candidates], "evidence": [*undecided], "kept": [*kept]}
-        sources["named"] = [*named, *self.settings.given_levels]
-        scan.family_source = {t: source for source, names in sources.items() for t in names if t in candidates}
-        warm = self._warm_start(recipe, engine.cohort)
-        return self._design(scan, recipe, warm), warm
+    def choice(self, engine: Engine, scan: Scan) -> Choice:
+        choice = choose_families(engine, scan, self.settings, self._kept_families(), self._weak_prior)
+        check_families(choice.recipe, self.prior_file, [t for t, source in choice.sources.items() if source == "named"])
+        return choice
 
     def _kept_families(self) -> dict[str, Family]:
         """Format 1 had no families to choose from, so only its classes as a prior bind a later fit to them."""
@@ -157,7 +144,7 @@ class TrajectoryJob(Job):
         prior = build_prior(design, PriorFile(), self.settings.alpha)
         return with_variances(prior, self.settings.residual_variance, self.settings.random_variance)
 
-    def _design(self, scan: Scan, recipe: Recipe, warm: Posterior | None) -> Design:
+    def design(self, scan: Scan, recipe: Recipe, warm: Posterior | None = None) -> Design:
         """With an earlier run's terms and random effects, if it is the prior or the start."""
         if not (source := self._prior_posterior or warm):
             design = scan.design(recipe)

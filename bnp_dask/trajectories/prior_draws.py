@@ -51,7 +51,7 @@ def draw_prior(settings: TrajectorySettings, data: Any, layout: Layout) -> Prior
         with Engine(cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}) as engine:
             shards = cohort.shards(SHARD_SIZES)
             scan = Scan(engine, shards, settings, layout.distinct_labels)
-            design = job.design(engine, scan)[0]
+            design = job.design(scan, job.choice(engine, scan).recipe)
             prior = job.prior(design)
             single = Ascent(engine, shards, design, prior.of_a_new_class())
             pooled = Mixture(design, single.prior_start(), Grouping.one_each(1))

@@ -64,15 +64,31 @@ def test_skew_from_distant_classes_or_a_wild_value_brings_no_link(tmp_path):
 
 def test_an_offset_makes_no_count_of_the_targets_beside_it(tmp_path):
     table = clinic(100).assign(attacks=lambda rows: np.random.default_rng(0).poisson(rows["days"] / 150))
-    formula = "seizures + attacks + rating + wheeze + iq ~ time + offset(log(days))"
-    expected = ["poisson", "poisson", "ordinal", "binary", "gaussian"]
+    table["steps"] = np.random.default_rng(1).poisson(20 * table["days"])
+    formula = "seizures + attacks + steps + rating + wheeze + iq ~ time + offset(log(days))"
+    expected = ["poisson", "poisson", "poisson", "ordinal", "binary", "gaussian"]
     assert list(names(chosen_families(table, tmp_path, formula=formula)).values()) == expected
+
+
+def test_a_sparse_target_is_judged_on_enough_of_its_values(tmp_path):
+    table = clinic(7000, visits=3)
+    table["visits"] = table["visits"].where(table.index % 50 == 0)
+    assert names(chosen_families(table, tmp_path, formula="iq + visits ~ time"))["visits"] == "negbin"
+
+
+def test_a_links_forecasts_pass_the_largest_value_seen(tmp_path):
+    """The range is rounded outwards to just past that value, where a steep ramp could gain without end."""
+    table = clinic(300)
+    table["crp"] = (table["crp"] * 73.99 / table["crp"].max()).round(3)
+    link = chosen_families(table, tmp_path, formula="crp ~ time")["crp"]
+    near, beyond = np.diff(link.working(np.array([37.0, 74, 148])))
+    assert beyond == pytest.approx(near, rel=1)
 
 
 @pytest.mark.parametrize(
     ("formula", "days", "said"),
     [
-        ("seizures ~ time + offset(log(days))", 0, r"offset\(log\(days\)\) is infinite or undefined"),
+        ("seizures ~ time + offset(log(days))", 0, r"days = 0: offset\(log\(days\)\) is infinite or undefined"),
         ("seizures ~ time + offset(log(days))", -2, r"offset\(log\(days\)\) is infinite or undefined"),
         ("seizures ~ time + offset(severity)", 30, "arguments are numbers"),
         ("seizures ~ time + offset()", 30, "too few or too many arguments"),

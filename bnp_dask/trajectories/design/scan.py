@@ -24,8 +24,9 @@ from bnp_dask.trajectories.design.formulas import Formulas
 from bnp_dask.trajectories.design.indicators import check_indicators
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Predictors, Recipe
+from bnp_dask.trajectories.design.refusals import RowChecks, undefined
 from bnp_dask.trajectories.design.resolution import count_ties, least_spread
-from bnp_dask.trajectories.design.targets import Targets, candidates, describe_targets, refuse_impossible
+from bnp_dask.trajectories.design.targets import Targets, candidates, describe_targets
 from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE, candidate_effects, choose_time, count_varying
 from bnp_dask.trajectories.outcomes.base import Outcome
 from bnp_dask.trajectories.outcomes.family import Family
@@ -94,12 +95,11 @@ class Matrices(Summary):
 def factorise(resident: Resident, recipe: Recipe) -> Matrices:
     frame, owners = recipe.used_rows(resident)
     (x, shared, z, exposure), y = recipe.predictors(frame), recipe.target_values(frame)
-    broken = [*x.columns[~np.isfinite(x).all()], *z.columns[~np.isfinite(z).all()]]
-    if broken := broken + [node.text for node in recipe.formulas.offsets if not np.isfinite(exposure).all()]:
-        raise InputError(
-            f"{broken[0]} is infinite or undefined on some rows, as a logarithm of 0 is. Change the formula."
-        )
-    refuse_impossible(recipe, frame, y, owners, partial(resident.read, (), ids=True))
+    if broken := [*x.columns[~np.isfinite(x).all()], *z.columns[~np.isfinite(z).all()]]:
+        raise InputError(undefined(broken[0]))
+    checks = RowChecks(recipe, frame, owners, partial(resident.read, (), ids=True))
+    checks.of_exposure(exposure)
+    checks.of_targets(y)
     fixed, random, by_target, slopes = x.to_numpy(), z.to_numpy(), [], []
     inner = fixed[:, np.argsort(shared, kind="stable")]
     for family, values in zip(recipe.families.values(), y.T, strict=True):
@@ -124,7 +124,7 @@ class Scan:
         if dated := [name for name in self._blank.formulas.target_columns if kinds[name] == "date"]:
             raise InputError(f"The target {dated[0]} is a date. A target is a number, or yes and no.")
         self.rows, self.targets = engine.total(count_rows, shards, self._blank)
-        self.set_aside, self.has_indicators, self.family_source = 0, False, dict[str, str]()
+        self.set_aside, self.has_indicators = 0, False
         if not self.rows["used"]:
             raise InputError("No row has a target and all the predictors. Check the columns with `bnp-dask inspect`.")
         require_group(engine.cohort.n_subjects - self.rows["idle"])
@@ -152,10 +152,6 @@ class Scan:
     def recipe(self, families: dict[str, Family]) -> Recipe:
         """If the evidence is to choose the random effects, it has all those from which to choose."""
         recipe = replace(self._blank, learned={}, families=families)
-        if recipe.formulas.offsets and not any(family.takes_exposure for family in families.values()):
-            raise InputError(
-                "An offset applies to counts, and no target is one. Name a count's --family, or take it out."
-            )
         if self._settings.chooses_effects and not is_few(self.rows["repeated"]):
             sloping = None if is_few(self.rows[f"varying {self.time}"]) else self.time
             recipe = replace(recipe, random=candidate_effects(recipe.formulas, sloping))

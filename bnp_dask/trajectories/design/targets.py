@@ -1,7 +1,7 @@
 """The targets' columns: what their values are like, and the families that could hold them."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,17 +12,15 @@ from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary
 from bnp_dask.formula import expressions
 from bnp_dask.formula.learning import Learner
-from bnp_dask.formula.terms import columns_of
 from bnp_dask.formula.transforms import level_names
 from bnp_dask.privacy import is_few
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories.design.recipe import Recipe
 from bnp_dask.trajectories.families import FAMILIES
-from bnp_dask.trajectories.outcomes.column import SHORT_SCALE, Bounds, Profile, TargetColumn
+from bnp_dask.trajectories.outcomes.column import Bounds, Profile, TargetColumn
 from bnp_dask.trajectories.outcomes.family import Family
 from bnp_storage.errors import InputError
 from bnp_storage.labels import listed
-from bnp_storage.stores.block import Block
 
 PILE = 0.02
 """The share of values at an end of their range that suggests a bound."""
@@ -39,14 +37,14 @@ class Targets(Summary):
     """At which values may pile up. Each is a round number, or one that several subjects share."""
 
 
-def _numbers(recipe: Recipe, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+def numbers_of(recipe: Recipe, frame: pd.DataFrame) -> dict[str, np.ndarray]:
     values = {name: expressions.evaluate(node, frame, {}) for name, node in recipe.formulas.targets.items()}
     return {name: found for name, found in values.items() if not isinstance(found, pd.Categorical)}
 
 
 def describe_targets(recipe: Recipe, frame: pd.DataFrame, owners: np.ndarray) -> Targets:
     profiles, ends = {}, Counter[End]()
-    for name, numbers in _numbers(recipe, frame).items():
+    for name, numbers in numbers_of(recipe, frame).items():
         profiles[name] = profile = Profile.of(values := numbers[np.isfinite(numbers)])
         for side, rounded in ((FLOOR, profile.extent.low), (CEILING, profile.extent.high)):
             end = float(side * (side * values).max(initial=-np.inf))
@@ -59,7 +57,7 @@ def describe_targets(recipe: Recipe, frame: pd.DataFrame, owners: np.ndarray) ->
 def count_at_ends(resident: Resident, recipe: Recipe, ends: list[End]) -> np.ndarray:
     """By end: the values at it, the subjects who have one, and the values beyond it."""
     frame, owners = recipe.used_rows(resident)
-    numbers = _numbers(recipe, frame)
+    numbers = numbers_of(recipe, frame)
     gaps = (side * (numbers[name] - value) for name, side, value in ends)
     return np.array([((gap == 0).sum(), len(np.unique(owners[gap == 0])), (gap > 0).sum()) for gap in gaps])
 
@@ -88,10 +86,9 @@ def candidates(
         if given and profile and not np.isnan(numbers := pd.to_numeric(np.array(given), errors="coerce")).any():
             given = list(level_names(pd.unique(numbers)))  # 1.0 is the column's 1
         bounds: Bounds = settings.given_bounds.get(name, (piles.get((name, FLOOR)), piles.get((name, CEILING))))
-        is_tally = profile and (len(nodes) == 1 or (profile.nears_zero and profile.points > SHORT_SCALE))
-        has_exposure = bool(recipe.formulas.offsets and is_tally)
         levels = partial(list, given) if given else partial(learner.levels, node)
-        column = TargetColumn(name, profile, given or learner.declared_levels(node), levels, bounds, has_exposure)
+        order, has_offset = given or learner.declared_levels(node), bool(recipe.formulas.offsets)
+        column = TargetColumn(name, profile, order, levels, bounds, has_offset, len(nodes) == 1)
         if name in kept:
             chosen[name] = [kept[name].carried_to(column)]
         else:
@@ -106,23 +103,3 @@ def _kinds(column: TargetColumn, named: str | None) -> list[type[Family]]:
         return [FAMILIES[named]]
     claims = {kind: kind.claim(column) for kind in FAMILIES.values()}
     return sorted((kind for kind in claims if claims[kind] == max(claims.values())), key=lambda kind: kind.complexity)
-
-
-def refuse_impossible(
-    recipe: Recipe, frame: pd.DataFrame, values: np.ndarray, owners: np.ndarray, with_ids: Callable[[], Block]
-) -> None:
-    """The first of `values` (row, target) that its family cannot hold, by its subject and predictors."""
-    for row, d in np.argwhere(np.isinf(values))[:1]:
-        name, block, owner = recipe.targets[d], with_ids(), owners[row]
-        family, cells = recipe.families[name], frame.iloc[row]
-        shown = [*recipe.formulas.predictors[:3], *columns_of([recipe.formulas.targets[name]])]
-        said = ", ".join(
-            f"{c} = {cells[c]:.12g}" if isinstance(cells[c], float) else f"{c} = {cells[c]}" for c in shown
-        )
-        problem = f"The target {name} may hold {family.support}, since its family is {family.name}."
-        if not np.isfinite(_numbers(recipe, frame.iloc[[row]]).get(name, 0)):
-            problem = f"{name} is infinite or undefined on some rows, as a logarithm of 0 is. Change the formula."
-        else:
-            problem += " Correct the value, or fit with another --family."
-        place = f"subject {block.subjects[owner]}" + f" at {block.sites[owner]}" * bool(block.sites[owner])
-        raise InputError(f"The row of {place} with {said}: {problem}", problem)

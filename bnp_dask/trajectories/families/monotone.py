@@ -62,6 +62,10 @@ class Monotone(Gaussian):
             (extent.low, extent.high),
         )
 
+    def carried_to(self, column: TargetColumn) -> Self:
+        """A link whose forecasts stop at 0 is learned anew once values are negative."""
+        return self.learn(column) if column.profile and column.profile.extent.low < self.bounds[0] else self
+
     def ramps(self, y: np.ndarray, which: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Their values and slopes, on a last axis. Each is 0 at the anchor, with a slope of 1."""
         shifts = np.array(self.shifts)

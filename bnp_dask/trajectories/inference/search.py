@@ -90,6 +90,8 @@ class Search:
     """With all the random effects that there may be."""
     prior_for: Callable[[Design], Prior]
     wanted: int | None
+    least: int = FIRST_SAMPLE
+    """The subjects to start on."""
     _models: dict[Counts, tuple[Design, Prior]] = field(default_factory=dict, init=False)
 
     @property
@@ -98,7 +100,7 @@ class Search:
 
     @property
     def first_size(self) -> int:
-        return self.size_near(max(FIRST_SAMPLE, 30 * (self.wanted or 0)))
+        return self.size_near(max(self.least, 30 * (self.wanted or 0)))
 
     @cached_property
     def _all_effects(self) -> Counts:

@@ -85,13 +85,20 @@ class TargetColumn:
     """Its distinct values in order, up to a limit. Asking costs a round."""
     bounds: Bounds
     """The user's, or else the ends at which its values pile up."""
-    has_exposure: bool
-    """Whether the formula's offset can be meant for it."""
+    has_offset: bool
+    """Whether the formula has one, which may be meant for another target."""
+    is_alone: bool
+
+    @property
+    def has_exposure(self) -> bool:
+        """Whether the offset is plainly meant for it."""
+        is_tally = self.profile is not None and self.profile.nears_zero and self.points > SHORT_SCALE
+        return self.has_offset and (self.is_alone or is_tally)
 
     @property
     def is_count(self) -> bool:
         """Whole numbers that keep far from zero are a measure, such as IQ or grams."""
-        return bool(self.profile and self.profile.is_natural and (self.profile.nears_zero or self.has_exposure))
+        return bool(self.profile and self.profile.is_natural and (self.profile.nears_zero or self.has_offset))
 
     @property
     def points(self) -> float:

@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from bnp_dask.trajectories.outcomes import visit_kernels
 from bnp_dask.trajectories.outcomes.family import Family
+from bnp_dask.trajectories.outcomes.quadrature import visits
 from bnp_dask.trajectories.outcomes.rowwise import Rowwise
 
 Visit = tuple[float, float, float, float, float]
@@ -53,6 +53,6 @@ class RowFamily(Family):
         """On the first axis, the log likelihood and its slope and curvature."""
         keys = self.keys(y)
         a, b, added, _ = self.constants(keys, noise)
-        found = visit_kernels.evaluate(type(self).visit, keys, linear - self.origins(y), a, b)
+        found = visits.evaluate(type(self).visit, keys, linear - self.origins(y), a, b)
         found[0] += added
         return found

@@ -11,10 +11,10 @@ from scipy.special import ndtri
 
 from bnp_dask.numerics.packed import pack, pack_for_trace, packed_size, unpack
 from bnp_dask.numerics.streams import stream
-from bnp_dask.trajectories.outcomes import rowwise_sums as kernels
 from bnp_dask.trajectories.outcomes.base import Arrays, Expected, Outcome, Priors, Visits
-from bnp_dask.trajectories.outcomes.rowwise_kernels import Found
-from bnp_dask.trajectories.outcomes.rowwise_subjects import Integrator, Slabs
+from bnp_dask.trajectories.outcomes.quadrature import sums as kernels
+from bnp_dask.trajectories.outcomes.quadrature.integrator import Integrator, Slabs
+from bnp_dask.trajectories.outcomes.quadrature.slabs import Found
 from bnp_dask.trajectories.parameters.base import Factor
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
 from bnp_dask.trajectories.parameters.covariance import EFFECTS

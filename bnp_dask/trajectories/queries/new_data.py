@@ -9,7 +9,7 @@ from bnp_dask.formula.transforms import level_names
 from bnp_dask.runs import queries
 from bnp_dask.runs.run import Run
 from bnp_dask.trajectories.design.recipe import Recipe
-from bnp_dask.trajectories.design.targets import refuse_impossible
+from bnp_dask.trajectories.design.refusals import RowChecks
 from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_storage.errors import InputError
 from bnp_storage.ingest import ingest
@@ -59,5 +59,5 @@ def as_fitted(block: Block, recipe: Recipe) -> Block:
                 raise InputError(
                     f"{node.text} has the level '{level}'. {remedy}", f"{node.text} has a new level. {remedy}"
                 )
-    refuse_impossible(recipe, frame, recipe.target_values(frame), block.owners, lambda: block)
+    RowChecks(recipe, frame, block.owners, lambda: block).of_targets(recipe.target_values(frame))
     return block

@@ -32,7 +32,9 @@ from bnp_dask.trajectories.results.draws import N_DRAWS, stored_draws
 from bnp_dask.trajectories.results.setting import POINTS, Setting
 
 
-def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Namer, searched_at: int) -> FitResult:
+def assemble(
+    search: Search, state: SearchState, scan: Scan, sources: dict[str, str], seed: int, name: Namer, searched_at: int
+) -> FitResult:
     ascent, fits = search.on(search.everyone, state.effects, pack=False), search.best(state)
     engine, design = ascent.engine, ascent.design
     engine.report(
@@ -80,7 +82,7 @@ def assemble(search: Search, state: SearchState, scan: Scan, seed: int, name: Na
         *cautions.about_ties(design, classes),
         *cautions.about_the_classes(fits, ascent.prior, classes, made),
     ]
-    summary = _findings(ascent, fits, chosen.criteria, classification, scan, notes, searched_at)
+    summary = _findings(ascent, fits, chosen.criteria, classification, scan, sources, notes, searched_at)
     return FitResult(tree, summary, made, ids, ascent.shards, partial(likeliest, ids), extras_of(mixture))
 
 
@@ -114,6 +116,7 @@ def _findings(
     row: Criteria,
     classification: Classification,
     scan: Scan,
+    sources: dict[str, str],
     notes: list[str],
     searched_at: int,
 ) -> schema.Findings:
@@ -131,7 +134,7 @@ def _findings(
         alpha=ascent.prior.allocation.alpha,
         targets={outcome.name: outcome.family.kind for outcome in outcomes},
         families={outcome.name: outcome.family.name for outcome in outcomes},
-        family_source=scan.family_source,
+        family_source=sources,
         counts_as_one={outcome.name: outcome.family.levels[1] for outcome in outcomes if outcome.family.is_probability},
         observed={outcome.name: outcome.n_observed for outcome in outcomes},
         dropped_rows={

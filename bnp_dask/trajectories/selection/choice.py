@@ -1,9 +1,21 @@
 """Each target's family, from those that its column allows."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+from bnp_dask.engine.loop import Engine
+from bnp_dask.settings import TrajectorySettings
+from bnp_dask.trajectories.design.matrices import Design
+from bnp_dask.trajectories.design.recipe import Recipe
+from bnp_dask.trajectories.design.scan import Scan
 from bnp_dask.trajectories.families.monotone import Monotone
+from bnp_dask.trajectories.inference.state import Prior
 from bnp_dask.trajectories.outcomes.family import Family
 from bnp_dask.trajectories.selection import link
 from bnp_dask.trajectories.selection.trials import Trials
+from bnp_storage.errors import InputError
 
 CLEARLY = 3.0
 """The log evidence by which a family must beat a simpler one."""
@@ -11,15 +23,37 @@ OWN_UNITS = 0.01
 """By value, what it must gain besides to take a target from the normal family."""
 
 
-def is_open(candidates: list[Family]) -> bool:
-    """Whether there is a family to choose or a link to learn."""
-    return len(candidates) > 1 or isinstance(candidates[0], Monotone)
+class Choice(NamedTuple):
+    recipe: Recipe
+    sources: dict[str, str]
+    """By target, how its family came about."""
 
 
-def choose_family(trials: Trials, candidates: list[Family]) -> Family:
+def choose_families(
+    engine: Engine,
+    scan: Scan,
+    settings: TrajectorySettings,
+    kept: dict[str, Family],
+    prior_for: Callable[[Design], Prior],
+) -> Choice:
+    """`kept` are an earlier fit's."""
+    candidates, sources = scan.candidates(kept), {}
+    recipe = scan.recipe({name: families[0] for name, families in candidates.items()})
+    named, first = {*settings.families(recipe.targets), *settings.given_levels}, cache(partial(scan.design, recipe))
+    for name, families in candidates.items():
+        if is_open := len(families) > 1 or (isinstance(families[0], Monotone) and families[0] != kept.get(name)):
+            family = _choose(Trials(engine, scan, first(), name, prior_for, settings.components), families)
+            recipe = replace(recipe, families=recipe.families | {name: family})
+        sources[name] = "named" if name in named else "kept" if name in kept else "evidence" if is_open else "column"
+    if recipe.formulas.offsets and not any(family.takes_exposure for family in recipe.families.values()):
+        raise InputError("An offset applies to counts, and no target is one. Name a count's --family, or take it out.")
+    return Choice(recipe, sources)
+
+
+def _choose(trials: Trials, candidates: list[Family]) -> Family:
     """Random effects stand in for the bands, so that a few passes judge each family."""
     if isinstance(last := candidates[-1], Monotone):
-        plain = choose_family(trials, candidates[:-1]) if len(candidates) > 1 else None
+        plain = _choose(trials, candidates[:-1]) if len(candidates) > 1 else None
         return _linked(trials, last, plain)
     if len(candidates) == 1:
         return last

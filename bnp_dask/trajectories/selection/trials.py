@@ -11,11 +11,13 @@ from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.scan import Scan
 from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE
 from bnp_dask.trajectories.inference.ascent import Ascent
-from bnp_dask.trajectories.inference.search import Search
+from bnp_dask.trajectories.inference.search import FIRST_SAMPLE, Search
 from bnp_dask.trajectories.inference.state import Fits, Prior
+from bnp_dask.trajectories.outcomes.column import Profile
 from bnp_dask.trajectories.outcomes.family import Family
 
 CYCLES, TOLERANCE = 20, 0.1
+EVENTS = 300
 LEAST_SPREAD = 0.5
 """In steps. With less, a normal density on the steps would add up to more than 1."""
 
@@ -46,20 +48,28 @@ class Trials:
     def has_effects(self) -> bool:
         return bool(self.design.outcomes[0].units.random.terms)
 
+    @property
+    def _profile(self) -> Profile:
+        return self.scan.targets.profiles[self.name]
+
+    @property
+    def _sample(self) -> int:
+        """Larger for a target that few rows have, or a count of rare events."""
+        extent, everyone = self._profile.extent, self.engine.cohort.n_subjects
+        for_events = EVENTS * everyone / max(extent.total, 1) if self._profile.is_natural else 0
+        return int(max(FIRST_SAMPLE * self.scan.rows["used"] / extent.count, for_events))
+
     def _search(self, family: Family) -> Search:
-        step, search = (
-            self.scan.targets.profiles[self.name].step,
-            Search(self.engine, self.design, self.prior_for, None),
-        )
+        step, search = self._profile.step, Search(self.engine, self.design, self.prior_for, self.wanted, self._sample)
         design = self.scan.retargeted(self.design, self.name, family.on_steps(step), search.shards(search.first_size))
         (outcome,) = design.outcomes
         outcome = replace(outcome, resolution=max(outcome.resolution, LEAST_SPREAD * step / outcome.units.scale))
         if self.scan.chooses_effects:
             outcome = outcome.with_effects(LEVEL_AND_SLOPE)
-        return Search(self.engine, replace(design, outcomes=(outcome,)).rough, self.prior_for, self.wanted)
+        return replace(search, design=replace(design, outcomes=(outcome,)).rough)
 
     def _judged(self, family: Family, search: Search, fits: Fits) -> Trial:
-        (outcome,), step = search.design.outcomes, self.scan.targets.profiles[self.name].step
+        (outcome,), step = search.design.outcomes, self._profile.step
         evidence = fits.objective[0] + outcome.log_jacobian + outcome.n_densities * np.log(step)
         return Trial(family, search.on(search.first_size, (outcome.n_effects,)), fits, float(evidence))
 

@@ -8,10 +8,11 @@ import numpy as np
 from bnp_dask.numerics.packed import packed_size
 from bnp_dask.numerics.quadrature import cubature
 from bnp_dask.numerics.strips import STRIP, count_strips, new_strips
-from bnp_dask.trajectories.outcomes import rowwise_kernels as kernels
 from bnp_dask.trajectories.outcomes.base import Visits
-from bnp_dask.trajectories.outcomes.rowwise_kernels import Found
-from bnp_dask.trajectories.outcomes.visit_kernels import on_slab
+from bnp_dask.trajectories.outcomes.quadrature import slabs as layout
+from bnp_dask.trajectories.outcomes.quadrature.slabs import Found
+from bnp_dask.trajectories.outcomes.quadrature.subjects import integrate
+from bnp_dask.trajectories.outcomes.quadrature.visits import on_slab
 
 if TYPE_CHECKING:
     from bnp_dask.trajectories.outcomes.row_family import RowFamily
@@ -23,7 +24,7 @@ NUDGE = 1e-4
 
 @dataclass(frozen=True)
 class Slabs:
-    visits: kernels.Visits
+    visits: layout.Visits
     bounds: np.ndarray
     """Each strip's first slab."""
     keys: np.ndarray
@@ -55,7 +56,7 @@ class Slabs:
         keys, codes = np.unique(family.keys(y), return_inverse=True)
         offset = visits.offset[rows] - family.origins(y)
         columns = map(laid_out, (codes.astype(np.uint32) + 1, offset, scale * visits.x[rows], scale * visits.z[rows]))
-        return cls(kernels.Visits(starts, *columns), bounds, keys, lanes, sizes.astype(float))
+        return cls(layout.Visits(starts, *columns), bounds, keys, lanes, sizes.astype(float))
 
 
 def _tables(family: "RowFamily", keys: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,8 +89,8 @@ class Integrator:
         nodes, weights = cubature(size, rough)
         rule = np.column_stack([nodes, np.log(weights) + np.vecdot(nodes, nodes) / 2])
         longest = np.diff(slabs.bounds).max(initial=0)
-        rows = (kernels.LANE_ROWS, size, size, size, size, pairs, size * terms, 1)
-        scratch = kernels.Scratch(new_strips(longest, kernels.SLAB_ROWS), *map(new_strips, rows))
+        rows = (layout.LANE_ROWS, size, size, size, size, pairs, size * terms, 1)
+        scratch = layout.Scratch(new_strips(longest, layout.SLAB_ROWS), *map(new_strips, rows))
         parameters = (np.array(values, order="C") for values in (coefficients, precisions))
         self._slabs, self._address = slabs, on_slab(type(family).visit).address
         self._given = (*parameters, *_tables(family, slabs.keys, noise), rule, scratch)
@@ -99,7 +100,7 @@ class Integrator:
     def __call__(self, tile: slice) -> Found:
         """In the lanes' order. The next call overwrites it."""
         bounds = self._slabs.bounds[tile.start : tile.stop + 1]
-        kernels.integrate(self._address, self._slabs.visits, bounds, *self._given, self._found)
+        integrate(self._address, self._slabs.visits, bounds, *self._given, self._found)
         return Found(*(values[: len(bounds) - 1] for values in self._found))
 
     def by_subject(self, tile: slice) -> Found:

@@ -1,4 +1,4 @@
-"""From what `rowwise_kernels` found in its lanes to the subjects' scores and their sums, compiled."""
+"""From what `subjects` found in its lanes to the subjects' scores and their sums, compiled."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from bnp_dask.numerics.jit import kernel
 from bnp_dask.numerics.strips import STRIP, add_product, add_weighted, fill
-from bnp_dask.trajectories.outcomes.rowwise_kernels import Found
+from bnp_dask.trajectories.outcomes.quadrature.slabs import Found
 
 
 @kernel
