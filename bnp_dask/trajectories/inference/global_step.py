@@ -38,7 +38,7 @@ def divergence(factors: Factors, model: Expectations, prior: Prior) -> np.ndarra
 def update_coefficients(totals: Totals, model: Expectations, design: Design, prior: Prior) -> ByParameter:
     by_outcome = zip(design.outcomes, totals.outcomes, model.outcomes, prior.outcomes, strict=True)
     return tuple(
-        {COEFFICIENTS: priors[COEFFICIENTS].update(*outcome.quadratic(sums, expected))}
+        {COEFFICIENTS: outcome.update_coefficients(sums, expected, priors[COEFFICIENTS])}
         for outcome, sums, expected, priors in by_outcome
     )
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bnp_dask.trajectories.outcomes.family import Family
 from bnp_dask.trajectories.parameters.base import Basis, Factor, Moments, Units
-from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, Coefficients
+from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, Coefficients, NormalPrior
 from bnp_dask.trajectories.parameters.covariance import EFFECTS, EffectPrecision, WishartPrior
 from bnp_dask.trajectories.parameters.precision import RESIDUAL, GammaPrior, Precision
 from bnp_dask.trajectories.parameters.shape import SHAPE, Shape, ShapePrior
@@ -181,8 +181,8 @@ class Outcome(ABC):
         """For tiles of up to so many strips, with weights by (row, ...)."""
 
     @abstractmethod
-    def quadratic(self, sums: Any, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
-        """G and b, by (candidate, class, ...), such that the expected log likelihood is b . w - w' G w / 2."""
+    def update_coefficients(self, sums: Any, expected: Expected, prior: NormalPrior) -> Factor:
+        """From the sums of a pass, by (candidate, class, ...)."""
 
     @abstractmethod
     def update_others(self, sums: Any, counts: np.ndarray, expected: Expected, priors: Priors) -> dict[str, Factor]:

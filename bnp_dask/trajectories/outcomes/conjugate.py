@@ -14,7 +14,7 @@ from bnp_dask.trajectories.outcomes import conjugate_kernels as kernels
 from bnp_dask.trajectories.outcomes.base import Arrays, Expected, Outcome, Priors, Visits
 from bnp_dask.trajectories.outcomes.conjugate_effects import Subjects, residual_weights, ridge_of
 from bnp_dask.trajectories.parameters.base import Factor
-from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, Coefficients
+from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, Coefficients, NormalPrior
 from bnp_dask.trajectories.parameters.covariance import EFFECTS
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
 
@@ -84,9 +84,9 @@ class Conjugate(Outcome):
         moments, explained, _ = sums
         return unpack(moments[..., :-1] - explained, self.n_terms + 1)
 
-    def quadratic(self, sums: Arrays, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
+    def update_coefficients(self, sums: Arrays, expected: Expected, prior: NormalPrior) -> Factor:
         gram = expected[RESIDUAL].mean[..., None, None] * self._gram(sums)
-        return gram[..., :-1, :-1], gram[..., -1, :-1]
+        return prior.update(gram[..., :-1, :-1], gram[..., -1, :-1])
 
     def update_others(self, sums: Arrays, counts: np.ndarray, expected: Expected, priors: Priors) -> dict[str, Factor]:
         """λ needs E |r - Z u|², which is E r'(I - Z M Z')r less the effects' penalty (E u'Σ^-1 u - effects) / λ."""

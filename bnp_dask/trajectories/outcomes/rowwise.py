@@ -16,7 +16,7 @@ from bnp_dask.trajectories.outcomes.quadrature import sums as kernels
 from bnp_dask.trajectories.outcomes.quadrature.integrator import Integrator, Slabs
 from bnp_dask.trajectories.outcomes.quadrature.slabs import Found
 from bnp_dask.trajectories.parameters.base import Factor
-from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
+from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS, NormalPrior
 from bnp_dask.trajectories.parameters.covariance import EFFECTS
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
 from bnp_dask.trajectories.parameters.shape import SHAPE
@@ -24,7 +24,7 @@ from bnp_dask.trajectories.parameters.shape import SHAPE
 if TYPE_CHECKING:
     from bnp_dask.trajectories.outcomes.row_family import RowFamily
 
-LONGEST_STEP, LONGEST_SHAPE_STEP = 2.0, 1.0
+LONGEST_STEP = 0.7
 NUDGE = 1e-3
 BLUR = 0.5
 
@@ -50,12 +50,6 @@ class Sums(NamedTuple):
     noise_products: np.ndarray
     """Of each subject's slopes in the noise."""
     visits: np.ndarray
-
-
-def _damped(gram: np.ndarray, slopes: np.ndarray, at: np.ndarray, longest: float) -> tuple[np.ndarray, np.ndarray]:
-    """A quadratic with these slopes at this point, curved enough that its peak is not much further than `longest`."""
-    gram = gram + np.abs(slopes)[..., None] / longest * np.eye(slopes.shape[-1])
-    return gram, slopes + np.matvec(gram, at)
 
 
 class Rowwise(Outcome):
@@ -110,9 +104,9 @@ class Rowwise(Outcome):
         weights = Weights(*weights)
         return RowPass(statistics, weights, self._integrator(statistics, weights, n_strips))
 
-    def quadratic(self, sums: Arrays, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
+    def update_coefficients(self, sums: Arrays, expected: Expected, prior: NormalPrior) -> Factor:
         sums = Sums(*sums)
-        return _damped(unpack(sums.gram, self.n_terms), sums.slopes, expected[COEFFICIENTS].mean, LONGEST_STEP)
+        return prior.newton(unpack(sums.gram, self.n_terms), sums.slopes, expected[COEFFICIENTS].mean, LONGEST_STEP)
 
     def update_others(self, sums: Arrays, counts: np.ndarray, expected: Expected, priors: Priors) -> dict[str, Factor]:
         """The variances take EM's step. The scatter of subjects' slopes stands for the shape's information."""
@@ -126,7 +120,8 @@ class Rowwise(Outcome):
             if priors[SHAPE].common:  # Only the classes' total slope is near 0 at the peak.
                 slopes = slopes.sum(axis=1, keepdims=True) * (counts / counts.sum(axis=1, keepdims=True))[..., None]
             scatter = scatter - slopes[..., None] * slopes[..., None, :] / (counts[..., None, None] + 1)
-            factors[SHAPE] = priors[SHAPE].update(*_damped(scatter, slopes, expected[SHAPE].mean, LONGEST_SHAPE_STEP))
+            scatter += np.abs(slopes)[..., None] * np.eye(slopes.shape[-1])  # A logarithm curves as much as it slopes.
+            factors[SHAPE] = priors[SHAPE].newton(scatter, slopes, expected[SHAPE].mean, LONGEST_STEP)
         if EFFECTS in expected:
             factors[EFFECTS] = priors[EFFECTS].update(counts, unpack(sums.squares, self.n_effects))
         return factors

@@ -113,6 +113,20 @@ class NormalPrior(Parameter):
         dimension = n_classes * own + n_terms - own
         return NormalFactor(whitened, roots @ covariance @ roots.mT, (trace - dimension + log_det) / 2)
 
+    def newton(self, gram: np.ndarray, slopes: np.ndarray, at: np.ndarray, longest: float) -> NormalFactor:
+        """From a log likelihood's curvature and slopes at a point. A ridge shortens a step that is too long.
+
+        Where the likelihood is flat, as for a class that never leaves a floor, the prior alone would pull it over the
+        edge.
+        """
+        full = self.update(gram, linear := slopes + np.matvec(gram, at))
+        step = self.moments(full, at.shape[1]).mean - at
+        squares, variance = np.vecdot(step, step), np.vecdot(np.matvec(full.covariance, step), step)
+        ridge = np.maximum(np.sqrt(squares) / longest - 1, 0) * squares / (variance + 1e-9)
+        if not ridge.any():
+            return full
+        return self.update(gram + ridge[..., None, None] * np.eye(at.shape[-1]), linear + ridge[..., None] * at)
+
 
 def _eliminate_own(curvature: np.ndarray, own_covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How each class's e follows the shared entries, and those entries' precision: the Schur complement."""
