@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from clinic import clinic
 from growth import fit
 
 MEASURES = {
@@ -28,3 +29,11 @@ def test_an_even_spread_down_to_the_floor_is_one_class(family):
 @pytest.mark.parametrize("family", MEASURES)
 def test_those_who_never_leave_the_floor_are_a_class(family):
     assert found(family, np.where(np.arange(300) % 3, np.random.default_rng(0).normal(2, 0.4, 300), -9))[0] == 2
+
+
+def test_a_class_at_the_floor_survives_a_new_start_beside_a_noisy_one():
+    """Its likelihood is flat, so a full Newton step would follow the prior over the edge."""
+    table = clinic(200, 2).assign(pain=lambda rows: rows["pain"].where(rows.index % 3 != 1, 0))
+    cold = fit(table, "pain ~ time")
+    for model in (cold, fit(table, "pain ~ time", warm=cold)):
+        assert model.members_["component"].value_counts().tolist() == [133, 67]
