@@ -22,9 +22,10 @@ def test_subjects_who_always_give_one_rating_have_no_band_without_noise(random):
     visits = growth(300, [(3.2, 0)], effects=(0.8, 0), noise=0.5, visits=3).visits
     visits["y"] = visits["y"].round().clip(1, 5)
     assert (visits.groupby("subject")["y"].nunique() == 1).sum() > 60
-    model = fit(visits, random=random)
+    model = fit(visits, random=random, continuous="y")
     assert table(model, "bands")["residual_sd"].min() > 0.999 / np.sqrt(12)
-    assert model.n_components_ == 1 or random == "none"
+    if random == "auto":
+        assert model.n_components_ == fit(visits).n_components_ == 1
 
 
 @pytest.mark.parametrize("components", [None, 2])

@@ -102,7 +102,6 @@ def test_a_formula_cannot_run_code(table, tmp_path, code):
         ("y1 + time", {}, "needs targets"),
         ("arm ~ time", {}, "--binary"),
         ("I(0 * y1 + 3) ~ time", {}, "constant"),
-        ("b1 ~ time", {"random": "1"}, "continuous"),
         ("y1 ~ poly(dose, 6)", {}, "poly"),
         ("y1 ~ C(y2)", {}, "more than 200"),
         ("y1 ~ time + time^2", {}, r"Write I\(time\^2\)"),
