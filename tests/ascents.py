@@ -37,7 +37,8 @@ def narrowed(ascent, targets, effects, prior=None):
 def chosen_families(table, folder, earlier=None, **flags):
     """As a fit would settle them."""
     job = TrajectoryJob(TrajectorySettings(**flags), earlier)
-    return job.choice(*scan_of(table, folder, **flags)).recipe.families
+    engine, scan = scan_of(table, folder, **flags)
+    return job.design(scan, job.choice(engine, scan).recipe).recipe.families
 
 
 def random_start(ascent, candidates, classes, rng):

@@ -97,6 +97,9 @@ def test_a_later_export_keeps_the_families_that_it_would_not_choose(first, tmp_p
     assert chosen_families(fewer, tmp_path / "fewer", first.run_, formula=FORMULA) == families_of(first)
     more = later.assign(rating=later["rating"] + (later.index == 3))
     assert chosen_families(more, tmp_path / "more", first.run_, formula=FORMULA)["rating"].levels == tuple("123456")
+    mistyped = later.assign(rating=later["rating"].where(later.index != 3, 44))
+    with pytest.raises(InputError, match=r"s00003 .* rating = 44: .* only 1, 2, 3, 4, 5"):
+        chosen_families(mistyped, tmp_path / "mistyped", first.run_, formula=FORMULA)
     named = chosen_families(later, tmp_path / "named", first.run_, formula=FORMULA, family=("visits=zip",))
     assert named["visits"].name == "zip"
 

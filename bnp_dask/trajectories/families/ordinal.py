@@ -74,6 +74,9 @@ class Ordinal(DiscreteFamily):
         return replace(family, anchor=int(np.clip(family.keys(np.array(profile.extent.mean)), 0, len(levels) - 2)))
 
     def carried_to(self, column: TargetColumn) -> Self:
+        """It gains a new label, or a number that leaves the scale short. Any other is a mistake, and is refused."""
+        if not (column.order or column.points <= LONG_SCALE):
+            return self
         now = self.learn(column)
         return self if set(now.levels) <= set(self.levels) else now
 
