@@ -40,6 +40,8 @@ BENCHMARKS = {
         kernels.costs,
     )
 }
+TIMED = 0.01
+"""The least scale whose times mean anything."""
 
 
 def compile_kernels(work: Path) -> None:
@@ -60,6 +62,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for number, name in enumerate(arguments.names or BENCHMARKS):
         with tempfile.TemporaryDirectory() as folder:
-            if number == 0:
+            if number == 0 and arguments.scale >= TIMED:
                 compile_kernels(Path(folder))
             print_table(name, BENCHMARKS[name](Path(folder), arguments.scale))

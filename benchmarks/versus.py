@@ -100,9 +100,10 @@ def flexmix_counts(work: Path, scale: float) -> Rows:
 
 
 def glmer(work: Path, scale: float) -> Rows:
+    """At 100,000 subjects `glmer` gave up with an infinite likelihood."""
     if not (rscript := installs.rscript()):
         return
-    cohort = bnp.simulate_trajectories(size := int(100_000 * scale), 5, 1, family="binary", random_sd=1.5, seed=2)
+    cohort = bnp.simulate_trajectories(size := int(20_000 * scale), 5, 1, family="binary", random_sd=1.5, seed=2)
     data, flags = saved(cohort.visits, work / "visits.csv"), ["--random", "1", "--components", 1]
     ours, summary = fit("trajectories", data, work / "run", "--formula", "binary1 ~ time", *flags)
     theirs = timed(rscript, installs.SCRIPTS / "glmer.R", data, work / "glmer.txt")

@@ -21,8 +21,8 @@ collect_garbage_seldom()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-FIRST = ("tests/test_benchmarks.py", "tests/storage/", "tests/trajectories/test_uncertainty.py")
-"""One worker compiles the kernels while the other needs none. A slow file must not be left to run alone at the end."""
+FIRST = ("tests/test_benchmarks.py", "tests/trajectories/test_uncertainty.py")
+"""Each worker compiles one model's kernels. A slow file must not be left to run alone at the end."""
 
 
 def pytest_collection_modifyitems(items):

@@ -17,10 +17,17 @@ def test_benchmarks_print_their_tables():
 
 
 def test_class_benchmarks_print_again_from_their_cache(tmp_path):
-    small = {"BENCH_SIZES": "50", "BENCH_SEEDS": "1", "BENCH_DEPARTURES": "none", "BENCH_JOBS": "1"}
+    small = {
+        "BENCH_SIZES": "50",
+        "BENCH_SEEDS": "1",
+        "BENCH_DEPARTURES": "none",
+        "BENCH_MEASURES": "counts",
+        "BENCH_JOBS": "1",
+    }
     environment = os.environ | small | {"BENCH_CACHE": str(tmp_path / "scores"), "BENCH_VERSION": "test"}
     command = [sys.executable, FOLDER / "classes.py"]
     measured = subprocess.check_output(command, env=environment | {"BENCH_TOOLS": "bnp-dask"}, text=True)
     assert re.search(r"\| 50 \| none \| \d+% of 1 \|", measured)
+    assert re.search(r"\| 50 \| counts \| [a-z]+ \d.* \| \d+% of 1 \|", measured)
     assert re.search(r"\| 50 \| \d+% of 1 \|", measured)
     assert subprocess.check_output(command, env=environment | {"BENCH_TOOLS": ""}, text=True) == measured

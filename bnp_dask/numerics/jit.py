@@ -88,3 +88,5 @@ def _call(context: Any, address: Any, array: Any, count: Any) -> Any:
 
 call: Any = intrinsic(_call)
 """The `callback` at an address, with a contiguous array and a count."""
+array_at: Any = numba.carray
+"""Within a callback, that array, from its start and shape."""

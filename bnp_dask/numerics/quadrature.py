@@ -11,7 +11,6 @@ Rule = tuple[np.ndarray, np.ndarray]
 """Nodes (node, dimension) and their weights, for a standard normal."""
 
 REACH, MOST_DOUBLINGS = 6, 5
-NEGLIGIBLE = 1e-6
 
 
 def _hermite(count: int) -> Rule:
@@ -47,9 +46,7 @@ def cubature(size: int, rough: bool) -> Rule:
         factors = list(map(_hermite, ((15,), (7, 5), (7, 3, 3))[size - 1]))
     else:
         factors = [_hermite(5), _hermite(3), _axes(size - 2)]
-    nodes, weights = reduce(_product, factors)
-    kept = weights > NEGLIGIBLE
-    return nodes[kept], weights[kept] / weights[kept].sum()
+    return reduce(_product, factors)
 
 
 def normal_mean(

@@ -3,26 +3,44 @@
 import numpy as np
 import pandas as pd
 import pytest
-from growth import fit
-from support import pair_classes
+from ascents import ascent_on, rows_of
 
 import bnp_dask as bnp
+from bnp_dask.trajectories.evaluation.classification import classify
+from bnp_dask.trajectories.evaluation.uncertainty import uncertainty_of
+from bnp_dask.trajectories.inference.grouping import Grouping
+from bnp_dask.trajectories.inference.local_step import membership_of
+from bnp_dask.trajectories.inference.search import FINAL_CYCLES, FINAL_TOLERANCE, Search
 from bnp_dask.trajectories.queries.relate import class_sums, corrected_means
+from bnp_dask.trajectories.results.classes import name_classes
+from bnp_dask.trajectories.results.draws import N_DRAWS
+from bnp_dask.trajectories.results.tables import class_table, coefficient_table
 
 FORMULA = "y1 + b1 ~ time + I(time**2)"
 
 
+def two_classes(cohort, folder, random):
+    """A fit's tables of coefficients and shares, in the planted order, without the rest of a run."""
+    ascent = ascent_on(cohort.visits, folder, formula=FORMULA, random=random)
+    fits = Search(ascent.engine, ascent.design, lambda _: ascent.prior, 2).sketch()
+    fits = ascent.climb(fits, FINAL_CYCLES, FINAL_TOLERANCE)
+    likeliest = membership_of(rows_of(ascent), ascent.design, fits.expected).argmax(axis=1)
+    ids = np.array([1, 2] if np.mean(1 + likeliest == cohort.classes) > 0.5 else [2, 1])
+    classes = name_classes(ascent, fits, uncertainty_of(ascent, fits), Grouping.one_each(2), False, lambda *_: ids)
+    draws = classes.uncertainty.draw(N_DRAWS, np.random.default_rng(0))
+    sorting = classify(classes.posterior.mixture.membership(rows_of(ascent)))
+    return coefficient_table(classes.posterior, classes.ids), class_table(classes.ids, draws, sorting, *np.ones((2, 2)))
+
+
 @pytest.mark.parametrize("random", ["none", "1 + time"])
-def test_95_percent_intervals_cover(random):
+def test_95_percent_intervals_cover(random, tmp_path):
     """A fit's intervals miss together, so the Monte Carlo error is that between fits."""
     covered, certainty = [], []
     for seed in range(20):
         cohort = bnp.simulate_trajectories(
             500, 4, 2, targets=1, binary=1, separation=1.2, random_sd=0.5 * (random != "none"), seed=seed
         )
-        model = fit(cohort.visits, FORMULA, random=random, components=2)
-        ids, _ = pair_classes(model, cohort.classes)
-        found, shares = (table.set_index("component").loc[ids] for table in (model.components_, model.classes_))
+        found, shares = two_classes(cohort, tmp_path / str(seed), random)
         checked = ((found, cohort.coefficients.ravel()), (shares[:1], 2 / 3))
         covered.append(pd.concat((rows["lower"] <= truth) & (truth <= rows["upper"]) for rows, truth in checked).mean())
         certainty.append(shares["average_probability"].mean())

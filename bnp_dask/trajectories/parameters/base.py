@@ -123,7 +123,7 @@ class Parameter(ABC):
 
 def of_classes(values: np.ndarray, n_classes: int) -> np.ndarray:
     """A prior's array for each of so many classes."""
-    return values[np.minimum(np.arange(n_classes), len(values) - 1)]
+    return values.take(np.arange(n_classes), axis=0, mode="clip")
 
 
 def summed_if(common: bool, sums: np.ndarray) -> np.ndarray:

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 
-from bnp_dask.numerics.jit import call, callback, kernel
+from bnp_dask.numerics.jit import array_at, call, callback, kernel
 from bnp_dask.numerics.strips import STRIP, count_strips, new_strips
 
 PRESENT, KEY, LINEAR, A, B, VALUE, SLOPE, CURVATURE, BY_A, BY_B = range(N_ROWS := 10)
@@ -20,7 +19,7 @@ visit: Any = None
 
 
 def _on_slab(start: Any, width: int) -> None:
-    slab = numba.carray(start, (N_ROWS, STRIP))
+    slab = array_at(start, (N_ROWS, STRIP))
     for j in range(width):
         value, slope, curvature, by_a, by_b = visit(slab[KEY, j], slab[LINEAR, j], slab[A, j], slab[B, j])
         present = slab[PRESENT, j]
