@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from bnp_storage.labels import look_alike_problem, look_alikes, match_column, merge_orders
 from bnp_storage.limits import MAX_LEVELS
-from bnp_storage.shapes.shape import Shape
+from bnp_storage.shapes.shape import Shape, pick
 from bnp_storage.shapes.sorting import BLOCK_CELLS, ROW_BITS, STORED, Codebook, Column, Sorter
 from bnp_storage.stores.block import Block
 from bnp_storage.tables.table import Table
@@ -31,13 +31,28 @@ def gather(shape: Shape, sorter: Sorter) -> None:
         if isinstance(column, Labels):
             sorter.codebook(name).order = _declared_order(shape, name)
     for block in shape.stored.blocks(BLOCK_CELLS // len(shape.columns)) if shape.stored else ():
-        sites, owners = Labels.of(pa.array(block.sites, pa.string())), block.owners
-        sorter.add(
-            Labels(sites.distinct, sites.codes[owners]),
-            Labels(pa.array(block.subjects, pa.string()), owners),
-            np.full(len(owners), STORED),
-            {name: _stored_column(block, name, values) for name, values in like.items()},
-        )
+        sites, subjects = _keys(block.sites, block.subjects)
+        if len(owners := block.owners):
+            columns = {name: _stored_column(block, name, values) for name, values in like.items()}
+            sorter.add(pick(sites, owners), pick(subjects, owners), np.full(len(owners), STORED), columns)
+        if (empty := block.sizes == 0).any():
+            sorter.add_subjects(pick(sites, empty), pick(subjects, empty))
+    _gather_roster(shape, sorter)
+
+
+def _gather_roster(shape: Shape, sorter: Sorter) -> None:
+    """Comes last, since the ids that have rows show what an id looks like."""
+    book = sorter.codebooks["site"]
+    admitted = shape.roster.admit(sorter.subjects(), book.codes)
+    for _, named in admitted.groupby(admitted["place"] // 2**ROW_BITS):
+        numbers, rows = np.divmod(named["place"].to_numpy(), 2**ROW_BITS)
+        sites, subjects = _keys(named["site"].to_numpy(), named["subject"].to_numpy())
+        sorter.add_subjects(sites, subjects)
+        _check_labels(shape, shape.tables[numbers[0]], rows, "site", sites, book)
+
+
+def _keys(sites: np.ndarray, subjects: np.ndarray) -> tuple[Labels, Labels]:
+    return Labels.of(pa.array(sites, pa.string())), Labels(pa.array(subjects, pa.string()), np.arange(len(subjects)))
 
 
 def _declared_order(shape: Shape, name: str) -> list[str]:

@@ -121,6 +121,8 @@ def _merged(shape: Shape, sorter: Sorter, withdrawn: Withdrawn) -> Iterator[Bloc
         if gone.any():
             shape.dropped["erased subjects"] += int(gone.sum())
             block, places = block.take(np.flatnonzero(~gone)), places[~gone[block.owners]]
+        if shape.blank_rows:
+            shape.dropped[shape.blank_rows] -= shape.roster.rows_kept(block)
         if len(block):
             yield shape.merge(Overlap(block, places, shape.tables, shape.dropped))
 

@@ -22,6 +22,8 @@ from bnp_storage.tables.text import Labels
 
 
 class Counts(Shape):
+    blank_rows: str = "rows without a count"
+
     def __init__(self, request: Request, stored: Ragged | None) -> None:
         layout = request.layout
         super().__init__(request, stored, [layout.task, layout.count, layout.in_progress])
@@ -102,15 +104,15 @@ class Counts(Shape):
     def _long(self, selection: Selection, batch: Batch) -> Parsed:
         column = selection.values["count"]
         counts = self.parser.counts(batch, column)
-        self.dropped["rows without a count"] += int(np.isnan(counts).sum())
-        tasks, kept = self.task_rows(selection, batch, ~np.isnan(counts))
+        blank = np.isnan(counts)
+        tasks, kept = self.task_rows(selection, batch, ~blank)
         unfinished = np.zeros(len(batch), dtype=bool)
         if "in_progress" in selection.labels:
             unfinished = self.parser.in_progress(batch, selection.labels["in_progress"])
         self._check_floor(batch, column, np.where(kept & ~unfinished, counts, np.nan))
         picks = np.flatnonzero(kept)
         self.watch.see("count", counts[picks])
-        return _cells(picks, pick(tasks, picks), counts[picks], unfinished[picks])
+        return self._cells(picks, pick(tasks, picks), counts[picks], unfinished[picks], blank)
 
     def _wide(self, selection: Selection, batch: Batch) -> Parsed:
         remedy = "Correct it, or leave the column out with --ignore if it is not a task."
@@ -118,10 +120,15 @@ class Counts(Shape):
         for (name, column), counts in zip(selection.values.items(), grid, strict=True):
             self.watch.see(name, counts, pooled=True)
             self._check_floor(batch, column, counts)
-        self.dropped["rows without a count"] += int(np.isnan(grid).all(axis=0).sum())
         picks, tasks = np.nonzero(~np.isnan(grid.T))
         names = Labels(pa.array(list(selection.values)), tasks)
-        return _cells(picks, names, grid[tasks, picks], np.zeros(len(picks), dtype=bool))
+        return self._cells(picks, names, grid[tasks, picks], np.zeros(len(picks), bool), np.isnan(grid).all(axis=0))
+
+    def _cells(
+        self, picks: np.ndarray, tasks: Labels, counts: np.ndarray, unfinished: np.ndarray, blank: np.ndarray
+    ) -> Parsed:
+        self.dropped[self.blank_rows] += int(blank.sum())
+        return Parsed(picks, {"task": tasks, "count": counts.astype(np.int32), "in_progress": unfinished}, blank)
 
     def _check_floor(self, batch: Batch, column: int, finished: np.ndarray) -> None:
         floor = self.request.floor
@@ -130,7 +137,3 @@ class Counts(Shape):
 
     def merge(self, overlap: Overlap) -> Block:
         return overlap.latest_per_key(["task"], "has two different counts. Keep the right one.")
-
-
-def _cells(picks: np.ndarray, tasks: Labels, counts: np.ndarray, unfinished: np.ndarray) -> Parsed:
-    return Parsed(picks, {"task": tasks, "count": counts.astype(np.int32), "in_progress": unfinished})

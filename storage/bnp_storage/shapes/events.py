@@ -6,7 +6,7 @@ from bnp_storage.errors import InputError
 from bnp_storage.shapes.mastery import Mastery
 from bnp_storage.shapes.merging import Overlap, run_starts
 from bnp_storage.shapes.shape import Parsed, Request, Shape, is_missing, pick, stored_kinds
-from bnp_storage.shapes.sorting import ROW_BITS, Column
+from bnp_storage.shapes.sorting import Column
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import SECONDS, Ragged
 from bnp_storage.tables.parser import Parser
@@ -39,7 +39,6 @@ class Events(Shape):
         # Named sessions have no order of their own.
         ordered = self.parser.kinds.get("session") in ("number", "date")
         self.sort_keys = ["task", *(["session"] if ordered else []), "order"]
-        self.numbers = {table: number for number, table in enumerate(self.tables)}
 
     def select(self, table: Table, subject: int | None, site: int | None) -> Selection:
         layout, values = self.layout, {}
@@ -62,7 +61,7 @@ class Events(Shape):
         tasks, kept = self.task_rows(selection, batch, ~np.isnan(correct))
         columns: dict[str, Column] = {"task": tasks, "correct": correct == 1}
         if self.by_rows:
-            columns["order"] = (self.numbers[batch.table] << ROW_BITS | batch.rows).astype(np.float64)
+            columns["order"] = self.places(batch).astype(np.float64)
         for name, column in selection.values.items():
             columns[name] = self.parser.values(batch, name)
             if name == "session" and self.parser.kinds[name] == "date":

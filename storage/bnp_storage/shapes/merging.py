@@ -18,21 +18,13 @@ CORRECTED = "rows replaced by corrections"
 def run_starts(block: Block, columns: Sequence[str]) -> np.ndarray:
     """Which rows differ from the one before, in subject or in one of these columns."""
     starts = np.zeros(len(block.rows), dtype=bool)
-    starts[block.offsets[:-1]] = True
+    starts[block.offsets[:-1][block.sizes > 0]] = True
     for name in columns:
         column = block.rows[name]
         values = (column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column).to_numpy()
         absent = pd.isna(values)
         starts[1:] |= (values[1:] != values[:-1]) & ~(absent[1:] & absent[:-1])
     return starts
-
-
-def keep_rows(block: Block, kept: np.ndarray) -> Block:
-    """The block with only these rows, which must include one of each subject."""
-    if kept.all():
-        return block
-    sizes = np.add.reduceat(kept, block.offsets[:-1], dtype=np.int64)
-    return Block(block.subjects, block.sites, sizes, block.rows[kept].reset_index(drop=True))
 
 
 @dataclass(frozen=True)
@@ -83,7 +75,7 @@ class Overlap:
             raise self.clash([clashes[0] - 1, clashes[0]], keys, problem)
         self.dropped[CORRECTED] += int(differs.sum())
         self.dropped["repeated rows"] += int((~corrects).sum())
-        return keep_rows(self.block, np.append(starts[1:], True))
+        return self.block.keep_rows(np.append(starts[1:], True))
 
     def fullest_per_visit(self, time: str | None, correctable: bool) -> Block:
         """Merge visits that nothing declared identifies. Rows must be sorted by `time`, then by value.
@@ -108,7 +100,7 @@ class Overlap:
         outdone = rows.index[rows["origin"] != self._fullest_origin(rows, time)]
         self.dropped["repeated rows"] += int((origins[outdone] != STORED).sum())
         kept[outdone] = False
-        return keep_rows(self.block, kept)
+        return self.block.keep_rows(kept)
 
     def _fullest_origin(self, rows: pd.DataFrame, time: str | None) -> pd.Series:
         """For each row, the source that holds every row of its visit, as often as any other source does."""

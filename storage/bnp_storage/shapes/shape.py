@@ -14,7 +14,8 @@ import pyarrow as pa
 from bnp_storage.labels import clean_label, match_column
 from bnp_storage.layout import Layout
 from bnp_storage.shapes.merging import Overlap
-from bnp_storage.shapes.sorting import Column
+from bnp_storage.shapes.roster import Roster
+from bnp_storage.shapes.sorting import ROW_BITS, Column
 from bnp_storage.stores.block import NO_SITE, Block
 from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.codes import CodeWatch
@@ -23,9 +24,9 @@ from bnp_storage.tables.kinds import Kind
 from bnp_storage.tables.parser import Parser
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.sources import Source, file_stem, open_tables
-from bnp_storage.tables.summaries import TOTALS
+from bnp_storage.tables.summaries import TOTALS, is_labelled
 from bnp_storage.tables.table import Batch, Table
-from bnp_storage.tables.text import Labels
+from bnp_storage.tables.text import MISSING, Labels
 
 CONTEXT_CELLS = 2**18
 """About this much of a cohort shows what is usual in a column, which a small new file cannot."""
@@ -49,6 +50,8 @@ class Parsed:
 
     picks: np.ndarray
     columns: dict[str, Column]
+    blank: np.ndarray | None = None
+    """Which of the batch's rows hold nothing to store, but may name a subject."""
 
 
 def is_named(column: str) -> bool:
@@ -75,13 +78,17 @@ class Shape(ABC):
     sort_keys: list[str]
     checked_labels: tuple[str, ...] = ("site", "task")
     """The columns in which labels that look alike are refused."""
+    blank_rows: str | None = None
+    """If a subject whose rows are all blank is kept: the reason in `dropped` under which `parse` counts such rows."""
 
     def __init__(self, request: Request, stored: Ragged | None, expected: Sequence[str | None]) -> None:
         self.request, self.layout, self.stored = request, request.layout, stored
         self.dropped: Counter[str] = Counter()
         self.notes: dict[str, Any] = {}
         names = [self.layout.subject, self.layout.site or "site", *filter(None, expected)]
-        self.tables = open_tables(request.source, self.layout, names)
+        self.tables = open_tables(request.source, self.layout, names, blank_subjects=bool(self.blank_rows))
+        self.numbers = {table: number for number, table in enumerate(self.tables)}
+        self.roster = Roster()
         self.selections = [self.select(table, *self._keys(table)) for table in self.tables]
 
     @abstractmethod
@@ -120,11 +127,16 @@ class Shape(ABC):
             if selection.subject is not None and subjects is not None:
                 refuse_rounded_ids(batch, selection.subject, subjects)
             parsed = self.parse(selection, batch)
+            subjects = subjects or repeated(clean_label(file_stem(batch.table)), len(batch))
+            sites = self.sites(selection, batch)
+            used = np.zeros(len(batch), dtype=bool)
+            used[parsed.picks] = True
+            if parsed.blank is not None and parsed.blank.any():
+                # Nearly every blank is of a subject who has another row nearby.
+                keys = subjects.codes.astype(np.int64) * len(sites.distinct) + sites.codes
+                alone = parsed.blank & ~np.isin(keys, keys[used])
+                self._enrol(selection, batch.keep(alone), pick(sites, alone), pick(subjects, alone))
             if len(parsed.picks):
-                subjects = subjects or repeated(clean_label(file_stem(batch.table)), len(batch))
-                sites = self.sites(selection, batch)
-                used = np.zeros(len(batch), dtype=bool)
-                used[parsed.picks] = True
                 if selection.subject is not None:
                     batch.refuse(used & subjects.among([""]), selection.subject, "needs an id. Fill it in.")
                 if selection.site is not None:
@@ -133,6 +145,19 @@ class Shape(ABC):
                 yield pick(sites, picks), pick(subjects, picks), batch.rows[picks], parsed.columns
         if selection is self.selections[-1]:
             self._check_codes()
+
+    def places(self, batch: Batch) -> np.ndarray:
+        return self.numbers[batch.table] << ROW_BITS | batch.rows
+
+    def _enrol(self, selection: Selection, batch: Batch, sites: Labels, subjects: Labels) -> None:
+        heading = "" if selection.subject is None else batch.table.header[selection.subject]
+        named = ~subjects.among(["", heading])
+        if selection.site is not None:
+            named &= is_labelled(batch, [selection.site])
+        labelled = np.full(len(batch), selection.subject is None)
+        for column in selection.required:
+            labelled |= ~Labels.of(batch.cells[column]).among([*MISSING, *TOTALS])
+        self.roster.add(pick(sites, named), pick(subjects, named), self.places(batch)[named], labelled[named])
 
     @cached_property
     def watch(self) -> CodeWatch:

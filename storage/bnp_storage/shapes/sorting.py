@@ -1,5 +1,6 @@
 """Rows in any order go in; whole subjects in the stored order come out, in bounded memory."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -22,6 +23,8 @@ OUTER_KEYS = 3
 STORED = -1
 """The place of a row that the cohort already holds. Other places are `table << ROW_BITS | row`."""
 ROW_BITS = 32
+_NO_ROW = -2
+"""The place of a stand-in, which takes a subject through the sort and is then left out."""
 
 Column = np.ndarray | Labels
 
@@ -73,6 +76,7 @@ class Sorter(ExitStack):
         self.codebooks = {"site": Codebook()}
         self.spool = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self.writer: Any = None
+        self.types: dict[str, np.dtype] = {}
 
     def add(self, sites: Labels, subjects: Labels, places: np.ndarray, columns: dict[str, Column]) -> None:
         arrays = {"site": sites, "place": places} | {self.fields[name]: columns[name] for name in self.fields}
@@ -82,7 +86,24 @@ class Sorter(ExitStack):
         batch = pa.record_batch({"subject": subjects.to_arrow(), **arrays})
         if self.writer is None:
             self.writer = pa.ipc.new_stream(self.spool, batch.schema)
+            self.types = {name: values.dtype for name, values in columns.items() if isinstance(values, np.ndarray)}
         self.writer.write_batch(batch)
+
+    def add_subjects(self, sites: Labels, subjects: Labels) -> None:
+        """These come out even if they have no rows. Some rows must have been added, to give the columns' types."""
+        size = len(subjects.codes)
+        missing = Labels(pa.array([""]), np.zeros(size, dtype=np.int32))
+        columns = {name: np.zeros(size, self.types[name]) if name in self.types else missing for name in self.fields}
+        self.add(sites, subjects, np.full(size, _NO_ROW), columns)
+
+    def subjects(self) -> Iterator[pa.Array]:
+        """The id of every row so far, a batch at a time."""
+        self.spool.seek(0)
+        for batch in pa.ipc.open_stream(self.spool):
+            position = self.spool.tell()
+            self.spool.seek(0, os.SEEK_END)  # The caller may stop here, and add more.
+            yield batch["subject"]
+            self.spool.seek(position)
 
     def codebook(self, column: str) -> Codebook:
         return self.codebooks[self.fields[column]]
@@ -116,7 +137,9 @@ class Sorter(ExitStack):
             sizes=np.diff(starts, append=len(rows)),
             rows=pd.DataFrame(columns, copy=False),
         )
-        return block, rows["place"].to_numpy()
+        places = rows["place"].to_numpy()
+        real = places != _NO_ROW
+        return block.keep_rows(real), places[real]
 
     def _ranked(self) -> pa.RecordBatchReader:
         self.writer.close()

@@ -1,6 +1,6 @@
 """A run of whole subjects in memory: what is written to a store, and what a shard reads from it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ NO_SITE = ""
 
 @dataclass(frozen=True)
 class Block:
-    """Subjects sorted by site and id, each with `sizes[i]` consecutive rows.
+    """Subjects sorted by site and id, each with `sizes[i]` consecutive rows, which may be none.
 
     A column of `rows` is an integer, float, boolean, `datetime64[s]` or categorical.
     """
@@ -50,6 +50,13 @@ class Block:
         rows = self.rows.iloc[row_positions(self.offsets, positions)].reset_index(drop=True)
         extras = {name: values[positions] for name, values in self.per_subject.items()}
         return Block(self.subjects[positions], self.sites[positions], self.sizes[positions], rows, extras)
+
+    def keep_rows(self, kept: np.ndarray) -> "Block":
+        """The same subjects, with only these rows."""
+        if kept.all():
+            return self
+        sizes = np.diff(np.searchsorted(np.flatnonzero(kept), self.offsets))
+        return replace(self, sizes=sizes, rows=self.rows[kept].reset_index(drop=True))
 
 
 def join_rows(frames: list[pd.DataFrame]) -> pd.DataFrame:

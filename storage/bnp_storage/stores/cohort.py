@@ -148,7 +148,7 @@ def _describe_counts(store: Ragged) -> dict[str, Any]:
         counts = block.rows["count"].to_numpy()
         subjects += np.bincount(block.rows["task"].cat.codes, minlength=len(tasks))
         totals.update(zeros=int((counts == 0).sum()), in_progress=int(block.rows["in_progress"].sum()))
-        largest = max(largest, int(counts.max()))
+        largest = max(largest, int(counts.max(initial=0)))
     return {
         "tasks": dict(zip(tasks, subjects.tolist(), strict=True)),
         "missing": 1 - store.n_rows / max(store.n_subjects * len(tasks), 1),

@@ -48,18 +48,18 @@ class Selection:
                 yield batch, subjects
 
     @property
-    def _required(self) -> list[int]:
+    def required(self) -> list[int]:
         return [*self.roles, *(() if self.site is None else (self.site,))]
 
     @cached_property
     def _named_like_summaries(self) -> set[str]:
         if self.subject is None or not (self.values or self.roles):
             return set()
-        return subjects_named_like_summaries(self.table, self.subject, self._required, list(self.values.values()))
+        return subjects_named_like_summaries(self.table, self.subject, self.required, list(self.values.values()))
 
     def _are_subjects(self, batch: Batch, keys: Labels) -> np.ndarray:
         """The rows of a child with the initials SUM."""
-        possible = keys.among(NAMES) & is_labelled(batch, self._required)
+        possible = keys.among(NAMES) & is_labelled(batch, self.required)
         if possible.any():
             possible &= keys.spread(np.isin(keys.distinct.to_pylist(), list(self._named_like_summaries)))
         return possible

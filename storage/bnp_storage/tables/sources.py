@@ -24,8 +24,11 @@ Source = Any
 WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
 
 
-def open_tables(source: Source, layout: Layout, expected: Sequence[str]) -> list[Table]:
-    """`expected` names columns that the header may hold, which tells it from the rows around it."""
+def open_tables(source: Source, layout: Layout, expected: Sequence[str], blank_subjects: bool = False) -> list[Table]:
+    """`expected` names columns that the header may hold, which tells it from the rows around it.
+
+    With `blank_subjects`, an array's subject who has no value is not taken for padding.
+    """
     _check_settings(layout)
     parts = _parts(source)
     if not parts:
@@ -34,7 +37,7 @@ def open_tables(source: Source, layout: Layout, expected: Sequence[str]) -> list
     seen: set[str] = set()
     for part in parts:
         if not isinstance(part, str | os.PathLike):
-            tables.append(_open_object(part, layout))
+            tables.append(_open_object(part, layout, blank_subjects))
             continue
         for address in _expand(str(part)):
             if files.absolute(address) not in seen:
@@ -103,12 +106,12 @@ def _expand(pattern: str) -> list[str]:
     return found
 
 
-def _open_object(source: Any, layout: Layout) -> Table:
+def _open_object(source: Any, layout: Layout, blank_subjects: bool) -> Table:
     if isinstance(source, pd.DataFrame):
         return typed.FrameTable(source, Name("The DataFrame", "The DataFrame"), layout)
     if hasattr(source, "to_dataframe") and hasattr(source, "dims"):
         name = Name("The xarray object", "The xarray object")
-        return typed.FrameTable(typed.from_xarray(source, layout), name, layout)
+        return typed.FrameTable(typed.from_xarray(source, layout, blank_subjects), name, layout)
     raise InputError(f"Input is a path, a DataFrame or an xarray object, not a {type(source).__name__}.")
 
 

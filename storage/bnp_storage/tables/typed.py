@@ -1,6 +1,8 @@
 """Sources whose columns have types already: DataFrames, xarray and Parquet."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import pandas as pd
@@ -84,10 +86,27 @@ class ParquetTable(Table):
                 yield [batch[name] for name in names]
 
 
-def from_xarray(source: Any, layout: Layout) -> pd.DataFrame:
+def from_xarray(source: Any, layout: Layout, blank_subjects: bool) -> pd.DataFrame:
     """A row per combination of coordinates, without those that only pad the array."""
     dataset = source if hasattr(source, "data_vars") else source.to_dataset(name=source.name or layout.count)
     most = max((variable.ndim for variable in dataset.data_vars.values()), default=0)
     measured = [name for name, variable in dataset.data_vars.items() if variable.ndim == most]
+    if measured and blank_subjects:
+        frame = dataset.assign({"\0kept": _with_blank_subjects(dataset, measured, layout)}).to_dataframe()
+        return frame[frame.pop("\0kept")].reset_index()
     frame = dataset.to_dataframe()
     return (frame.dropna(how="all", subset=measured) if measured else frame).reset_index()
+
+
+def _with_blank_subjects(dataset: Any, measured: list[str], layout: Layout) -> Any:
+    """Which cells hold a count, or belong to a subject who has none."""
+    names = [str(name) for name in (*dataset.variables, *dataset.dims)]
+    subject, site, count = (match_column(name, names) for name in (layout.subject, layout.site or "site", layout.count))
+    # A flag such as "in progress" is false, not missing, where it pads.
+    filled = reduce(or_, (dataset[name].notnull() for name in ([count] if count in measured else measured)))
+    if subject is None:
+        return filled
+    own = set(dataset[subject].dims)
+    if site and dataset[site].size > 1 and not own.issuperset(dataset[site].dims):
+        return filled  # Every id is at every site, so nothing tells which is a blank subject's.
+    return filled | ~filled.any([dim for dim in filled.dims if dim not in own])
