@@ -33,5 +33,5 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/uv
 	touch $@
 
 constraints: | $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.15 --upgrade \
 		--no-header --no-annotate --quiet --output-file constraints.txt

@@ -55,7 +55,7 @@ def fit(
     return pipeline.fit(job, data, out, layout, compute, progress, render_report, overwrite)
 
 
-def render_report(tree: "xr.DataTree") -> str:
+def render_report(tree: xr.DataTree) -> str:
     """Matplotlib takes a while to load, and no query needs it."""
     from bnp_dask.report.page import render_run
 

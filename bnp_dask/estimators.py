@@ -7,9 +7,6 @@ import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
-from importlib import import_module
-from importlib.metadata import version
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
@@ -161,16 +158,12 @@ class Estimator:
 
     @property
     def posterior_(self) -> Any:
-        """Draws by chain, which ArviZ reads: a DataTree, or InferenceData if ArviZ 0.x is installed."""
+        """Draws by chain, as a DataTree, which ArviZ reads."""
         import xarray as xr
 
         draws = self.run_.tree["posterior"].to_dataset()
         draws = draws.drop_dims([name for name, size in draws.sizes.items() if not size])
-        tree = xr.DataTree.from_dict({"posterior": draws})
-        # ArviZ refuses a DataTree before 1.0, and 1.0 needs Python 3.12.
-        if find_spec("arviz") and version("arviz").startswith("0."):
-            return import_module("arviz").from_datatree(tree)
-        return tree
+        return xr.DataTree.from_dict({"posterior": draws})
 
     def _table(self, name: str) -> pd.DataFrame:
         table = table_of(self.run_.tree, name)
@@ -300,7 +293,7 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
         members.attrs["shares"] = shares.to_dict("records")
         return members
 
-    def plot_prior(self, data: Any, at: Mapping[str, Any] | None = None) -> "Figure":
+    def plot_prior(self, data: Any, at: Mapping[str, Any] | None = None) -> Figure:
         """Curves drawn from the prior, over a summary of `data`. It needs no fit."""
         from bnp_dask.report.trajectories.prior import prior_chart
         from bnp_dask.trajectories.prior_draws import draw_prior

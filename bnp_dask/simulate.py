@@ -43,7 +43,7 @@ class SimulatedTrajectories:
 class Planted(NamedTuple):
     """A target's linear predictor is `origin` plus `unit` times a curve that is made for noise with a spread of 1."""
 
-    family: "Family"
+    family: Family
     origin: float
     unit: float
     noise: np.ndarray

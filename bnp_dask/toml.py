@@ -1,7 +1,6 @@
 """TOML files that users write, checked so that a mistake names its key."""
 
 import tomllib
-from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -13,13 +12,10 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-T = TypeVar("T", bound=Table)
-
-
-def read_toml(address: files.Address, schema: type[T]) -> T:
+def read_toml[T: Table](address: files.Address, schema: type[T]) -> T:
     try:
         return schema.model_validate(tomllib.loads(files.read_bytes(address).decode("utf-8-sig")))
-    except (FileNotFoundError, IsADirectoryError):
+    except FileNotFoundError, IsADirectoryError:
         raise InputError(f"There is no file {address}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{address} is not TOML in UTF-8: {error}.") from None

@@ -1,6 +1,6 @@
 # One image for the Prefect server and worker, and for Dask's scheduler and workers. From the repository's root:
 #   docker build -f deploy/Dockerfile -t bnp-dask .
-FROM python:3.11-slim AS build
+FROM python:3.15-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md constraints.txt ./
 COPY bnp_dask bnp_dask
@@ -9,7 +9,7 @@ COPY flows flows
 RUN python -m venv /opt/bnp-dask \
     && /opt/bnp-dask/bin/pip install --no-cache-dir --constraint constraints.txt ".[s3]"
 
-FROM python:3.11-slim
+FROM python:3.15-slim
 COPY --from=build /opt/bnp-dask /opt/bnp-dask
 COPY deploy/prefect.yaml /opt/deploy/prefect.yaml
 # Numba and Prefect need somewhere to write under any user id. Prefect's own commands are

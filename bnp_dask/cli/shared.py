@@ -37,14 +37,14 @@ def show_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
-def show_table(table: "pd.DataFrame", as_json: bool = False) -> None:
+def show_table(table: pd.DataFrame, as_json: bool = False) -> None:
     if as_json:
         show_json(json.loads(table.to_json(orient="records", double_precision=15)))
     elif len(table):
         show(table.to_string(index=False, float_format="{:.3g}".format, na_rep="", max_colwidth=70))
 
 
-def show_run(run: "Run", as_json: bool) -> None:
+def show_run(run: Run, as_json: bool) -> None:
     from bnp_dask.runs.run import table_of
 
     summary = run.summary

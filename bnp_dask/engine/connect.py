@@ -36,7 +36,7 @@ def _connect(address: str, tls: dict[str, str] | None) -> Client:
         )
     try:
         return Client(address, security=security, set_as_default=False, timeout=10)
-    except (OSError, ValueError, RuntimeError):
+    except OSError, ValueError, RuntimeError:
         raise ClusterError(
             f"No Dask scheduler answers at {address}. Check that it runs, and its address and certificates."
         ) from None

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.resident import Resident, RoundRequest
@@ -20,15 +20,10 @@ MAX_LOSSES = 5
 """Workers lost in a row, with no checkpoint between, before the fit gives up."""
 WORK = ".work"
 
-T = TypeVar("T")
-
 
 class State(Protocol):
     @property
     def finished(self) -> bool: ...
-
-
-S = TypeVar("S", bound=State)
 
 
 @dataclass(frozen=True)
@@ -89,15 +84,15 @@ class Engine:
         self._is_open = False
         self._live.clear()
 
-    def total(self, step: Callable[..., T], shards: Sequence[Shard], *args: Any) -> T:
+    def total[T](self, step: Callable[..., T], shards: Sequence[Shard], *args: Any) -> T:
         """The sum of `step(resident, *args)` over the shards."""
         return self.totals(step, shards, [args])[0]
 
-    def totals(self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[T]:
+    def totals[T](self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[T]:
         """Several jobs in one round, since a round has a fixed cost."""
         return [add_all(list(sums.values())) for sums in self.by_site(step, shards, jobs)]
 
-    def by_site(self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[dict[str, T]]:
+    def by_site[T](self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[dict[str, T]]:
         while True:
             try:
                 return self._round(step, shards, jobs)
@@ -106,7 +101,7 @@ class Engine:
                     raise
                 self._note_loss()  # outside the loop no step depends on resident state
 
-    def call(self, home: str, function: Callable[..., T], *args: Any) -> T:
+    def call[T](self, home: str, function: Callable[..., T], *args: Any) -> T:
         """Run one function beside a home's data. It must be safe to repeat."""
         while True:
             try:
@@ -114,7 +109,7 @@ class Engine:
             except WorkerLostError:
                 self._note_loss()
 
-    def _round(self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[dict]:
+    def _round[T](self, step: Callable[..., T], shards: Sequence[Shard], jobs: Sequence[tuple]) -> list[dict]:
         self._open()
         start, waits, sums = time.perf_counter(), [], {}
         for name, home in self.homes.items():
@@ -163,7 +158,9 @@ class Engine:
             raise StoreError("Dask workers keep dying. Check their memory limits; the same command resumes.")
         self.progress.say("A worker was lost. Its shards go to the others, from the last checkpoint.")
 
-    def run(self, advance: Callable[[S], S], start: Callable[[], S], identity: str, checkpoint_seconds: float) -> S:
+    def run[S: State](
+        self, advance: Callable[[S], S], start: Callable[[], S], identity: str, checkpoint_seconds: float
+    ) -> S:
         """Advance to the end, from the checkpoint with this identity if there is one."""
         saved = checkpoints.latest(self.homes[POOLED].run, identity)
         if saved:

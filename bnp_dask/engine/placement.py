@@ -38,7 +38,7 @@ def pooled_runner(compute: Compute, memory: int, out: str, progress: Progress) -
 
 @contextmanager
 def _on_cluster(
-    client: "Client", spare: float | None, compute: Compute, out: str, progress: Progress
+    client: Client, spare: float | None, compute: Compute, out: str, progress: Progress
 ) -> Iterator[Runner]:
     """`spare` is the memory left for this process, if the workers share its machine."""
     from bnp_dask.engine import cluster, connect

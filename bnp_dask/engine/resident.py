@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,7 +17,6 @@ from bnp_dask.engine.summary import Spans, add_spans
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged
 
-T = TypeVar("T")
 Step = Callable[..., Any]
 
 
@@ -45,7 +44,7 @@ class Resident:
             positions = positions - (stop - start)
         return Block.join(blocks)
 
-    def derive(self, key: Hashable, make: Callable[[], T], version: int = 0) -> T:
+    def derive[T](self, key: Hashable, make: Callable[[], T], version: int = 0) -> T:
         """Another `version` takes the place of the one held."""
         with self._lock:
             if key not in self._derived or self._derived[key][0] != version:

@@ -1,11 +1,10 @@
 """Summaries, and the one order in which they are added, which makes every fit repeat to the bit."""
 
 from functools import reduce
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from bnp_storage.io.records import Record
 
-T = TypeVar("T")
 Spans = dict[tuple[int, int], Any]
 """Sums over ranges of one site's shards."""
 
@@ -24,11 +23,11 @@ def add(left: Any, right: Any) -> Any:
     if type(left) is dict:
         return {key: add(left.get(key), right.get(key)) for key in left | right}
     if isinstance(left, tuple):
-        return getattr(left, "_make", tuple)(map(add, left, right))
+        return getattr(left, "_make", tuple)(map(add, left, right, strict=True))
     return left + right
 
 
-def add_all(summaries: list[T]) -> T:
+def add_all[T](summaries: list[T]) -> T:
     return reduce(add, summaries)
 
 

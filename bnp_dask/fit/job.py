@@ -34,7 +34,7 @@ def fitted_share(new: Run, old: Run) -> float:
 class FitResult:
     """`shards` have each kept their subjects' membership, with columns in the order of `ids`, and the `extras`."""
 
-    tree: "xr.DataTree"
+    tree: xr.DataTree
     summary: FitSummary
     tables: dict[str, pd.DataFrame]
     ids: np.ndarray
@@ -63,7 +63,7 @@ class Job(ABC):
             return self.prior_run.summary["identity"] if self.prior_run else None
         try:
             return files.read_bytes(self.settings.prior).hex()
-        except (FileNotFoundError, IsADirectoryError):
+        except FileNotFoundError, IsADirectoryError:
             raise InputError(f"--prior {self.settings.prior} is neither a file nor a finished run.") from None
 
     @abstractmethod

@@ -51,7 +51,7 @@ def written_out(tree: Syntax) -> Any:
             value = _value(tree)
     except UsageError:
         raise
-    except (TypeError, ValueError, ArithmeticError):
+    except TypeError, ValueError, ArithmeticError:
         raise UsageError(f"`{tree.text}` cannot be computed. Write its values out, as in c(2, 3).") from None
     values = as_list(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
     return values[0] if len(values) == 1 else values

@@ -41,12 +41,12 @@ class Node:
     constant: Any = None
     function: Callable[..., Any] | None = None
     transform: str | None = None
-    arguments: tuple["Node", ...] = ()
+    arguments: tuple[Node, ...] = ()
     options: Mapping[str, Any] | None = None
     code: str = ""
     """The text with its backticks, for `parse`. A column needs none."""
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         """Inner nodes first."""
         for argument in self.arguments:
             yield from argument.walk()
@@ -123,6 +123,6 @@ def evaluate(node: Node, frame: pd.DataFrame, learned: Mapping[str, Learned]) ->
             return (
                 result if isinstance(result, pd.Categorical) else np.broadcast_to(np.asarray(result, float), len(frame))
             )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise InputError(f"`{node.text}` cannot be computed. Check that its arguments are numbers.")

@@ -30,7 +30,7 @@ def check_operators(text: str, flag: str) -> None:
         too_many = _max_terms(ast.parse(" ".join(arithmetic), mode="eval").body) > 10 * MAX_TERMS
     except SyntaxError:
         return  # Formulaic says what is wrong.
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         too_many = True
     if too_many or words.count(ATOM) > 3 * MAX_TERMS:
         raise too_many_terms(flag)

@@ -46,7 +46,7 @@ class Syntax:
     """The name, value, operator or function."""
     code: str
     """In one spelling, which reads back the same."""
-    parts: tuple["Syntax", ...] = ()
+    parts: tuple[Syntax, ...] = ()
     rank: int = ATOM
     keyword: str | None = None
     """Its name as an argument."""

@@ -68,7 +68,7 @@ class FitState(Record):
     def chains(self) -> list[Chain]:
         return [search.chain for search in self.searches]
 
-    def with_chains(self, chains: list[Chain]) -> "FitState":
+    def with_chains(self, chains: list[Chain]) -> FitState:
         return self.replace(
             searches=[old.replace(chain=chain) for old, chain in zip(self.searches, chains, strict=True)]
         )

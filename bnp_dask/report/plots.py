@@ -19,7 +19,7 @@ class Plots(ABC):
     @abstractmethod
     def run_(self) -> Run: ...
 
-    def _figure(self, module: str, chart: str, *options: Any) -> "Figure":
+    def _figure(self, module: str, chart: str, *options: Any) -> Figure:
         return getattr(import_module(f"bnp_dask.report.{module}"), chart)(self.run_.tree, *options).figure()
 
     def report(
@@ -36,7 +36,7 @@ class Plots(ABC):
         path: files.Address,
         *,
         site: str | None = None,
-        other: "Plots | None" = None,
+        other: Plots | None = None,
         syllabus: Any = None,
         time: str | None = None,
     ) -> None:
@@ -46,72 +46,72 @@ class Plots(ABC):
         runs = [self.run_, other.run_] if other else [self.run_]
         write_subject_page(runs, str(subject), path, site, syllabus, time)
 
-    def plot_sites(self) -> "Figure":
+    def plot_sites(self) -> Figure:
         """Each site's share of each pattern or class."""
         return self._figure("common.sites", "site_shares")
 
 
 class PatternPlots(Plots):
-    def _by_task(self, chart: str, syllabus: Any) -> "Figure":
+    def _by_task(self, chart: str, syllabus: Any) -> Figure:
         from bnp_dask.report.page import syllabus_for
 
         return self._figure("patterns.charts", chart, syllabus_for([self.run_], syllabus))
 
-    def plot(self, syllabus: Any = None) -> "Figure":
+    def plot(self, syllabus: Any = None) -> Figure:
         """The heat map of tasks by patterns."""
         return self._by_task("heat_map", syllabus)
 
-    def plot_missing(self, syllabus: Any = None) -> "Figure":
+    def plot_missing(self, syllabus: Any = None) -> Figure:
         """The share of children with no count, by task and site."""
         return self._by_task("missing", syllabus)
 
-    def plot_prevalence(self) -> "Figure":
+    def plot_prevalence(self) -> Figure:
         """The share of children who have each pattern."""
         return self._figure("patterns.charts", "prevalence")
 
-    def plot_subgroups(self) -> "Figure":
+    def plot_subgroups(self) -> Figure:
         """Each subgroup's size."""
         return self._figure("patterns.charts", "subgroups")
 
-    def plot_calibration(self) -> "Figure":
+    def plot_calibration(self) -> Figure:
         """Predicted against observed counts, and the intervals' coverage."""
         return self._figure("patterns.charts", "calibration")
 
-    def plot_traces(self) -> "Figure":
+    def plot_traces(self) -> Figure:
         """Each chain's log density and number of patterns."""
         return self._figure("patterns.charts", "traces")
 
 
 class TrajectoryPlots(Plots):
-    def plot(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> "Figure":
+    def plot(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> Figure:
         """Each class's curves against `time`, with the other predictors held `at` these values."""
         return self._figure("trajectories.curves", "class_curves", at, time)
 
-    def plot_centiles(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> "Figure":
+    def plot_centiles(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> Figure:
         """How each class's subjects spread around its curve."""
         return self._figure("trajectories.continuum", "centiles", at, time)
 
-    def plot_bands(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> "Figure":
+    def plot_bands(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> Figure:
         """The curves of the bands of which the classes are made."""
         return self._figure("trajectories.continuum", "band_curves", at, time)
 
-    def plot_evidence(self) -> "Figure":
+    def plot_evidence(self) -> Figure:
         """BIC, ICL and the log evidence near the chosen count."""
         return self._figure("trajectories.evidence", "criteria_chart")
 
-    def plot_evidence_curves(self) -> "Figure":
+    def plot_evidence_curves(self) -> Figure:
         """The curves of the counts that were fitted, side by side."""
         return self._figure("trajectories.evidence", "curves_by_count")
 
-    def plot_classification(self) -> "Figure":
+    def plot_classification(self) -> Figure:
         """How probable each subject's likeliest class is."""
         return self._figure("trajectories.charts", "classification")
 
-    def plot_residuals(self) -> "Figure":
+    def plot_residuals(self) -> Figure:
         """Standardised or quantile residuals over time, and their distribution."""
         return self._figure("trajectories.charts", "residuals")
 
-    def plot_subject(self, subject: Any, site: str | None = None, time: str | None = None) -> "Figure":
+    def plot_subject(self, subject: Any, site: str | None = None, time: str | None = None) -> Figure:
         """One subject's visits, curve and forecast."""
         from bnp_dask.report.subject import require_subject
         from bnp_dask.report.trajectories.subject import course_chart, course_of

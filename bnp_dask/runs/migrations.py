@@ -36,7 +36,7 @@ def upgrade_summary(summary: Json) -> Any:
     return added | summary | {"settings": variances | summary["settings"]}
 
 
-def upgrade_tree(tree: "xr.DataTree") -> "xr.DataTree":
+def upgrade_tree(tree: xr.DataTree) -> xr.DataTree:
     summary = tree.attrs["summary"]
     if summary["format"] == 1 and summary["model"] == "trajectories":
         summary = summary | {"counts_as_one": {n: v[1] for n, v in tree["inner"].attrs["recipe"]["binary"].items()}}
@@ -50,7 +50,7 @@ def upgrade_tree(tree: "xr.DataTree") -> "xr.DataTree":
     return tree
 
 
-def _split_outcomes(tree: "xr.DataTree", summary: Json) -> None:
+def _split_outcomes(tree: xr.DataTree, summary: Json) -> None:
     """Format 1 stacked the targets in each array, the continuous ones first, and gave them all one design."""
     import xarray as xr
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -19,12 +18,10 @@ from bnp_storage.stores.block import NO_SITE, Block, join_rows
 from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.rows import Rows
 
-T = TypeVar("T")
-R = TypeVar("R")
 SUBJECTS_AT_ONCE = (128, 16384)
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     with threadpool_limits(1, user_api="blas"):
         yield from in_order(function, items, cores())
 

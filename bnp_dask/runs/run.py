@@ -72,7 +72,7 @@ class Run:
         return files.join(self.address, name)
 
     @cached_property
-    def tree(self) -> "xr.DataTree":
+    def tree(self) -> xr.DataTree:
         return upgrade_tree(checked.read_tree(self.model_address))
 
     @cached_property
@@ -122,7 +122,7 @@ class Run:
         return pd.concat(map(tables.members, store.blocks(columns=())), ignore_index=True)
 
 
-def table_node(tables: dict[str, pd.DataFrame]) -> "xr.Dataset":
+def table_node(tables: dict[str, pd.DataFrame]) -> xr.Dataset:
     """Small tables, kept as attributes: Zarr spends longer on each array than on its numbers."""
     import xarray as xr
 
@@ -133,6 +133,6 @@ def _plain(table: pd.DataFrame) -> dict[str, list]:
     return {"columns": list(table), "data": table.astype(object).where(table.notna(), None).to_numpy().tolist()}
 
 
-def table_of(tree: "xr.DataTree", name: str) -> pd.DataFrame | None:
+def table_of(tree: xr.DataTree, name: str) -> pd.DataFrame | None:
     stored = tree["tables"].attrs.get(name)
     return stored and pd.DataFrame(stored["data"], columns=stored["columns"])

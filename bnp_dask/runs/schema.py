@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     import xarray as xr
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,32 +19,32 @@ class Variable:
     dims: tuple[str, ...]
     meaning: str
 
-    def labelled(self, tree: "xr.DataTree") -> Any:
+    def labelled(self, tree: xr.DataTree) -> Any:
         return tree[self.group][self.name]
 
-    def read(self, tree: "xr.DataTree") -> np.ndarray:
+    def read(self, tree: xr.DataTree) -> np.ndarray:
         return self.labelled(tree).to_numpy()
 
-    def is_in(self, tree: "xr.DataTree") -> bool:
+    def is_in(self, tree: xr.DataTree) -> bool:
         return self.group in tree and self.name in tree[self.group].variables
 
 
 @dataclass(frozen=True)
-class Attribute(Generic[T]):
+class Attribute[T]:
     """Anything that JSON can hold."""
 
     group: str
     name: str
     meaning: str
 
-    def read(self, tree: "xr.DataTree") -> T:
+    def read(self, tree: xr.DataTree) -> T:
         return tree[self.group].attrs[self.name]
 
 
 Stored = Mapping[Variable | Attribute, Any]
 
 
-def build_tree(stored: Stored) -> "xr.DataTree":
+def build_tree(stored: Stored) -> xr.DataTree:
     import xarray as xr
 
     variables: dict[str, dict[str, Any]] = {field.group: {} for field in stored}

@@ -47,22 +47,22 @@ class RunSummary(FitSummary):
     """The same for two fits exactly if they must give the same answer."""
 
 
-def summary_in(tree: "xr.DataTree") -> RunSummary:
+def summary_in(tree: xr.DataTree) -> RunSummary:
     return tree.attrs["summary"]
 
 
-def model_of(tree: "xr.DataTree") -> Model:
+def model_of(tree: xr.DataTree) -> Model:
     return MODELS[summary_in(tree)["model"]]
 
 
 class Overview(Protocol):
     """What a model's `results/overview.py` tells of a stored run, without loading the model's libraries."""
 
-    def convergence_note(self, tree: "xr.DataTree") -> str:
+    def convergence_note(self, tree: xr.DataTree) -> str:
         """What follows the word "converged", if anything."""
 
-    def remarks(self, tree: "xr.DataTree") -> list[str]:
+    def remarks(self, tree: xr.DataTree) -> list[str]:
         """What a reader of the printed tables must know."""
 
-    def named_levels(self, tree: "xr.DataTree") -> set[str]:
+    def named_levels(self, tree: xr.DataTree) -> set[str]:
         """The data's own labels that the model holds."""

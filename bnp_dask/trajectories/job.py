@@ -244,7 +244,7 @@ class TrajectoryJob(Job):
             inherited = np.append(self.earlier.ids, 0)[match(cosines, SAME_CLASS)]
         elif pinned and not self.earlier:
             inherited[:pinned] = self.prior_run.ids if self.prior_run else 1 + np.arange(pinned)
-        return name_components(counts, inherited, max(self.last_id, inherited.max()))
+        return name_components(counts, inherited, max(self.last_id, int(inherited.max())))
 
 
 def _same_levels(ours: Recipe, theirs: Recipe) -> bool:

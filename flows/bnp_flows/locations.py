@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from bnp_dask.engine.runner import InProcess, Runner
 from bnp_dask.engine.shards import POOLED
@@ -12,8 +12,6 @@ from bnp_flows.faults import public_words
 from bnp_flows.ledger import Ledger
 from bnp_flows.study import Study
 from bnp_storage.io.threads import cores
-
-T = TypeVar("T")
 
 
 def location_of(study: Study, site: str) -> str:
@@ -45,7 +43,7 @@ def reach(study: Study, location: str, performance_report: str | None = None) ->
         yield cluster.OnCluster(client, private=True)
 
 
-def call_at(study: Study, location: str, function: Callable[..., T], *args: Any) -> T:
+def call_at[T](study: Study, location: str, function: Callable[..., T], *args: Any) -> T:
     with reach(study, location) as runner:
         return runner.call(function, *args)
 

@@ -19,7 +19,7 @@ class Names:
     """Each set of names that the study file has had."""
 
     @classmethod
-    def of(cls, study: Study, ledger: Ledger) -> "Names":
+    def of(cls, study: Study, ledger: Ledger) -> Names:
         address = files.join(study.store, store.SITE_NAMES)
         noted = files.read_json(address)["together"] if files.exists(address) else []
         published = [{site for run in one.runs.values() for site in run.sizes} for one in ledger.state.publications]

@@ -28,7 +28,7 @@ class Subgroups:
     combinations: np.ndarray
 
     @classmethod
-    def common(cls, counts: Counter[bytes]) -> "Subgroups":
+    def common(cls, counts: Counter[bytes]) -> Subgroups:
         ranked = sorted(counts, key=lambda combination: (-counts[combination], combination))
         least = max(MIN_CHILDREN, MIN_SHARE * counts.total())
         chosen = [c for c in ranked[:MAX_SUBGROUPS] if counts[c] >= least] or ranked[:1]

@@ -23,7 +23,7 @@ class ReportedPatterns:
     r_hat: np.ndarray
     ess: np.ndarray
 
-    def select(self, order: np.ndarray) -> "ReportedPatterns":
+    def select(self, order: np.ndarray) -> ReportedPatterns:
         return ReportedPatterns(**{name: values[..., order] for name, values in vars(self).items()})
 
 

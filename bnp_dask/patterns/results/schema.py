@@ -48,7 +48,7 @@ class PatternSummary(RunSummary, Findings):
     pass
 
 
-def summary_of(tree: "xr.DataTree") -> PatternSummary:
+def summary_of(tree: xr.DataTree) -> PatternSummary:
     return tree.attrs["summary"]
 
 

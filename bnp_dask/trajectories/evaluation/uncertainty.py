@@ -31,7 +31,7 @@ class Uncertainty:
         """Of each outcome's coefficients: (class, term, term)."""
         return tuple(self.root[:, at] @ self.root[:, at].mT for at in self.model.layout.of(COEFFICIENTS))
 
-    def with_classes(self, order: np.ndarray) -> "Uncertainty":
+    def with_classes(self, order: np.ndarray) -> Uncertainty:
         return Uncertainty(self.model.with_classes(order), self.root[order], self.identified)
 
     def draw(self, count: int, rng: np.random.Generator) -> Expectations:

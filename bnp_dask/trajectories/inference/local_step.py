@@ -59,7 +59,7 @@ class Scoring(Batch):
     outcomes: tuple[Arrays, ...]
 
     @classmethod
-    def of(cls, design: Design, model: Expectations) -> "Scoring":
+    def of(cls, design: Design, model: Expectations) -> Scoring:
         weights = tuple(
             outcome.weights(expected) for outcome, expected in zip(design.outcomes, model.outcomes, strict=True)
         )
@@ -108,7 +108,7 @@ class View:
     halves: np.ndarray | None = None
     """For each candidate, the seed of the random half that it sees."""
 
-    def __getitem__(self, candidates: np.ndarray) -> "View":
+    def __getitem__(self, candidates: np.ndarray) -> View:
         sites = self.sites and {site: seen[candidates] for site, seen in self.sites.items()}
         return View(sites, None if self.halves is None else self.halves[candidates])
 

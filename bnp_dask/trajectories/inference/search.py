@@ -79,7 +79,7 @@ class SearchState(Record):
     """Spent on the final climb."""
     finished: bool = False
 
-    def with_fit(self, fits: Fits) -> "SearchState":
+    def with_fit(self, fits: Fits) -> SearchState:
         return self.replace(best_by_count=self.best_by_count | {fits.n_classes: fits})
 
 

@@ -74,7 +74,7 @@ class Conjugate(Outcome):
     def scratch_size(self, statistics: np.ndarray, n_rows: int) -> int:
         return self._n_moments + packed_size(self.n_effects) * (self._width + 2 * n_rows)
 
-    def begin_pass(self, statistics: np.ndarray, weights: Arrays, n_strips: int) -> "PlainPass":
+    def begin_pass(self, statistics: np.ndarray, weights: Arrays, n_strips: int) -> PlainPass:
         if not self.n_effects:
             return PlainPass(statistics, weights[0])
         return PassWithEffects(statistics, weights, self.n_terms + 1, self.n_effects, n_strips)

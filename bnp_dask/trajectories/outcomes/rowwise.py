@@ -54,7 +54,7 @@ class Sums(NamedTuple):
 
 class Rowwise(Outcome):
     is_conjugate = False
-    family: "RowFamily"
+    family: RowFamily
 
     def subject_precisions(self, by_class: np.ndarray, shares: np.ndarray, expected: Expected) -> np.ndarray:
         """Each class's own effects, and one blur for all: a class near an end of its range has next to no information.
@@ -100,7 +100,7 @@ class Rowwise(Outcome):
             slabs, self.family, weights.coefficients, weights.precision, weights.noise, self.rough, n_strips
         )
 
-    def begin_pass(self, statistics: Slabs, weights: Arrays, n_strips: int) -> "RowPass":
+    def begin_pass(self, statistics: Slabs, weights: Arrays, n_strips: int) -> RowPass:
         weights = Weights(*weights)
         return RowPass(statistics, weights, self._integrator(statistics, weights, n_strips))
 

@@ -58,7 +58,7 @@ class PriorFile(Table):
     classes: dict[int, dict[str, ClassTarget]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _numbered_from_one(self) -> "PriorFile":
+    def _numbered_from_one(self) -> PriorFile:
         if sorted(self.classes) != list(range(1, len(self.classes) + 1)):
             raise ValueError("classes must be numbered 1, 2, 3 and so on, with no gap")
         return self

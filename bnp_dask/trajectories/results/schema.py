@@ -58,7 +58,7 @@ class TrajectorySummary(RunSummary, Findings):
     pass
 
 
-def summary_of(tree: "xr.DataTree") -> TrajectorySummary:
+def summary_of(tree: xr.DataTree) -> TrajectorySummary:
     return tree.attrs["summary"]
 
 

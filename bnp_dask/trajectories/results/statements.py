@@ -43,7 +43,7 @@ def each_of(targets: list[str]) -> str:
     return "Each of " * (len(targets) > 1) + joined(targets)
 
 
-def families(summary: schema.TrajectorySummary, recipe: "Recipe", with_scales: bool) -> list[str]:
+def families(summary: schema.TrajectorySummary, recipe: Recipe, with_scales: bool) -> list[str]:
     """Each target's, how it came about, and the scale of its coefficients."""
     offsets, targets = joined(node.text for node in recipe.formulas.offsets), defaultdict(list)
     for name, family in recipe.families.items():
@@ -55,7 +55,7 @@ def families(summary: schema.TrajectorySummary, recipe: "Recipe", with_scales: b
     return [f"{each_of(names)} {what}" for what, names in targets.items()]
 
 
-def normal_instead(summary: schema.TrajectorySummary, recipe: "Recipe") -> list[str]:
+def normal_instead(summary: schema.TrajectorySummary, recipe: Recipe) -> list[str]:
     """The way back, for the numbers that were given a link unasked."""
     names = [
         name

@@ -48,7 +48,7 @@ def save(address: files.Address, value: Any) -> None:
 def load(address: files.Address) -> Any:
     try:
         arrays = dict(np.load(io.BytesIO(files.read_bytes(address)), allow_pickle=False))
-    except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):
+    except FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError:
         raise StoreError(f"{address} is missing or damaged. Delete the run's `checkpoints` folder.") from None
 
     def build(node: Any) -> Any:

@@ -19,7 +19,7 @@ class Mastery:
     percent: float | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "Mastery":
+    def parse(cls, text: str) -> Mastery:
         words = " ".join(text.lower().split())
         if found := re.fullmatch(r"([1-9]\d*) (?:correct )?in a row", words):
             return cls(int(found[1]))

@@ -40,18 +40,18 @@ class Block:
         return np.repeat(np.arange(len(self)), self.sizes)
 
     @classmethod
-    def join(cls, blocks: list["Block"]) -> "Block":
+    def join(cls, blocks: list[Block]) -> Block:
         """One after another, without their values by subject."""
         keys = (np.concatenate([getattr(block, name) for block in blocks]) for name in ("subjects", "sites", "sizes"))
         subjects, sites, sizes = keys
         return cls(subjects, sites, sizes, join_rows([block.rows for block in blocks]))
 
-    def take(self, positions: np.ndarray) -> "Block":
+    def take(self, positions: np.ndarray) -> Block:
         rows = self.rows.iloc[row_positions(self.offsets, positions)].reset_index(drop=True)
         extras = {name: values[positions] for name, values in self.per_subject.items()}
         return Block(self.subjects[positions], self.sites[positions], self.sizes[positions], rows, extras)
 
-    def keep_rows(self, kept: np.ndarray) -> "Block":
+    def keep_rows(self, kept: np.ndarray) -> Block:
         """The same subjects, with only these rows."""
         if kept.all():
             return self

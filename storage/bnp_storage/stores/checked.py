@@ -95,7 +95,7 @@ class CheckedStore(Store):
             return prototype.buffer.from_bytes(self._metadata[key])
         try:
             content = await asyncio.to_thread(files.read_bytes, f"{self.address}/{key}")
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        except FileNotFoundError, IsADirectoryError, NotADirectoryError:
             content = None
         if content is None or digest(content) != self.checksums[key]:
             fault = "missing" if content is None else "damaged"
@@ -145,7 +145,7 @@ def verify(address: files.Address) -> None:
             raise StoreError(f"{address}: {key} is missing or damaged. Make it again.")
 
 
-def write_tree(address: files.Address, tree: "xr.DataTree") -> None:
+def write_tree(address: files.Address, tree: xr.DataTree) -> None:
     store = CheckedStore.create(address)
     tree.attrs["format"] = files.FORMAT
     tree.to_zarr(store, mode="w", consolidated=False, write_empty_chunks=True)
@@ -153,7 +153,7 @@ def write_tree(address: files.Address, tree: "xr.DataTree") -> None:
     store.seal()
 
 
-def read_tree(address: files.Address) -> "xr.DataTree":
+def read_tree(address: files.Address) -> xr.DataTree:
     import xarray as xr
 
     store: Any = CheckedStore.sealed(address)

@@ -114,7 +114,7 @@ class RaggedWriter:
             self.arrays[name] = _Appender(self.group, name, values, axis, **attrs)
         self.arrays[name].add(values)
 
-    def close(self, **attrs: Any) -> "Ragged":
+    def close(self, **attrs: Any) -> Ragged:
         for appender in self.arrays.values():
             appender.flush(sum(map(len, appender.waiting)))
         layout: dict[str, Any] = {

@@ -76,4 +76,4 @@ class Withdrawn:
     def among(self, subjects: np.ndarray, sites: np.ndarray) -> np.ndarray:
         if not self.sites:
             return np.zeros(len(subjects), dtype=bool)
-        return np.fromiter(map(self.holds, subjects, sites), dtype=bool, count=len(subjects))
+        return np.fromiter(map(self.holds, subjects, sites, strict=True), dtype=bool, count=len(subjects))

@@ -116,5 +116,5 @@ def _parse_one(cell: str, order: str) -> np.datetime64:
     try:
         moment = parser.parse(cell, tzinfos=lambda name, offset: offset)
         return np.datetime64((moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None), "s")
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return NO_DATE

@@ -19,7 +19,7 @@ class Declared:
     """The words that are dates with the year first."""
 
     @classmethod
-    def of(cls, entries: Sequence[str], column: str) -> "Declared":
+    def of(cls, entries: Sequence[str], column: str) -> Declared:
         """An entry is VALUE, or COLUMN=VALUE. A value may itself hold "=", so each also stands as it is."""
         pairs = (entry.rpartition("=") for entry in entries)
         words = (*entries, *(value.strip() for name, _, value in pairs if name and folded(name) == folded(column)))

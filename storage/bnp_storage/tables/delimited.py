@@ -178,7 +178,7 @@ class DelimitedTable(Table):
                 for batch in reader:
                     yield batch.columns
             return
-        except (pa.ArrowInvalid, UnicodeError):
+        except pa.ArrowInvalid, UnicodeError:
             pass  # These quote the row, so ours is raised outside the handler.
         if sum(1 for _ in self._records(strict=True)):
             raise self.name.error(NOT_TEXT)

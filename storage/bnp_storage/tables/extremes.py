@@ -45,7 +45,7 @@ class Extremes:
         self.between += int(counts[KEPT:-KEPT].sum())
         return np.r_[values[:KEPT], values[-KEPT:]], np.r_[counts[:KEPT], counts[-KEPT:]]
 
-    def tally(self) -> "Tally":
+    def tally(self) -> Tally:
         """The values in between are taken as evenly spread, which can only make an end look less remote."""
         self.settle()
         if not self.between:
@@ -64,13 +64,13 @@ class Tally:
     counts: np.ndarray
     repeats: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Tally":
+    def __getitem__(self, chosen: np.ndarray | slice) -> Tally:
         return Tally(self.values[chosen], self.counts[chosen], self.repeats[chosen])
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def facing(self, side: int) -> "Tally":
+    def facing(self, side: int) -> Tally:
         """With the low end (-1) or the high end (1) on top."""
         return Tally(side * self.values, self.counts, self.repeats)[::side]
 

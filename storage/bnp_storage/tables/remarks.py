@@ -40,7 +40,7 @@ class Form:
     """The words and marks that suggest a remark."""
 
     @classmethod
-    def of(cls, outline: str) -> "Form":
+    def of(cls, outline: str) -> Form:
         lower = outline.lower()
         words = re.findall(r"[^\W\d_]+", lower)
         signs = [word for word in words if _HEADING.fullmatch(word) or _HEADING.fullmatch(word.removesuffix("s"))]

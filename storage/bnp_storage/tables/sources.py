@@ -127,7 +127,7 @@ def _open_file(address: str, name: Name, layout: Layout, expected: Sequence[str]
         if extension in statistics.READERS:
             return statistics.StatisticsTable(address, extension, name, layout)
         return DelimitedTable(address, name, layout, expected)
-    except (UserError, MemoryError, ImportError):
+    except UserError, MemoryError, ImportError:
         raise
     except Exception as error:  # Each reader has errors of its own, and they may quote the file.
         failure = name.unreadable(error)

@@ -55,7 +55,7 @@ class Table(ABC):
     def where(self, row: int) -> str:
         return f"{self.name.shown}, {self.line(row)}"
 
-    def batches(self, columns: Sequence[int]) -> Iterator["Batch"]:
+    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         positions, start = sorted(set(columns)), 0
         try:
             for arrays in self.read(positions):
@@ -100,7 +100,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def keep(self, chosen: np.ndarray) -> "Batch":
+    def keep(self, chosen: np.ndarray) -> Batch:
         if chosen.all():
             return self
         mask = pa.array(chosen)

@@ -23,7 +23,7 @@ class Labels:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, cells: pa.Array) -> "Labels":
+    def of(cls, cells: pa.Array) -> Labels:
         encoded = pc.dictionary_encode(
             plain(cells.field("label") if is_labelled(cells) else cells), null_encoding="encode"
         )

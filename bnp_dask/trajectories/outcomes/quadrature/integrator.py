@@ -35,7 +35,7 @@ class Slabs:
     """(strip, STRIP): the visits in each lane."""
 
     @classmethod
-    def of(cls, visits: Visits, family: "RowFamily", scale: float) -> Self:
+    def of(cls, visits: Visits, family: RowFamily, scale: float) -> Self:
         """The predictors are scaled, so that inner coefficients give the link's units."""
         n_subjects, rows = len(visits.offsets) - 1, np.flatnonzero(~np.isnan(visits.y))
         first, spans = visits.offsets[0], np.diff(visits.offsets)
@@ -59,7 +59,7 @@ class Slabs:
         return cls(layout.Visits(starts, *columns), bounds, keys, lanes, sizes.astype(float))
 
 
-def _tables(family: "RowFamily", keys: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _tables(family: RowFamily, keys: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's keys and constants by code, and the constants' slopes in the noise. Code 0 adds nothing."""
     size = noise.shape[-1]
     if not size:
@@ -78,7 +78,7 @@ class Integrator:
     def __init__(
         self,
         slabs: Slabs,
-        family: "RowFamily",
+        family: RowFamily,
         coefficients: np.ndarray,
         precisions: np.ndarray,
         noise: np.ndarray,
