@@ -75,14 +75,18 @@ def _peers(train: pd.DataFrame, test: pd.DataFrame) -> dict[str, np.ndarray]:
     }
 
 
-def real(work: Path, scale: float) -> Rows:
+def real_data(work: Path) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
     """Every NAME.train.csv and NAME.test.csv in the folder that BENCH_DATA names."""
     paths = sorted(Path(os.environ.get("BENCH_DATA", work)).glob("*.train.csv"))
     if not paths:
         print("Skipping real data: set BENCH_DATA to a folder of NAME.train.csv and NAME.test.csv.", file=sys.stderr)
     for path in paths:
         name = path.name.removesuffix(".train.csv")
-        train, test = pd.read_csv(path), pd.read_csv(path.with_name(f"{name}.test.csv"))
+        yield name, pd.read_csv(path), pd.read_csv(path.with_name(f"{name}.test.csv"))
+
+
+def real(work: Path, scale: float) -> Rows:
+    for name, train, test in real_data(work):
         model = bnp.PatternModel(verbose=False).fit(train)
         ours, observed = model.predict(test), test["count"].to_numpy()
         results = {

@@ -53,19 +53,17 @@ def _pattern_costs(work: Path, size: int) -> Rows:
     posterior = read_posterior(model.run_.tree)
     with _engine(model, work, InProcess()) as engine:
         shards = engine.cohort.shards((size, size))
-        tasks = engine.total(load_counts, shards, posterior.encoding, 0)
+        tasks = engine.total(load_counts, shards, posterior.encoding)
         sampler = Sampler(engine, shards, posterior.encoding, tasks, Priors(default_hyperpriors(5), False, True), 0)
-        chains = [Chain(0, posterior.draws[-1])]
-        for name, exact in (("A search sweep", False), ("An exact sweep", True)):
-            before, start = engine.round_seconds, time.perf_counter()
-            for _ in range(60):
-                chains = sampler.sweep(chains, exact)
-            rounds = engine.round_seconds - before
-            yield _row(f"{name}, 12 patterns", rounds / 60 / engine.cohort.n_rows * 1e9, "ns a cell")
+        chains, before, start = [Chain(0, posterior.chains[0][-1])], engine.round_seconds, time.perf_counter()
+        for _ in range(60):
+            chains = sampler.sweep(chains)
+        rounds = engine.round_seconds - before
+        yield _row("A sweep, 12 patterns", rounds / 60 / engine.cohort.n_rows * 1e9, "ns a cell")
         yield _row(
             "The patterns' global step, 100 tasks", (time.perf_counter() - start - rounds) / 60 * 1e3, "ms a chain"
         )
-        summary = engine.total(sweep_children, shards, sampler.stage, chains[0], SweepKind.GIBBS, None, 0)
+        summary = engine.total(sweep_children, shards, sampler.stage, chains[0], SweepKind.GIBBS, None)
         yield _row("Its summary", len(pickle.dumps(summary)) / 1e3, "kB a chain")
         yield _row("Adding two of them", _best(lambda: summary + summary) * 1e6, "µs")
 

@@ -9,6 +9,7 @@ import classes
 import features
 import kernels
 import scaling
+import sets
 import versus
 from measure import command, print_table
 
@@ -34,6 +35,10 @@ BENCHMARKS = {
         scaling.shapes,
         accuracy.planted,
         accuracy.real,
+        sets.sets,
+        sets.recurrence,
+        sets.plans,
+        sets.intervals,
         classes.classes,
         classes.measures,
         classes.limits,

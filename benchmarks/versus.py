@@ -14,7 +14,9 @@ from sklearn.metrics import adjusted_rand_score
 import bnp_dask as bnp
 from bnp_dask.patterns.model.cells import Cells
 from bnp_dask.patterns.model.encoding import CountEncoding
-from bnp_dask.patterns.model.parameters import Parameters
+from bnp_dask.patterns.model.parameters import initial_parameters
+from bnp_dask.patterns.model.priors import Priors, default_hyperpriors
+from bnp_dask.patterns.predictive.forecasts import Forecaster
 from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_dask.simulate import STRENGTH_SHAPE, SimulatedPatterns
 
@@ -38,16 +40,18 @@ def _ideal_means(cohort: SimulatedPatterns, held: np.ndarray, children: int) -> 
     given, asked = (owners < children) & ~held, (owners < children) & held
     offsets, size = np.searchsorted(owners[given], np.arange(children + 1)), given.sum()
     counts = cohort.counts["count"].to_numpy(np.int32)[given]
-    cells = Cells(offsets, tasks[given], counts, np.zeros(size, bool), np.zeros(size, np.int8))
-    shares, ones = np.append(1, cohort.members.mean()), np.ones(len(cohort.background))
-    loadings, hyper = np.column_stack([cohort.background, cohort.loadings]), {"strength_shape": STRENGTH_SHAPE}
-    truth = Parameters(
-        loadings, shares, shares, np.arange(len(shares)), DISPERSION * ones, ones, hyper | {"level_shape": 1e6}
+    cells = Cells(offsets, np.zeros(children, int), tasks[given], counts, np.zeros(size, bool))
+    priors = Priors(default_hyperpriors(1), poisson=False, background=True)
+    truth = initial_parameters(priors, cohort.background, 1).extend(cohort.loadings.to_numpy())
+    truth = truth.replace(
+        prevalence=np.append(1, cohort.members.mean()),
+        dispersion=np.full(len(cohort.background), float(DISPERSION)),
+        struggle=np.full(len(cohort.background), 1e-12),
+        hyper=truth.hyper | {"strength_shape": float(STRENGTH_SHAPE), "level_shape": 1e6},
     )
-    planted = Posterior(
-        CountEncoding(list(cohort.loadings.index), 0), False, [[truth] * 1000], np.zeros((1000, 0), int)
-    )
-    return planted.forecast(cells, owners[asked], tasks[asked], levels=()).mean
+    encoding = CountEncoding(list(cohort.loadings.index), [""], 0)
+    planted = Posterior(encoding, False, True, np.ones(1), [[truth] * 1000], np.zeros((1000, 0), int))
+    return Forecaster(planted).forecast(cells, owners[asked], tasks[asked], levels=(0.5,)).mean
 
 
 def nmf(work: Path, scale: float) -> Rows:
@@ -56,7 +60,7 @@ def nmf(work: Path, scale: float) -> Rows:
     counts = cohort.counts
     held = np.random.default_rng(0).random(len(counts)) < 0.1
     train, test = saved(counts[~held], work / "train.csv"), saved(counts[held], work / "test.csv")
-    ours, summary = fit("patterns", train, work / "run")
+    ours, summary = fit("patterns", train, work / "run", *["--max-sweeps", 120] * (size < 1000))
     command("predict", work / "run", test, "--out", work / "ours.csv")
     theirs = timed(sys.executable, installs.SCRIPTS / "nmf.py", train, test, work / "nmf.npz", 4, 8, 12, 16, 20)
     observed = counts["count"][held]

@@ -35,7 +35,9 @@ class Queries(Protocol):
 
     def assign(self, run: Run, store: Ragged) -> Iterator[pd.DataFrame]: ...
 
-    def predict(self, run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
+    def predict(
+        self, run: Run, source: Any, stores: Sequence[Ragged], layout: Layout, say: Say, syllabus: Any
+    ) -> pd.DataFrame:
         """Given each subject's data in the first store that has them."""
 
 
@@ -93,13 +95,15 @@ def assign_with_new_shares(run: Run, data: Any, layout: Layout | None, say: Say)
         return membership.assign_with_new_shares(run, store)
 
 
-def predict(run: Run, rows: Any, given: Any, layout: Layout | None, say: Say) -> pd.DataFrame:
+def predict(run: Run, rows: Any, given: Any, layout: Layout | None, say: Say, syllabus: Any = None) -> pd.DataFrame:
     layout = layout_for(run, layout)
+    if syllabus is not None:
+        run.require(PATTERNS.name, "--syllabus")
     with ExitStack() as stack:
         stores = [] if given is None else [stack.enter_context(new_data(run, given, layout, say))]
         if given is None and run.subjects is None:
             say("Note: this run holds no subjects, so every row gets the population's prediction. See --given.")
-        return _queries(run).predict(run, rows, [*stores, *filter(None, [run.subjects])], layout)
+        return _queries(run).predict(run, rows, [*stores, *filter(None, [run.subjects])], layout, say, syllabus)
 
 
 def plan(

@@ -175,9 +175,9 @@ class Estimator:
         """Membership of new subjects, without a refit. Keywords name columns that differ from the fit's."""
         return pd.concat(api.assign(self.run_, data, _layout(layout), self._progress.say), ignore_index=True)
 
-    def predict(self, rows: Any, given: Any = None, **layout: Any) -> pd.DataFrame:
+    def predict(self, rows: Any, given: Any = None, syllabus: Any = None, **layout: Any) -> pd.DataFrame:
         """The rows with each target's mean and central 90% interval, given each subject's data."""
-        return api.predict(self.run_, rows, given, _layout(layout), self._progress.say)
+        return api.predict(self.run_, rows, given, _layout(layout), self._progress.say, syllabus)
 
     def save(self, address: files.Address, overwrite: bool = False) -> Self:
         """Write the run folder, which `bnp_dask.load` and every command read."""

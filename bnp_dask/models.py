@@ -31,8 +31,6 @@ class Model:
     """The column of `members.csv` that names that group."""
     exclusive: bool
     """Whether a subject belongs to exactly one component, or may have any number."""
-    min_shift: float
-    """A subject has moved between two runs only if a probability changed by more than this."""
     tables: dict[str, str]
     """Each CSV file that a run may have besides `members.csv`, without its ending, and what a row is."""
     printed: dict[str, list[str]]
@@ -54,7 +52,6 @@ PATTERNS = Model(
     group_noun="subgroup",
     label_column="subgroup",
     exclusive=False,
-    min_shift=0.4,  # A pattern's probability is sampled, so one near a half crosses it by chance alone.
     tables={
         "components": "A pattern's loading on a task",
         "patterns": "A pattern",
@@ -78,7 +75,6 @@ TRAJECTORIES = Model(
     group_noun="class",
     label_column="component",
     exclusive=True,
-    min_shift=0.0,
     tables={
         "components": "A class's coefficient for a target and term",
         "classes": "A class",

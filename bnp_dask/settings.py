@@ -47,13 +47,13 @@ class PatternSettings:
     prior: str | None = None
     """A TOML file of priors, or an earlier run to start from."""
     chains: int = 4
-    """Independent chains. A pattern is reported only if it recurs in them."""
+    """Chains of exact sampling, which must agree for the fit to converge."""
     floor: int | None = None
-    """The least count that mastery takes. By default 0, or what an event log's mastery rule implies."""
+    """The least count that mastery takes. By default what an event log's mastery rule, or the counts, imply."""
     likelihood: Literal["negative-binomial", "poisson"] = "negative-binomial"
     """Noise of the counts. Poisson explains any extra spread with false patterns."""
     background: bool = True
-    """Give every child a background rate for each task, beside their patterns."""
+    """Beside the patterns, give each task a background rate, each child a pace and each site its own scales."""
     max_sweeps: int | None = None
     """Most sweeps of exact sampling, if the chains do not agree sooner. By default the size decides."""
 

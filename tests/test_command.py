@@ -110,7 +110,7 @@ def test_predict_keeps_the_rows_as_typed_and_assign_repeats_the_members(fitted, 
     run("predict", folder / "run", tmp_path / "rows.csv", "--out", tmp_path / "out.csv")
     predicted = pd.read_csv(tmp_path / "out.csv", dtype=str)
     assert predicted[rows.columns].to_numpy().tolist() == rows.to_numpy().tolist()
-    targets, marks = (["count"], []) if model == "patterns" else (["y1", "y2"], ["beyond_follow_up"])
+    targets, marks = (["count"], ["basis"]) if model == "patterns" else (["y1", "y2"], ["beyond_follow_up"])
     figures = [f"{target}_{kind}" for target in targets for kind in ("mean", "lower", "upper", "log_density")]
     assert list(predicted) == [*rows, *figures, *marks]
     run("assign", folder / "run/model.zarr", folder / "data.csv", "--out", tmp_path / "out.csv")

@@ -61,7 +61,9 @@ def test_the_summary_has_the_declared_fields(run):
 def test_the_model_has_the_declared_variables_and_attributes(run):
     groups = {name: group for name, group in run.tree.children.items() if name != "tables"}
     variables = {(at, name): array.dims for at, group in groups.items() for name, array in group.variables.items()}
-    assert variables == {(field.group, field.name): field.dims for field in fields_of(run, Variable)}
+    # Only counts with a surplus of patterns get factors, and these have none.
+    declared = [field for field in fields_of(run, Variable) if field.group != "factors"]
+    assert variables == {(field.group, field.name): field.dims for field in declared}
     attributes = {(at, name) for at, group in groups.items() for name in group.attrs}
     assert attributes == {(field.group, field.name) for field in fields_of(run, Attribute)}
 

@@ -36,7 +36,14 @@ def assign(
 
 
 def predict(
-    run: str, rows: str, /, *, out: str, given: str | None = None, layout: LayoutFlags = DEFAULT_LAYOUT
+    run: str,
+    rows: str,
+    /,
+    *,
+    out: str,
+    given: str | None = None,
+    syllabus: str | None = None,
+    layout: LayoutFlags = DEFAULT_LAYOUT,
 ) -> None:
     """Add each row's expected value and central 90% interval.
 
@@ -45,6 +52,7 @@ def predict(
         rows: A table of subjects with tasks, or with predictors.
         out: The CSV file to write.
         given: Subjects' data to condition on, in place of their data in the fit.
+        syllabus: For patterns, a table of task and area. A task with too few counts borrows from its area.
     """
     from bnp_dask import api
     from bnp_dask.runs import outputs
@@ -52,8 +60,8 @@ def predict(
     from bnp_storage.tables.csv_out import write_csv
 
     fitted = Run(run)
-    outputs.prepare(out, fitted, rows, given)
-    write_csv(out, api.predict(fitted, rows, given, layout, say))
+    outputs.prepare(out, fitted, rows, given, syllabus)
+    write_csv(out, api.predict(fitted, rows, given, layout, say, syllabus))
 
 
 def plan(

@@ -19,6 +19,7 @@ from bnp_dask.engine.keys import fresh_keys
 from bnp_dask.machine import LOOPBACK
 
 DASHBOARD_PORT = 8787
+START_SECONDS = 30
 SETTINGS: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
     "distributed.scheduler.work-stealing": False,  # every task is pinned
@@ -42,7 +43,10 @@ def local_cluster(workers: int, threads: int = 1) -> Iterator[Client]:
         _OwnCluster(workers, threads) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        client.wait_for_workers(workers)
+        # A worker that dies as it starts may never return, and the fit can do without it.
+        with contextlib.suppress(TimeoutError):
+            client.wait_for_workers(workers, START_SECONDS)
+        client.wait_for_workers(1, START_SECONDS)
         dask_internals.send_without_batching(client)
         dask_internals.send_without_batching(cluster.scheduler)
         client.register_plugin(_WorkerSetup())

@@ -4,6 +4,8 @@ import posixpath
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import and_, eq
 
 from bnp_dask.engine.shards import Cohort, sites_of
 from bnp_dask.runs import folders
@@ -78,7 +80,7 @@ def _guess(store: str, link: Link, known: set[str | None]) -> Link:
 
 
 def _shared(first: str, second: str) -> int:
-    return len(posixpath.commonprefix([first.split("/"), second.split("/")]))
+    return sum(accumulate(map(eq, first.split("/"), second.split("/"), strict=False), and_))
 
 
 def _opens(run: str) -> bool:

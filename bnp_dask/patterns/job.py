@@ -1,5 +1,6 @@
 """Fitting the patterns model: from a cohort to what its run stores."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,21 @@ from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort
 from bnp_dask.fit.job import MAX_GROWTH, FitResult, Job, fitted_share
 from bnp_dask.fit.matching import name_components
-from bnp_dask.patterns.evaluation.alignment import aligned, locate, same_patterns
+from bnp_dask.patterns.evaluation.alignment import locate, same_patterns
 from bnp_dask.patterns.evaluation.checks import checking_sample, compare_models
-from bnp_dask.patterns.intake import take_in
-from bnp_dask.patterns.model.encoding import TaskTotals
-from bnp_dask.patterns.model.parameters import Parameters, initial_parameters
+from bnp_dask.patterns.evaluation.recurrence import Consensus
+from bnp_dask.patterns.intake import Intake, take_in
+from bnp_dask.patterns.model.encoding import CountEncoding, TaskTotals
+from bnp_dask.patterns.model.parameters import Parameters
 from bnp_dask.patterns.model.priors import Priors, default_hyperpriors, read_hyperpriors
+from bnp_dask.patterns.predictive.factors import fit_factors
 from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.results.cohort import store_checks, store_members, store_tasks
 from bnp_dask.patterns.results.draws import read_posterior, store_for_arviz, store_posterior, stored_chains
 from bnp_dask.patterns.results.reported import (
     ReportedPatterns,
+    read_consensus,
     read_diagnostics,
     reported_patterns,
     store_components,
@@ -36,6 +40,8 @@ from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
 from bnp_storage.stores.ragged import Ragged
 
+FACTOR_SUBJECTS = 5000
+
 
 class PatternJob(Job):
     model = "patterns"
@@ -47,33 +53,38 @@ class PatternJob(Job):
         )
 
     def memory(self, cohort: Cohort) -> int:
-        return 13 * cohort.n_rows + 300 * cohort.n_subjects
+        return 14 * cohort.n_rows + 300 * cohort.n_subjects
 
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> FitResult:
-        shards, seed = engine.cohort.shards(SHARD_SIZES), self.settings.seed
-        intake = take_in(engine, shards, self.settings.floor, seed)
+        shards, run = engine.cohort.shards(SHARD_SIZES), self.earlier or self.prior_run
+        intake = take_in(engine, shards, self.settings, schema.FLOOR.read(run.tree) if run else 0)
         names, tasks = intake.encoding.tasks, intake.tasks
-        priors = self._priors(tasks)
-        schedule = Schedule(engine, intake.encoding, tasks, priors, self.settings)
-        start, chains_ran_at = self._start(schedule, names, tasks, priors)
+        priors, earlier = self._priors(tasks), read_consensus(run.tree, names) if run else Consensus.empty(len(names))
+        schedule = Schedule(engine, intake, priors, self.settings, earlier.loadings)
+        start, chains_ran_at = self._start(schedule, intake, priors, earlier)
         state = engine.run(schedule.advance, lambda: start, identity, checkpoint_seconds)
         assert state.diagnostics is not None
 
-        reported, ids = self._name(reported_patterns(state, tasks), state, names, tasks)
-        chains = stored_chains(state, tasks, seed)
-        columns = locate(reported.loadings, [draw for chain in chains for draw in chain], tasks)
-        posterior = Posterior(intake.encoding, priors.poisson, chains, columns)
+        reported, ids = self._name(reported_patterns(state, tasks), earlier, names, tasks)
+        chains = stored_chains(state, intake, self.settings.seed)
+        columns = locate(reported.references, [draw for chain in chains for draw in chain], tasks)
+        posterior = Posterior(intake.encoding, priors.poisson, priors.background, intake.site_sizes, chains, columns)
+        if state.surplus and priors.background:
+            sample, encoding = engine.cohort.shards(SHARD_SIZES, FACTOR_SUBJECTS, pack=True), intake.encoding
+            factors = fit_factors(engine, sample, encoding, posterior.typical_counts - encoding.floor)
+            posterior = replace(posterior, factors=factors)
         engine.report("assigning children", patterns=len(ids))
-        subgroups, members = store_members(engine, shards, posterior, seed)
+        subgroups, members = store_members(engine, shards, posterior, ids, run)
         tree = build_tree(
             {
                 **members,
                 **store_checks(engine, posterior),
                 **store_for_arviz(posterior, ids),
                 **store_posterior(posterior),
-                **store_components(state, reported, tasks, names, ids),
+                **store_components(state, reported, names, ids),
                 **store_diagnostics(state.diagnostics),
                 **store_tasks(intake.by_site),
+                schema.STATED_FLOOR: intake.stated_floor,
             }
         )
         summary = summarise(state, tree, priors, intake, chains_ran_at)
@@ -88,54 +99,60 @@ class PatternJob(Job):
         if self.prior_run:
             logs = np.log(schema.HYPER.read(self.prior_run.tree))
             learned = zip(np.exp(logs.mean(axis=0)).tolist(), logs.std(axis=0).round(9).tolist(), strict=True)
-            hyper |= dict(zip(schema.HYPER_NAMES.read(self.prior_run.tree), learned, strict=True))
+            given = dict(zip(schema.HYPER_NAMES.read(self.prior_run.tree), learned, strict=True))
+            if not schema.PACED.read(self.prior_run.tree):
+                del given["level_shape"]  # A level that scaled the background alone says nothing about a pace.
+            hyper |= given
         elif self.settings.prior:
             hyper |= read_hyperpriors(self.settings.prior)
         return Priors(hyper, self.settings.likelihood == "poisson", self.settings.background)
 
-    def _start(self, schedule: Schedule, names: list[str], tasks: TaskTotals, priors: Priors) -> tuple[FitState, int]:
+    def _start(self, schedule: Schedule, intake: Intake, priors: Priors, consensus: Consensus) -> tuple[FitState, int]:
         """The first state, and the cohort's size when several chains last ran on it."""
-        run = self.earlier or self.prior_run
-        same_model = ("floor", "likelihood", "background", "chains")
-        if run is None or any(run.summary["settings"][name] != getattr(self.settings, name) for name in same_model):
-            return schedule.cold(), tasks.n_subjects
-        earlier, ran_at = read_posterior(run.tree), schema.summary_of(run.tree)["chains_ran_at"]
-        blank = initial_parameters(priors, tasks.typical)
-        starts = [_on_tasks(chain[-1], earlier.encoding.tasks, names, blank, priors) for chain in earlier.chains]
-        state = schedule.warm(starts, read_diagnostics(run.tree, _earlier_patterns(run, names)))
-        if state.diagnostics is None:
-            return state, tasks.n_subjects
-        if run is self.prior_run or abs(tasks.n_subjects / ran_at - 1) > MAX_GROWTH:
-            return schedule.cold(), tasks.n_subjects
-        return state, ran_at
+        run, size = self.earlier or self.prior_run, intake.tasks.n_subjects
+        if run is None:
+            return schedule.start([]), size
+        earlier, summary, blank = read_posterior(run.tree), schema.summary_of(run.tree), intake.start(priors)
+        then = (earlier.poisson, earlier.paced, summary["settings"]["background"], earlier.encoding.floor)
+        if then != (priors.poisson, priors.background, priors.background, intake.encoding.floor):
+            return schedule.start([]), size
+        starts = [_carried(chain[-1], earlier.encoding, intake.encoding, blank, priors) for chain in earlier.chains]
+        judged, ran_at = summary["diagnostics"]["halves"], summary["chains_ran_at"]
+        same = run is self.earlier and summary["settings"]["chains"] == self.settings.chains
+        if not (schedule.is_large and same and judged and abs(size / ran_at - 1) <= MAX_GROWTH):
+            return schedule.start(starts), size
+        # In a large cohort, the earlier run's verdicts stand in for halves and chains on a sample.
+        diagnostics, surplus = read_diagnostics(run.tree, intake.encoding.tasks), earlier.factors is not None
+        verdicts = FitState(size, "sample", consensus, [], n_halves=judged, surplus=surplus, diagnostics=diagnostics)
+        return schedule.take_whole(starts, verdicts), ran_at
 
     def _name(
-        self, reported: ReportedPatterns, state: FitState, names: list[str], tasks: TaskTotals
+        self, reported: ReportedPatterns, earlier: Consensus, names: list[str], tasks: TaskTotals
     ) -> tuple[ReportedPatterns, np.ndarray]:
-        draws = [draw for chain in state.draws for draw in chain]
-        columns = locate(reported.loadings, draws, tasks)
-        sizes = np.nanmean(aligned([draw.prevalence for draw in draws], columns), axis=0)
-        inherited = np.zeros(len(sizes), np.int64)
+        inherited = np.zeros(len(reported.stability), np.int64)
         if run := self.earlier or self.prior_run:
             shared = np.isin(names, schema.TASKS.read(run.tree))[:, None]
-            same = same_patterns(reported.loadings * shared + 1e-12, _earlier_patterns(run, names), tasks)
-            inherited = np.append(run.ids, 0)[same]
-        ids = name_components(sizes, inherited, self.last_id)
+            inherited = np.append(run.ids, 0)[
+                same_patterns(reported.mean[:-1] * shared + 1e-12, earlier.loadings, tasks)
+            ]
+        ids = name_components(reported.mean[-1], inherited, self.last_id)
         return reported.select(np.argsort(ids)), np.sort(ids)
 
 
-def _earlier_patterns(run: Run, names: list[str]) -> np.ndarray:
-    means = pd.DataFrame(schema.MEAN.read(run.tree).T, index=schema.TASKS.read(run.tree))
-    return means.reindex(names, fill_value=0).to_numpy() + 1e-12
-
-
-def _on_tasks(draw: Parameters, before: list[str], names: list[str], blank: Parameters, priors: Priors) -> Parameters:
-    """An earlier draw for today's tasks and priors. A new task starts in the background."""
-    places = pd.Index(before).get_indexer(names)
-    new, fresh = places < 0, np.outer(blank.loadings[:, 0], np.append(1, np.full(draw.n_patterns, 0.2)))
-    return draw.replace(
-        loadings=np.where(new[:, None], fresh, draw.loadings[places]),
-        dispersion=np.where(new, draw.hyper["dispersion_median"], draw.dispersion[places]),
-        task_rates=np.where(new, blank.task_rates, draw.task_rates[places]),
-        hyper={name: draw.hyper[name] if spread else median for name, (median, spread) in priors.hyper.items()},
+def _carried(
+    draw: Parameters, then: CountEncoding, now: CountEncoding, blank: Parameters, priors: Priors
+) -> Parameters:
+    """An earlier draw for today's tasks, sites and priors. A new task starts in the background."""
+    tasks, sites = pd.Index(then.tasks).get_indexer(now.tasks), pd.Index(then.sites).get_indexer(now.sites)
+    new, fresh = tasks < 0, np.outer(blank.loadings[:, 0], np.append(1, np.full(draw.n_patterns, 0.2)))
+    by_task = ("dispersion", "struggle", "task_rates")
+    hyper = blank.hyper | {name: value for name, value in draw.hyper.items() if priors.hyper[name][1]}
+    carried = draw.replace(
+        **{name: np.where(new, getattr(blank, name), getattr(draw, name)[tasks]) for name in by_task},
+        loadings=np.where(new[:, None], fresh, draw.loadings[tasks]),
+        site_paces=np.where(sites < 0, blank.site_paces, draw.site_paces[sites]),
+        site_scales=np.where((sites < 0)[:, None] | new, blank.site_scales, draw.site_scales[np.ix_(sites, tasks)]),
+        hyper=hyper,
     )
+    # A lone site has no scales of its own.
+    return carried if len(sites) > 1 else carried.replace(site_paces=blank.site_paces, site_scales=blank.site_scales)

@@ -1,49 +1,55 @@
-"""The stages of a fit: search on growing samples, sample exactly, then take a large cohort whole."""
+"""The stages of a fit: search halves of the children, sample from what recurs, then take a large cohort whole."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from bnp_dask.engine.loop import Engine
-from bnp_dask.patterns.evaluation.alignment import find_consensus, reportable, same_patterns
-from bnp_dask.patterns.evaluation.diagnostics import (
-    Diagnostics,
-    diagnose,
-    has_converged,
-    is_growing,
-    r_hat_and_ess,
-    trace_of,
+from bnp_dask.patterns.evaluation.alignment import averaged, reportable, same_patterns
+from bnp_dask.patterns.evaluation.confirmation import z_scores
+from bnp_dask.patterns.evaluation.diagnostics import Diagnostics, diagnose, has_converged, r_hat_and_ess, trace_of
+from bnp_dask.patterns.evaluation.recurrence import (
+    Consensus,
+    Half,
+    find_consensus,
+    has_surplus,
+    is_clear,
+    recurring,
+    task_sets,
 )
+from bnp_dask.patterns.intake import Intake
 from bnp_dask.patterns.mcmc.sampler import CYCLE, Sampler
 from bnp_dask.patterns.mcmc.state import Chain
-from bnp_dask.patterns.model.encoding import CountEncoding, TaskTotals
-from bnp_dask.patterns.model.parameters import Parameters, initial_parameters
+from bnp_dask.patterns.model.parameters import Parameters
 from bnp_dask.patterns.model.priors import Priors
-from bnp_dask.patterns.search.loop import (
-    TRIAL_SWEEPS,
-    WHOLE_TRIAL_SWEEPS,
-    Search,
-    advance_searches,
-    initialise_children,
-)
+from bnp_dask.patterns.search.loop import Effort, Search, advance_searches, settle
 from bnp_dask.settings import PatternSettings
 from bnp_storage.io.records import Record
 
 SHARD_SIZES = (768, 8192)
-FIRST_SAMPLE = 500
 CHAIN_CELLS = 320_000
 CHAIN_SUBJECTS = (3000, 8000)
-"""The chains run on a sample with about this many cells, and this many children at least and at most."""
+"""A large cohort is first searched on a sample with about this many cells, and this many children at least and most."""
+JUDGED_CELLS, JUDGED_USERS, JUDGED_SUBJECTS = 80_000, 60, 1000
+"""Chains mix no faster on more children, so a large cohort's are judged on the least sample that has this
+many cells, this many children with each pattern, and this many in all."""
+FIRST_HALVES, MOST_HALVES, WHOLE_HALVES = {2: 6, 4: 8}, 16, 4
+"""How many are searched, by the number of folds; how many in all if those disagree; and how many of a large cohort."""
+FEW_SUBJECTS = 400
+"""Half of fewer children would show little, so a "half" of them leaves out only a quarter."""
+OF_A_HALF = Effort(sweeps=9, births=4, rounds=15, setbacks=2, least_loss=25.0)
+OF_A_CHAIN = Effort(sweeps=18, births=0, rounds=1, setbacks=1, least_loss=25.0)
+FOR_FORECASTS = Effort(sweeps=9, births=8, rounds=10, setbacks=2, least_loss=0.0)
+OF_THE_WHOLE = Effort(sweeps=6, births=4, rounds=3, setbacks=1, least_loss=50.0)
+OF_A_WHOLE_HALF = Effort(sweeps=6, births=6, rounds=4, setbacks=2, least_loss=25.0)
 WORK = 50e6
 """Cells times sweeps, after which a chain that has not converged stops."""
-PATIENCE, HOPELESS_R_HAT = 900, 1.5
-"""Chains still this far apart after this many sweeps sit in different modes, which more sweeps seldom join."""
-MAX_DRAWS = 128
+PATIENCE, HOPELESS_R_HAT = 300, 1.5
+"""Chains with a surplus that are still this far apart after this many sweeps would not meet in many thousands."""
+WARM_UP, MAX_DRAWS = 0.25, 160
+"""The share of the sweeps so far that is left out, and the most draws that a chain keeps of the rest."""
 WHOLE_WARM_UP, WHOLE_DRAWS = 3, 21
-JUDGED_CELLS, JUDGED_USERS = 80_000, 60
-"""Chains mix no faster on more children, so a large cohort's are judged on the least sample that has this
-many cells, and this many children with each pattern."""
 
 
 @dataclass(frozen=True)
@@ -51,120 +57,186 @@ class FitState(Record):
     """Everything that resuming needs."""
 
     size: int
+    phase: Literal["resample", "search", "sample", "finished"]
+    consensus: Consensus
+    """The patterns that recur."""
     searches: list[Search]
-    phase: Literal["search", "sample", "finished"] = "search"
+    halves: tuple[Search, ...] = ()
+    found: tuple[Half, ...] = ()
+    n_halves: int = 0
+    """Behind the consensus of the first search."""
+    surplus: bool = False
+    """The chains then look for every pattern that helps the forecasts. Otherwise they hold those that recur."""
     sweeps: int = 0
     thinning: int = CYCLE
     draws: tuple[tuple[Parameters, ...], ...] = ()
     diagnostics: Diagnostics | None = None
-    whole: bool = False
-    """The chains ran on a sample, and these are the few sweeps of the whole cohort that follow."""
+    known: Parameters | None = None
+    """Once the chains have run on a sample, what the few sweeps of the whole cohort start from."""
 
     @property
     def finished(self) -> bool:
         return self.phase == "finished"
 
     @property
+    def whole(self) -> bool:
+        return self.known is not None
+
+    @property
     def chains(self) -> list[Chain]:
         return [search.chain for search in self.searches]
 
-    def with_chains(self, chains: list[Chain]) -> FitState:
+    def with_chains(self, chains: list[Chain]) -> Self:
         return self.replace(
             searches=[old.replace(chain=chain) for old, chain in zip(self.searches, chains, strict=True)]
         )
 
 
+def _searches(starts: list[Parameters], effort: Effort, first: int = 0) -> list[Search]:
+    return [Search(Chain(number, start), effort) for number, start in enumerate(starts, first)]
+
+
 class Schedule:
+    """`earlier` holds the patterns that an earlier run reported, by (task, pattern)."""
+
     def __init__(
-        self, engine: Engine, encoding: CountEncoding, tasks: TaskTotals, priors: Priors, settings: PatternSettings
+        self, engine: Engine, intake: Intake, priors: Priors, settings: PatternSettings, earlier: np.ndarray
     ) -> None:
-        self._engine, self._tasks, self._priors, self._settings = engine, tasks, priors, settings
-        self._encoding = encoding
+        self._engine, self._tasks, self._priors, self._settings = engine, intake.tasks, priors, settings
+        self._encoding, self._blank, self._earlier = intake.encoding, intake.start(priors), earlier
+        self._sizes = intake.site_sizes
         self._everyone = engine.cohort.n_subjects
         self._cells_each = engine.cohort.n_rows / self._everyone
         chain_size = int(np.clip(CHAIN_CELLS / self._cells_each, *CHAIN_SUBJECTS))
-        self._chain_size = chain_size if 1.5 * chain_size < self._everyone else self._everyone
+        self.is_large = 1.5 * chain_size < self._everyone
+        self.folds = 4 if self._everyone < FEW_SUBJECTS else 2
+        self._first_size = chain_size if self.is_large else self._everyone
 
-    def _sampler(self, size: int) -> Sampler:
-        shards = self._engine.cohort.shards(SHARD_SIZES, size, self._settings.seed, pack=True)
-        return Sampler(self._engine, shards, self._encoding, self._tasks, self._priors, self._settings.seed)
+    def _sampler(self, state: FitState) -> Sampler:
+        seed = self._settings.seed
+        shards = self._engine.cohort.shards(SHARD_SIZES, state.size, seed, pack=True)
+        # In a search, uneven strengths or frequent struggles would stand in for the patterns still to be found.
+        priors = self._priors if state.phase == "sample" else self._priors.fixing("strength_shape", "struggle_median")
+        resampled = state.phase == "resample"
+        births, folds = resampled or state.surplus or state.whole, self.folds if resampled else 1
+        return Sampler(self._engine, shards, self._encoding, self._tasks, priors, seed, births, folds)
 
-    def _next_size(self, size: int) -> int:
-        return size if 2 * size <= self._chain_size else self._chain_size
+    def _halves(self, first: int, last: int) -> tuple[Search, ...]:
+        return tuple(_searches([self._blank] * (last - first), self._scaled(OF_A_HALF), first))
 
-    def cold(self) -> FitState:
-        start = initial_parameters(self._priors, self._tasks.typical)
-        searches = [
-            Search(Chain(number, start), births=8, retries_left=2, splits=3) for number in range(self._settings.chains)
-        ]
-        return FitState(self._next_size(FIRST_SAMPLE), searches)
+    def _scaled(self, effort: Effort) -> Effort:
+        """In a small cohort even a true pattern adds little log likelihood."""
+        return effort.replace(least_loss=min(effort.least_loss, self._everyone / 20))
 
-    def warm(self, starts: list[Parameters], diagnostics: Diagnostics) -> FitState:
-        """From an earlier run's chains. In a large cohort its diagnostics stand in for chains on a sample."""
-        if self._chain_size < self._everyone:
-            return self._whole(Chain(0, starts[0]), diagnostics, 1)
-        chains = [Chain(number, starts[number % len(starts)]) for number in range(self._settings.chains)]
-        return FitState(self._everyone, [self._search_on(chain, births=6, splits=1) for chain in chains])
+    def start(self, starts: list[Parameters]) -> FitState:
+        """The chains will go on from these draws of an earlier run, if there are any. The halves know nothing of it."""
+        halves = self._halves(0, FIRST_HALVES[self.folds])
+        nothing = Consensus.empty(len(self._encoding.tasks))
+        return FitState(self._first_size, "resample", nothing, _searches(starts, OF_A_CHAIN), halves)
 
-    def _whole(self, start: Chain, diagnostics: Diagnostics, count: int) -> FitState:
-        searches = [self._search_on(start.replace(number=number), births=4, splits=0) for number in range(count)]
-        return FitState(self._everyone, searches, diagnostics=diagnostics, whole=True)
+    def take_whole(self, starts: list[Parameters], judged: FitState) -> FitState:
+        """Go on from what was `judged` on a sample. Without a surplus, one chain stands for all."""
+        searches = _searches(starts if judged.surplus else starts[:1], OF_THE_WHOLE)
+        return judged.replace(
+            size=self._everyone, phase="search", searches=searches, sweeps=0, draws=(), known=starts[0]
+        )
 
     def advance(self, state: FitState) -> FitState:
-        sampler = self._sampler(state.size)
+        sampler = self._sampler(state)
+        if state.phase == "resample":
+            return self._resample(sampler, state)
         if state.phase == "sample":
             return self._sample_whole(sampler, state) if state.whole else self._sample(sampler, state)
         if not all(search.finished for search in state.searches):
-            trial_sweeps = WHOLE_TRIAL_SWEEPS if state.whole else TRIAL_SWEEPS
-            return state.replace(searches=advance_searches(sampler, state.searches, trial_sweeps))
-        if state.size < self._chain_size:
-            self._engine.release(sampler.shards)
-            searches = [self._search_on(chain, births=6, splits=1) for chain in state.chains]
-            return FitState(self._next_size(4 * state.size), searches)
-        if state.diagnostics and len(state.searches) < self._settings.chains and self._found_more(state):
-            # What only the whole cohort shows must recur too, so every chain searches it.
-            earlier = state.chains[0].parameters
-            known = same_patterns(earlier.loadings[:, 1:], state.diagnostics.consensus.loadings, self._tasks) >= 0
-            start = state.chains[0].replace(parameters=earlier.select(np.flatnonzero(np.append(True, known))))
-            return self._whole(start, state.diagnostics, self._settings.chains)
-        if state.size < self._everyone and (size := self._judged_size(state)) < state.size:
-            self._engine.release(sampler.shards)
-            state = FitState(size, [self._search_on(chain, births=0, splits=0) for chain in state.chains])
-            sampler = self._sampler(size)
-        # One more sweep tells each chain which shards hold its patterns, as exact sweeps must know.
-        state = state.with_chains(sampler.sweep(initialise_children(sampler, state.chains), exact=False))
+            return state.replace(searches=advance_searches(sampler, state.searches))
+        if state.known and not state.found and self._found_more(state.known, state.chains[0].parameters):
+            # What only the whole cohort shows must recur in its halves.
+            return state.replace(
+                phase="resample", halves=tuple(_searches([state.known] * WHOLE_HALVES, OF_A_WHOLE_HALF))
+            )
         return state.replace(phase="sample", draws=((),) * len(state.searches))
 
-    def _judged_size(self, state: FitState) -> int:
-        draws = [chain.parameters for chain in state.chains]
-        rarest = np.median([draw.prevalence[reportable(draw, self._tasks)].min(initial=1) for draw in draws])
-        cells = max(JUDGED_CELLS, 100 * len(self._encoding.tasks))
-        return int(max(cells / self._cells_each, JUDGED_USERS / rarest, 2 * FIRST_SAMPLE))
+    def _found_more(self, before: Parameters, after: Parameters) -> bool:
+        sets = after.loadings[:, task_sets(after, self._tasks)]
+        return bool((same_patterns(sets, before.loadings, self._tasks) < 0).any())
 
-    def _found_more(self, state: FitState) -> bool:
-        """Whether the search of the whole cohort has ended with more patterns than it began with."""
-        (scout,) = state.searches
-        return len(reportable(scout.chain.parameters, self._tasks)) > scout.began_with
+    def _resample(self, sampler: Sampler, state: FitState) -> FitState:
+        if not all(search.finished for search in state.halves):
+            return state.replace(halves=tuple(advance_searches(sampler, list(state.halves))))
+        chains = [search.chain for search in state.halves]
+        halves = list(map(averaged, settle(sampler, chains, state.halves[0].left.sweeps)))
+        done = map(Half, halves, z_scores(sampler, chains, halves), strict=True)
+        state = state.replace(found=(*state.found, *done), halves=())
+        found, most = find_consensus(state.found, self._tasks), WHOLE_HALVES if state.whole else MOST_HALVES
+        if len(state.found) < most and not is_clear(found):
+            return state.replace(halves=self._halves(len(state.found), most))
+        self._engine.release(sampler.shards)
+        consensus = recurring(found, self._earlier, self._tasks)
+        return (
+            self._with_rare(state, state.known, consensus)
+            if state.known
+            else self._start_chains(state, found, consensus)
+        )
+
+    def _start_chains(self, state: FitState, found: Consensus, consensus: Consensus) -> FitState:
+        """Each from another half's estimates, which lie further apart than the posterior's draws."""
+        surplus = has_surplus(state.found, consensus, self._tasks)
+        likely = found.select((found.stability > 0.5) | found.among(consensus.loadings, self._tasks))
+        starts = [chain.parameters for chain in state.chains] or [half.estimates for half in state.found]
+        starts = [starts[number % len(starts)] for number in range(self._settings.chains)]
+        starts = [self._holding(start if surplus else self._keeping(start, likely), likely) for start in starts]
+        size = self._judged_size(starts[0]) if self.is_large else state.size
+        searches = _searches(starts, FOR_FORECASTS if surplus else self._scaled(OF_A_CHAIN))
+        return FitState(
+            min(size, state.size), "search", consensus, searches, n_halves=len(state.found), surplus=surplus
+        )
+
+    def _with_rare(self, state: FitState, known: Parameters, consensus: Consensus) -> FitState:
+        """Every chain takes the patterns that only the whole cohort shows, so that their intervals rest on several."""
+        rare = consensus.select(~consensus.among(known.loadings, self._tasks))
+        starts = [chain.parameters for chain in state.chains]
+        starts *= self._settings.chains if len(starts) == 1 and len(rare.stability) else 1
+        searches = _searches([self._holding(start, rare) for start in starts], OF_THE_WHOLE.replace(rounds=0))
+        return state.replace(phase="search", consensus=state.consensus.joined(rare), searches=searches)
+
+    def _keeping(self, draw: Parameters, consensus: Consensus) -> Parameters:
+        """The other patterns go into the background."""
+        columns = same_patterns(consensus.loadings, draw.loadings[:, 1:], self._tasks)
+        kept = np.append(0, 1 + columns[columns >= 0])
+        loadings = draw.loadings.copy()
+        loadings[:, 0] += self._priors.background * np.delete(draw.loadings * draw.prevalence, kept, axis=1).sum(axis=1)
+        return draw.replace(loadings=loadings).select(kept)
+
+    def _holding(self, draw: Parameters, consensus: Consensus) -> Parameters:
+        return draw.extend(consensus.loadings[:, ~consensus.among(draw.loadings[:, 1:], self._tasks)], 0.05)
+
+    def _judged_size(self, start: Parameters) -> int:
+        cells = max(JUDGED_CELLS, 100 * len(self._encoding.tasks))
+        rarest = start.prevalence[reportable(start, self._tasks)].min(initial=1)
+        return int(max(cells / self._cells_each, JUDGED_USERS / rarest, JUDGED_SUBJECTS))
 
     def _sample(self, sampler: Sampler, state: FitState) -> FitState:
         limit = self._settings.max_sweeps or int(np.clip(WORK / (state.size * self._cells_each), 300, 2400))
-        warm_up = min(limit // 5, 150)
-        state = self._sweeps(sampler, state, 30, warm_up)
-        if len(state.draws[0]) >= MAX_DRAWS:
-            state = state.replace(draws=tuple(chain[1::2] for chain in state.draws), thinning=2 * state.thinning)
-        if state.sweeps < limit and (state.sweeps % 150 or state.sweeps < warm_up + 200):
+        state = self._sweeps(sampler, state, 30, 0)
+        kept = int((1 - WARM_UP) * state.sweeps) // state.thinning
+        state = state.replace(draws=tuple(chain[-kept:] for chain in state.draws))
+        if kept >= MAX_DRAWS:
+            state = state.replace(draws=tuple(chain[::-2][::-1] for chain in state.draws), thinning=2 * state.thinning)
+        if state.sweeps < limit and (state.sweeps % 60 or state.sweeps < PATIENCE):
             return state
-        trace = trace_of(state.draws)
-        patient = is_growing(trace) or state.sweeps < (self._settings.max_sweeps or PATIENCE)
-        if state.sweeps < limit and patient and not has_converged(*r_hat_and_ess(trace[..., 0])):
+        r_hat, ess = r_hat_and_ess(trace_of(state.draws)[..., 0])
+        hopeless = state.surplus and r_hat > HOPELESS_R_HAT and not self._settings.max_sweeps
+        last = hopeless or state.sweeps >= limit
+        if not last and not has_converged(r_hat, ess):
             return state  # Aligning the patterns is slow, and could not change this.
-        diagnostics = diagnose(state.draws, find_consensus(state.draws, self._tasks), self._tasks, state.sweeps)
-        if state.sweeps < limit and not diagnostics.converged and (patient or diagnostics.worst[0] <= HOPELESS_R_HAT):
+        consensus, diagnostics = diagnose(state.draws, state.consensus, self._tasks, state.sweeps)
+        if not last and not diagnostics.converged:
             return state
-        if state.size == self._everyone:
-            return state.replace(phase="finished", diagnostics=diagnostics)
+        state = state.replace(consensus=consensus, diagnostics=diagnostics)
+        if not self.is_large:
+            return state.replace(phase="finished")
         self._engine.release(sampler.shards)
-        return self._whole(state.chains[int(diagnostics.trace[..., 0].mean(axis=1).argmax())], diagnostics, 1)
+        return self.take_whole([chain.parameters for chain in state.chains], state)
 
     def _sample_whole(self, sampler: Sampler, state: FitState) -> FitState:
         state = self._sweeps(sampler, state.replace(thinning=1), CYCLE, WHOLE_WARM_UP)
@@ -173,14 +245,11 @@ class Schedule:
     def _sweeps(self, sampler: Sampler, state: FitState, count: int, warm_up: int) -> FitState:
         chains, draws = state.chains, state.draws
         for sweeps in range(state.sweeps + 1, state.sweeps + count + 1):
-            chains = sampler.sweep(chains, exact=True)
+            chains = sampler.sweep(chains)
             if sweeps > warm_up and sweeps % state.thinning == 0:
-                draws = tuple((*kept, chain.parameters) for kept, chain in zip(draws, chains, strict=True))
+                drawn = (
+                    chain.parameters.for_the_average_child(self._sizes, self._priors.background) for chain in chains
+                )
+                draws = tuple((*kept, draw) for kept, draw in zip(draws, drawn, strict=True))
         sampler.report("sampling", chains)
         return state.with_chains(chains).replace(sweeps=state.sweeps + count, draws=draws)
-
-    def _search_on(self, chain: Chain, births: int, splits: int) -> Search:
-        """A further search from this chain's parameters, on children whose strengths are yet to be found."""
-        fresh = Chain(chain.number, chain.parameters, chain.sweep)
-        count = len(reportable(chain.parameters, self._tasks))
-        return Search(fresh, births, retries_left=1, splits=splits, began_with=count)

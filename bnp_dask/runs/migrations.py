@@ -17,7 +17,7 @@ def upgrade_summary(summary: Json) -> Any:
     if summary["format"] > 1:
         return summary
     if summary["model"] == "patterns":
-        return summary | {"rare_tasks": 0, "diagnostics": summary["diagnostics"] | {"inherited": False}}
+        return summary | {"rare_tasks": 0, "diagnostics": summary["diagnostics"] | {"inherited": False, "halves": 0}}
     families = {name: {"continuous": "gaussian"}.get(kind, kind) for name, kind in summary["targets"].items()}
     terms = summary["settings"]["random"] or "none"
     named = [*summary["settings"]["binary"], *summary["settings"]["continuous"]]
@@ -46,8 +46,29 @@ def upgrade_tree(tree: xr.DataTree) -> xr.DataTree:
         at = evidence["columns"].index("elbo")
         data = [[*row, row[at]] for row in evidence["data"]]
         tree["tables"].attrs["evidence"] = evidence | {"columns": [*evidence["columns"], "log_evidence"], "data": data}
+    if summary["format"] == 1 and summary["model"] == "patterns":
+        _add_multipliers(tree)
     tree.attrs["summary"] = upgrade_summary(summary)
     return tree
+
+
+def _add_multipliers(tree: xr.DataTree) -> None:
+    """Format 1 had no pace and no sites' scales. Struggles too rare to move a forecast stand in for its caps."""
+    draws, components, subgroups = (tree[name].to_dataset() for name in ("draws", "components", "subgroups"))
+    ones, counts = np.ones(draws["dispersion"].shape), tree["tasks"]
+    tree["draws"] = draws.assign(
+        struggle=(("sample", "task"), ones * 1e-5 * (not draws.attrs["poisson"])),
+        site_paces=(("sample", "site"), ones[:, :1]),
+        site_scales=(("sample", "site", "task"), ones[:, None]),
+    ).assign_attrs(sites=[""], site_sizes=[1], paced=False, stated_floor=draws.attrs["floor"])
+    finished = (counts["observed"] - counts["in_progress"]).sum("site").to_numpy()
+    tree["components"] = components.assign(
+        finished=(("task", "group"), np.outer(finished, np.append(1, components["prevalence_mean"])))
+    )
+    ids = components["component"].to_numpy()
+    names = [" + ".join(map(str, ids[has])) or "none" for has in subgroups["combinations"].to_numpy()]
+    numbers = {name: number for number, name in enumerate(names, 1)}
+    tree["subgroups"] = subgroups.assign_coords(subgroup=list(numbers.values())).assign_attrs(names=numbers)
 
 
 def _split_outcomes(tree: xr.DataTree, summary: Json) -> None:

@@ -81,13 +81,14 @@ def _gather(
     stores: Sequence[Ragged], places: list[np.ndarray], sites: np.ndarray, subjects: np.ndarray, blank: pd.DataFrame
 ) -> Block:
     frames, owners, wanted = [blank], [np.zeros(0, int)], np.ones(len(subjects), bool)
+    sites = sites.copy()
     for store, positions in zip(stores, places, strict=True):
         mine = np.flatnonzero(wanted & (positions >= 0))
         distinct, inverse = np.unique(positions[mine], return_inverse=True)
         block = read_as(store.read(distinct).take(inverse), blank)
         frames.append(block.rows)
         owners.append(mine[block.owners])
-        wanted[mine] = False
+        wanted[mine], sites[mine] = False, np.where(block.sites == NO_SITE, sites[mine], block.sites)
     owner = np.concatenate(owners)
     rows = join_rows(frames).iloc[np.argsort(owner, kind="stable")].reset_index(drop=True)
     return Block(subjects, sites, np.bincount(owner, minlength=len(subjects)), rows)

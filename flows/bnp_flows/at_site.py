@@ -80,18 +80,10 @@ def write_plan(planner: Planner, run: str) -> None:
     write_csv(files.join(run, PLAN), planner.plans(queries.blocks_of(_subjects(run))))
 
 
-def _groups(store: Ragged, block: Block) -> np.ndarray:
-    """Each subject's likeliest class, or the patterns that they more likely have than not, as text."""
-    tables, labels = SubjectTables.from_attrs(store.attrs), block.per_subject[LABEL]
-    if tables.model.exclusive:
-        return np.where(labels == NO_GROUP, "none", labels.astype(str))
-    sets, which = np.unique(block.per_subject[MEMBERSHIP] > 0.5, axis=0, return_inverse=True)
-    ids = np.array(tables.ids, str)
-    return np.array([" and ".join(ids[held]) or "none" for held in sets])[which]
-
-
-def _membership(store: Ragged, block: Block) -> pd.DataFrame:
-    return pd.DataFrame(block.per_subject[MEMBERSHIP], columns=SubjectTables.from_attrs(store.attrs).ids)
+def _groups(block: Block) -> np.ndarray:
+    """Each subject's class or subgroup, as text."""
+    labels = block.per_subject[LABEL]
+    return np.where(labels == NO_GROUP, "none", labels.astype(str))
 
 
 def count_moves(run: str, earlier: str | None) -> Counter[str]:
@@ -104,11 +96,8 @@ def count_moves(run: str, earlier: str | None) -> Counter[str]:
     old, block = _subjects(earlier), _everyone(new)
     places = old.find(block.sites, block.subjects)
     both = np.flatnonzero(places >= 0)
-    then, now = _everyone(old).take(places[both]), block.take(both)
-    before, after = _groups(old, then), _groups(new, now)
-    shift = _membership(old, then).sub(_membership(new, now), fill_value=0).abs().max(axis=1).to_numpy()
-    changed = (before != after) & (shift > SubjectTables.from_attrs(new.attrs).model.min_shift)
-    moved = pd.DataFrame(key_columns(block, both) | {"before": before, "after": after})[changed]
+    before, after = _groups(_everyone(old))[places[both]], _groups(block)[both]
+    moved = pd.DataFrame(key_columns(block, both) | {"before": before, "after": after})[before != after]
     write_csv(files.join(run, MOVED), moved)
     return Counter(added=new.n_subjects - len(both), moved=len(moved), compared=len(both))
 

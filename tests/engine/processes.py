@@ -86,7 +86,8 @@ def until(condition, seconds=180, pause=0.02):
 def reaches(process, condition):
     """Waits while the command runs. If it ends or hangs instead, the test fails with what it printed."""
     with suppress(AssertionError):
-        until(lambda: condition() or process.poll() is not None)
+        # The first fits of a test run compile their kernels.
+        until(lambda: condition() or process.poll() is not None, 420)
     if not condition():
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

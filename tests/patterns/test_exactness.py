@@ -4,6 +4,8 @@ Sweeping, and then drawing fresh data given the state, must leave the prior inva
 are compared with independent draws from the prior, which are written here apart from the sampler.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,14 +14,13 @@ from support import engine_on
 from bnp_dask.patterns.mcmc import local_step
 from bnp_dask.patterns.mcmc.ownership import FREE, KEPT
 from bnp_dask.patterns.mcmc.sampler import Sampler
-from bnp_dask.patterns.mcmc.shard import load_counts, strengths_of
+from bnp_dask.patterns.mcmc.shard import cell_means, load_counts, strengths_of
 from bnp_dask.patterns.mcmc.state import Chain
 from bnp_dask.patterns.model.encoding import CountEncoding
 from bnp_dask.patterns.model.parameters import initial_parameters
 from bnp_dask.patterns.model.priors import Priors
-from bnp_dask.patterns.model.rate import cell_rates
 
-CHILDREN, TASKS, SHARDS = 8, 3, 4
+CHILDREN, TASKS, SHARDS, SITES = 8, 3, 4, 2
 MEDIANS = {
     "concentration": 1.0,
     "loading_shape": 1.0,
@@ -30,15 +31,20 @@ MEDIANS = {
     "strength_shape": 3.0,
     "level_shape": 4.0,
     "dispersion_median": 3.0,
-    "dispersion_spread": 0.4,
+    "dispersion_spread": 0.8,
+    "struggle_median": 0.15,
+    "struggle_spread": 0.5,
+    "site_shape": 5.0,
+    "site_task_shape": 6.0,
 }
-SPREAD = 0.25
+SPREAD, THINNING = 0.25, 4
 DEADLINE = 2
 """A task that needs at least this many units is seen only as in progress, in some cells."""
 
 
-def statistics(hyper, loadings, dispersion, strengths, poisson):
-    has = strengths[:, 1:] > 0
+def statistics(p, strengths, poisson):
+    """`p` has the global parameters, and `strengths` are without the pace, which is column 0."""
+    has, noise = strengths[:, 1:] > 0, [] if poisson else [np.log(p.dispersion), np.log(p.struggle)]
     return [
         has.shape[1],
         has.sum(),
@@ -48,12 +54,15 @@ def statistics(hyper, loadings, dispersion, strengths, poisson):
         (has[0] & has[-1]).sum(),
         strengths[:, 1:].sum(),
         (strengths[:, 1:] ** 2).sum(),
-        np.log(strengths[:, 0]).mean(),
-        np.sqrt(loadings[:, 1:]).sum(),
-        np.log(loadings[:, 0]).mean(),
-        np.log(strengths @ loadings.T).mean(),
-        *([] if poisson else [np.log(dispersion).mean(), np.log(dispersion).var()]),
-        *(np.log(value) for name, value in hyper.items() if not (poisson and name.startswith("dispersion"))),
+        np.sqrt(p.loadings[:, 1:]).sum(),
+        np.log(strengths[:, 0]) @ has.sum(axis=1),
+        np.log(p.loadings[:, 0] + strengths[:, 1:] @ p.loadings[:, 1:].T).mean(),
+        *(
+            moment(logs)
+            for logs in (*map(np.log, (strengths[:, 0], p.loadings[:, 0], p.site_paces, p.site_scales)), *noise)
+            for moment in (np.mean, np.var)
+        ),
+        *(np.log(p.hyper[name]) for name in MEDIANS if not (poisson and name.startswith(("dispersion", "struggle")))),
     ]
 
 
@@ -66,48 +75,66 @@ def from_the_prior(poisson, rng):
     rates = rng.gamma(h["task_shape"], 1 / (h["task_shape"] * h["loading_mean"]), (TASKS, 1))
     patterns = rng.gamma(h["loading_shape"], 1, (TASKS, has.shape[1])) / (h["loading_shape"] * rates)
     background = rng.gamma(h["background_shape"], h["background_mean"] / h["background_shape"], TASKS)
-    level = rng.gamma(h["level_shape"], 1 / h["level_shape"], CHILDREN)
+    p = SimpleNamespace(
+        hyper=h,
+        loadings=np.column_stack([background, patterns]),
+        site_paces=rng.lognormal(0, h["site_shape"] ** -0.5, SITES),
+        site_scales=rng.gamma(h["site_task_shape"], 1 / h["site_task_shape"], (SITES, TASKS)),
+        dispersion=h["dispersion_median"] * rng.lognormal(0, h["dispersion_spread"], TASKS),
+        struggle=h["struggle_median"] * rng.lognormal(0, h["struggle_spread"], TASKS),
+    )
+    pace = np.repeat(p.site_paces, CHILDREN // SITES) * rng.lognormal(0, h["level_shape"] ** -0.5, CHILDREN)
     strengths = has * rng.gamma(h["strength_shape"], 1 / h["strength_shape"], has.shape)
-    dispersion = h["dispersion_median"] * np.exp(h["dispersion_spread"] * rng.normal(size=TASKS))
-    loadings = np.column_stack([background, patterns])
-    return statistics(h, loadings, dispersion, np.column_stack([level, strengths]), poisson)
+    return statistics(p, np.column_stack([pace, strengths]), poisson)
 
 
 def redraw_data(resident, stage, chain, rng):
-    cells, parameters, strengths = (stage.cells(resident), chain.parameters, strengths_of(resident, chain))
-    rates = cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
-    dispersion = parameters.dispersion[cells.tasks]
-    counts = rng.poisson(rates if stage.poisson else rates * rng.gamma(dispersion, 1 / dispersion))
-    cells.censored[:] = (counts >= DEADLINE) & (cells.tasks == 0)
+    cells, p = stage.cells(resident, chain), chain.parameters
+    strengths = strengths_of(resident, stage, chain, cells)
+    means = cell_means(cells, p, strengths)
+    if not stage.poisson:
+        r, chance = p.dispersion[cells.tasks], (p.struggle / (1 + p.struggle))[cells.tasks]
+        rungs = np.where(rng.random(len(means)) < chance, 3.0 ** rng.geometric(8 / 9, len(means)), 1)
+        means = means * rng.gamma(r, 1 / r) * rungs / (1 + 3 * chance)
+    counts = rng.poisson(means)
+    cells.censored[:] = (counts >= DEADLINE) & (cells.tasks < 2)
     cells.counts[:] = np.where(cells.censored, DEADLINE, counts)
-    return [strengths]
+    return [np.column_stack([strengths[:, 0], strengths[:, 1:] / strengths[:, :1]])]
+
+
+def z_scores(folder, poisson, sweeps):
+    rng, sites = np.random.default_rng(0), [f"s{site}" for site in range(SITES)]
+    cells = [
+        (f"c{n}", sites[n * SITES // CHILDREN], f"t{v}", 1)
+        for n in range(CHILDREN)
+        for v in range(TASKS)
+        if (n + v) % 4
+    ]
+    with engine_on("counts", pd.DataFrame(cells, columns=["subject", "site", "task", "count"]), folder) as engine:
+        shards = engine.cohort.shards((CHILDREN // SHARDS,) * 2)
+        encoding = CountEncoding(engine.cohort.levels("task"), sites, 0)
+        assert len(shards) == SHARDS
+        tasks = engine.total(load_counts, shards, encoding)
+        priors = Priors({name: (median, SPREAD) for name, median in MEDIANS.items()}, poisson, background=True)
+        sampler = Sampler(engine, shards, encoding, tasks, priors, seed=0)
+        chain, visited = Chain(0, initial_parameters(priors, tasks.means, SITES)), []
+        for sweep in range(sweeps):
+            (chain,) = sampler.sweep([chain])
+            strengths = np.vstack(engine.total(redraw_data, shards, sampler.stage, chain, rng))
+            if sweep % THINNING == 0:
+                visited.append(statistics(chain.parameters, strengths, poisson))
+    length = len(visited) // 21
+    batches = np.array(visited)[length:][: 20 * length].reshape(20, length, -1).mean(axis=1)
+    prior = np.array([from_the_prior(poisson, rng) for _ in range(3000)])
+    errors = np.sqrt(batches.var(axis=0, ddof=1) / len(batches) + prior.var(axis=0) / len(prior))
+    return (batches.mean(axis=0) - prior.mean(axis=0)) / errors
 
 
 def worst_z_score(folder, poisson, sweeps):
-    rng = np.random.default_rng(0)
-    cells = [(f"c{n}", f"t{v}", 1) for n in range(CHILDREN) for v in range(TASKS) if (n + v) % 4]
-    with engine_on("counts", pd.DataFrame(cells, columns=["subject", "task", "count"]), folder) as engine:
-        shards, encoding = (
-            engine.cohort.shards((CHILDREN // SHARDS,) * 2),
-            CountEncoding(engine.cohort.levels("task"), 0),
-        )
-        assert len(shards) == SHARDS
-        tasks = engine.total(load_counts, shards, encoding, 0)
-        priors = Priors({name: (median, SPREAD) for name, median in MEDIANS.items()}, poisson, background=True)
-        sampler = Sampler(engine, shards, encoding, tasks, priors, seed=0)
-        (chain,) = sampler.sweep([Chain(0, initial_parameters(priors, tasks.means))], exact=False)
-        visited = []
-        for _ in range(sweeps):
-            (chain,) = sampler.sweep([chain], exact=True)
-            strengths, p = (np.vstack(engine.total(redraw_data, shards, sampler.stage, chain, rng)), chain.parameters)
-            visited.append(statistics(p.hyper, p.loadings, p.dispersion, strengths, poisson))
-    batches = np.array(visited)[sweeps // 21 :][: sweeps // 21 * 20].reshape(20, sweeps // 21, -1).mean(axis=1)
-    prior = np.array([from_the_prior(poisson, rng) for _ in range(6000)])
-    errors = np.sqrt(batches.var(axis=0, ddof=1) / len(batches) + prior.var(axis=0) / len(prior))
-    return np.abs((batches.mean(axis=0) - prior.mean(axis=0)) / errors).max()
+    return np.abs(z_scores(folder, poisson, sweeps)).max()
 
 
-# With 20 batches and 24 statistics, an exact sampler passes this 99 times in 100.
+# With 20 batches and 37 statistics, an exact sampler passes this 98 times in 100.
 LIMIT = 4.3
 
 

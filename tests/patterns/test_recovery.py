@@ -25,6 +25,9 @@ def test_planted_patterns_and_their_children_are_found():
     assert 2 * (found & cohort.members.to_numpy()).sum() / (found.sum() + cohort.members.to_numpy().sum()) > 0.95
     assert model.patterns_["prevalence"].is_monotonic_decreasing
     assert model.patterns_["stability"].min() > 0.7
+    listed = model.patterns_.set_index("component")["tasks"].str.split("; ")
+    for found, (_, planted) in zip(ids, cohort.loadings.items(), strict=True):
+        assert set(listed[found]) == set(planted.index[planted > 0])
 
 
 def test_intervals_cover_the_planted_loadings():
@@ -93,7 +96,8 @@ def test_tasks_in_progress_do_not_drag_the_forecast_down():
     stopped = np.random.default_rng(4).integers(1, 30, len(counts))
     seen = counts.assign(count=np.minimum(counts["count"], stopped), open=stopped < counts["count"])
     tasks = pd.DataFrame({"task": cohort.loadings.index})
-    forecast = bnp.PatternModel(floor=3, in_progress="open", **QUICK).fit(seen).predict(tasks)
+    # Nearly all of the patterns' counts are in progress, so their loadings take long to climb.
+    forecast = bnp.PatternModel(floor=3, in_progress="open", max_sweeps=720, verbose=False).fit(seen).predict(tasks)
     assert seen["count"].mean() < 0.8 * counts["count"].mean()
     assert forecast["count_mean"].mean() == pytest.approx(counts["count"].mean(), rel=0.08)
     assert forecast["count_lower"].min() >= 3
@@ -109,7 +113,6 @@ def test_one_absurd_count_is_reported_and_spoils_no_forecast(typo):
     task = cohort.counts.loc[17, "task"]
     assert model.predict(pd.DataFrame({"task": cohort.loadings.index}))["count_mean"].max() < 30
     assert model.predict(cohort.counts)["count_mean"].max() < 100
-    assert model.summary_["counts_capped"] == 1
     assert any(task in note and "typing errors" in note for note in model.summary_["cautions"])
 
 
@@ -119,6 +122,10 @@ def test_a_warm_fit_keeps_ids_and_finds_a_new_pattern():
     first = bnp.PatternModel(**QUICK).fit(cohort.counts[cohort.counts["subject"].isin(without)])
     second = bnp.PatternModel(**QUICK).fit(cohort.counts, warm=first)
     assert pair_patterns(second, cohort.loadings)[0] == [*pair_patterns(first, cohort.loadings[[1, 2, 3]])[0], 4]
+    before, after = (model.subgroups_.set_index("patterns")["subgroup"] for model in (first, second))
+    assert len(both := before.index.intersection(after.index)) > 3
+    assert before[both].equals(after[both])
+    assert after.drop(both).min() > before.max()
 
 
 def test_priors_can_be_fixed_or_set_and_a_wrong_key_is_named(tmp_path):

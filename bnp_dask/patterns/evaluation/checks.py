@@ -9,6 +9,7 @@ from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import Summary
 from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.model.cells import Cells, select_cells
+from bnp_dask.patterns.predictive.forecasts import Forecaster
 from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_storage.stores.block import Block
 
@@ -50,7 +51,7 @@ def _held(resident: Resident, block: Block, posterior: Posterior) -> np.ndarray:
 def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
     block = resident.read()
     given, children, tasks, counts = _hold_out(block, posterior, _held(resident, block, posterior))
-    forecast = posterior.forecast(given, children, tasks, counts, LEVELS)
+    forecast = Forecaster(posterior).forecast(given, children, tasks, counts, LEVELS)
     lower, upper = forecast.quantiles[:, len(COVERAGES) - 1 :: -1], forecast.quantiles[:, len(COVERAGES) :]
     covered = ((lower <= counts[:, None]) & (counts[:, None] <= upper)).sum(axis=0)
     bands = np.searchsorted(BIN_EDGES, forecast.mean - posterior.encoding.floor)
@@ -62,7 +63,9 @@ def compare_models(resident: Resident, new: Posterior, old: Posterior, old_share
     """`Job.compare`'s sums. `old` was fitted to about this share of today's cells."""
     block = resident.read()
     held = _held(resident, block, new) & _held(resident, block, old)
-    (ours, our_optimism), (theirs, their_optimism) = (m.waic(*_hold_out(block, m, held)) for m in (new, old))
+    (ours, our_optimism), (theirs, their_optimism) = (
+        Forecaster(m).waic(*_hold_out(block, m, held)) for m in (new, old)
+    )
     ours, theirs = ours - our_optimism, theirs - old_share * their_optimism
     gains = np.bincount(block.owners[held], ours - theirs, len(block))
     return np.array([len(block), held.sum(), gains.sum(), gains @ gains])

@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bnp_dask.patterns.evaluation.alignment import Consensus, aligned, locate
+from bnp_dask.patterns.evaluation.alignment import aligned, locate
+from bnp_dask.patterns.evaluation.recurrence import Consensus
 from bnp_dask.patterns.model.encoding import TaskTotals
 from bnp_dask.patterns.model.parameters import Parameters
+from bnp_dask.patterns.support import supported
 from bnp_storage.io.records import Record
 
 MAX_R_HAT = 1.05
 MIN_ESS = 100
+MIN_PRESENCE = 0.25
+"""The share of draws that must hold a pattern for it to be estimated."""
 
 
 def _normal_scores(chains: np.ndarray) -> np.ndarray:
@@ -58,19 +62,14 @@ def trace_of(chains: Sequence[Sequence[Parameters]]) -> np.ndarray:
     return np.array([[(draw.log_density, draw.n_patterns) for draw in chain] for chain in chains])
 
 
-def is_growing(trace: np.ndarray) -> bool:
-    """Whether the chains are still gaining patterns, which better forecasts follow."""
-    *_, before, last = (part.mean() for part in np.array_split(trace[..., 1], 3, axis=1))
-    return bool(last > 1.05 * before + 0.5)
-
-
 @dataclass(frozen=True)
 class Diagnostics(Record):
-    """What the chains agree on. Arrays run over the consensus patterns; `overall` is of the log density."""
+    """How well the chains agree. Arrays run over the consensus patterns; `overall` is of the log density."""
 
-    consensus: Consensus
     r_hat: np.ndarray
     ess: np.ndarray
+    spread: np.ndarray
+    """(each task's loading and then the prevalence, pattern): the posterior's standard deviation, times √children."""
     overall: tuple[float, float]
     trace: np.ndarray
     n_subjects: int
@@ -87,15 +86,34 @@ class Diagnostics(Record):
         return has_converged(*self.worst)
 
 
+def present(consensus: Consensus, draws: Sequence[Parameters], tasks: TaskTotals) -> tuple[np.ndarray, np.ndarray]:
+    """Which patterns the draws bear out, on two tasks or more, and those ones' columns by (draw, pattern)."""
+    columns = locate(consensus.loadings, draws, tasks)
+    kept = (columns >= 0).mean(axis=0) >= MIN_PRESENCE
+    background = np.mean([draw.loadings[:, 0] for draw in draws], axis=0)
+    for k in np.flatnonzero(kept):
+        drawn = np.array([draw.loadings[:, at] for draw, at in zip(draws, columns[:, k], strict=True) if at >= 0])
+        kept[k] = supported(drawn.mean(axis=0), np.quantile(drawn, 0.025, axis=0), background).sum() > 1
+    return kept, columns[:, kept]
+
+
+def estimates(draws: Sequence[Parameters], columns: np.ndarray) -> np.ndarray:
+    """(draw, each task's loading and then the prevalence, pattern). NaN where the draw lacks the pattern."""
+    return aligned([np.vstack([draw.loadings, draw.prevalence]) for draw in draws], columns)
+
+
 def diagnose(
     chains: Sequence[Sequence[Parameters]], consensus: Consensus, tasks: TaskTotals, sweeps: int
-) -> Diagnostics:
+) -> tuple[Consensus, Diagnostics]:
     """A pattern's figures are the worse of its prevalence's and its total loading's; absent counts as 0."""
     draws = [draw for chain in chains for draw in chain]
-    columns = locate(consensus.loadings, draws, tasks)
-    quantities = [np.array([draw.prevalence, tasks.observed @ draw.loadings]) for draw in draws]
-    values = np.nan_to_num(aligned(quantities, columns)).T.reshape(columns.shape[1], 2, len(chains), len(chains[0]))
+    kept, columns = present(consensus, draws, tasks)
+    drawn, trace, n_subjects = estimates(draws, columns), trace_of(chains), int(draws[0].users[0])
+    quantities = np.nan_to_num([drawn[:, -1], tasks.observed @ drawn[:, :-1]])
+    values = quantities.transpose(2, 0, 1).reshape(kept.sum(), 2, *trace.shape[:2])
     figures = np.array([[r_hat_and_ess(series) for series in pattern] for pattern in values]).reshape(-1, 2, 2)
-    trace = trace_of(chains)
     r_hat, ess = figures[..., 0].max(axis=1), figures[..., 1].min(axis=1)
-    return Diagnostics(consensus, r_hat, ess, r_hat_and_ess(trace[..., 0]), trace, int(draws[0].users[0]), sweeps)
+    spread = np.nanstd(drawn, axis=0) * np.sqrt(n_subjects)
+    return consensus.select(kept), Diagnostics(
+        r_hat, ess, spread, r_hat_and_ess(trace[..., 0]), trace, n_subjects, sweeps
+    )

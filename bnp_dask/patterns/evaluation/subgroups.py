@@ -2,13 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary
 from bnp_dask.patterns.mcmc.shard import held_cells
+from bnp_dask.patterns.model.sparse import by_child
 from bnp_dask.patterns.predictive.posterior import Posterior
+from bnp_dask.patterns.support import combination_name
 from bnp_dask.runs.members import keep, kept
 from bnp_dask.runs.per_subject import MEMBERSHIP
 
@@ -23,16 +26,24 @@ def count_combinations(membership: np.ndarray) -> Counter[bytes]:
 
 @dataclass(frozen=True)
 class Subgroups:
-    """The common combinations, (subgroup, pattern), numbered from 1 by falling frequency."""
+    """The common combinations, (subgroup, pattern), and their ids."""
 
     combinations: np.ndarray
+    ids: np.ndarray
 
     @classmethod
-    def common(cls, counts: Counter[bytes]) -> Subgroups:
-        ranked = sorted(counts, key=lambda combination: (-counts[combination], combination))
+    def common(cls, counts: Counter[bytes], patterns: np.ndarray, names: dict[str, int], earlier: set[int]) -> Self:
+        """`names` has the id of every combination that was ever a subgroup, and gains the new ones, commonest first.
+
+        One of the `earlier` run's subgroups stays until it has half the children that a new one needs.
+        """
+        keys = {key: combination_name(patterns, np.frombuffer(key, bool)) for key in counts}
+        weights = {key: count * (2 if names.get(keys[key]) in earlier else 1) for key, count in counts.items()}
+        ranked = sorted(counts, key=lambda key: (-weights[key], key))
         least = max(MIN_CHILDREN, MIN_SHARE * counts.total())
-        chosen = [c for c in ranked[:MAX_SUBGROUPS] if counts[c] >= least] or ranked[:1]
-        return cls(np.array([list(combination) for combination in chosen], bool))
+        chosen = [key for key in ranked[:MAX_SUBGROUPS] if weights[key] >= least] or ranked[:1]
+        ids = {names.setdefault(keys[key], len(names) + 1): list(key) for key in chosen}
+        return cls(np.array([ids[number] for number in sorted(ids)], bool), np.array(sorted(ids)))
 
     def __call__(self, membership: np.ndarray) -> np.ndarray:
         """A rare combination joins the common one that it differs from in the fewest patterns.
@@ -42,7 +53,7 @@ class Subgroups:
         signs = 1 - 2 * self.combinations.T.astype(float)
         differences = (membership > 0.5) @ signs + self.combinations.sum(axis=1)
         doubt = membership @ signs + self.combinations.sum(axis=1)
-        nearest = 1 + np.argmin(differences + doubt / (len(signs) + 1), axis=1)
+        nearest = self.ids[np.argmin(np.nan_to_num(differences + doubt / (len(signs) + 1)), axis=1)]
         return np.where(np.isnan(membership).any(axis=1), 0, nearest)
 
 
@@ -50,13 +61,18 @@ class Subgroups:
 class Members(Summary):
     membership: np.ndarray
     combinations: Counter[bytes]
+    finished: np.ndarray
+    """(task, [everyone, each pattern]): the children who have finished it."""
 
 
-def assign_children(resident: Resident, posterior: Posterior, seed: int) -> Members:
-    membership = posterior.membership(held_cells(resident, posterior.encoding, seed))
+def assign_children(resident: Resident, posterior: Posterior) -> Members:
+    cells = held_cells(resident, posterior.encoding)
+    membership = posterior.membership(cells)
     keep(resident, MEMBERSHIP, membership)
-    return Members(np.nansum(membership, axis=0), count_combinations(membership))
+    done = by_child(cells, len(posterior.encoding.tasks), ~cells.censored)
+    finished = done.T @ np.column_stack([np.ones(len(membership)), np.nan_to_num(membership)])
+    return Members(np.nansum(membership, axis=0), count_combinations(membership), finished)
 
 
 def size_subgroups(resident: Resident, subgroups: Subgroups) -> np.ndarray:
-    return np.bincount(subgroups(kept(resident, MEMBERSHIP)), minlength=len(subgroups.combinations) + 1)[1:]
+    return (subgroups(kept(resident, MEMBERSHIP))[:, None] == subgroups.ids).sum(axis=0)

@@ -3,13 +3,15 @@
 The parts are the paper's auxiliary variables R and T, drawn here as one multinomial.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.random import Generator
 
-from bnp_dask.numerics.jit import helper, kernel
-from bnp_dask.patterns.mcmc.child_moves import draw_strength, load_child
-from bnp_dask.patterns.model.cells import Cells, Child, new_child
-from bnp_dask.patterns.model.noise import draw_noise, scoring_weights
+from bnp_dask.numerics.jit import allocator, helper, routine
+from bnp_dask.patterns.mcmc.child_moves import draw_strength, pace_of
+from bnp_dask.patterns.model.cells import Child
+from bnp_dask.patterns.model.noise import draw_noise
 from bnp_dask.patterns.model.parameters import Model
 from bnp_dask.patterns.model.rate import add_exposure
 
@@ -68,54 +70,75 @@ def _draw_parts(
 
 
 @helper
-def _expect_parts(
-    child: Child, size: int, strengths: np.ndarray, active: np.ndarray, weights: np.ndarray, parts: np.ndarray
-) -> None:
-    """E R[k] = x f[k] slope[k] / λ, times each cell's weight, into `parts` (active column, cell)."""
-    for a in range(len(active)):
-        k, strength = active[a], strengths[active[a]]
-        for j in range(size):
-            parts[a, j] = child.counts[j] * weights[j] * strength * child.slopes[k, j] / child.rates[j]
-
-
-@helper
 def _draw_given_parts(
-    child: Child, size: int, k: int, prior_shape: float, parts: np.ndarray, noise: np.ndarray, rng: Generator
+    child: Child,
+    size: int,
+    k: int,
+    prior_shape: float,
+    pace: float,
+    parts: np.ndarray,
+    noise: np.ndarray,
+    rng: Generator,
 ) -> float:
-    """f[k] ~ Gamma(a + Σ_v R[v], a + Σ_v g[v] slope[v]): the paper's α₁' and β₁'."""
-    shape = rate = prior_shape
+    """h f[k] ~ Gamma(a + Σ_v R[v], a / h + Σ_v g[v] m[v] slope[v]): the paper's α₁' and β₁'."""
+    shape, rate = prior_shape, prior_shape / pace
     for j in range(size):
         shape += parts[j]
         rate += noise[j] * child.slopes[k, j]
     return draw_strength(shape, rate, rng)
 
 
-@kernel
-def allocate_counts(
-    cells: Cells, held_fold: int, model: Model, strengths: np.ndarray, uniforms: np.ndarray, rng: Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draw the noise g and the parts R, and then `strengths` (child, column) in place.
+class Allocation(NamedTuple):
+    """The sums over a shard's children, and room for one child's split."""
 
-    Returns Σ_n R and Σ_n g f z, by (task, column). `uniforms` come from `draw_uniforms`. With none, which is for the
-    search alone, expected parts under Fisher-scoring weights stand in: cheaper, and quicker to converge.
-    """
-    columns, exact, spent = strengths.shape[1], len(uniforms) > 0, 0
-    allocated, exposure = np.zeros(model.loadings.shape), np.zeros(model.loadings.shape)
-    child, active = new_child(cells.offsets, columns), np.zeros(columns + 1, np.uint32)
-    noise, spare, parts = np.ones(len(child.rates)), np.ones((2, len(child.rates))), np.zeros(child.slopes.shape)
-    for n in range(len(strengths)):
-        mine = strengths[n]
-        size, used = load_child(child, cells, n, held_fold, model, mine), _list_active(mine, active)
-        if exact:
-            draw_noise(child, size, model.poisson, noise, spare, rng)
-            spent += _draw_parts(child, size, mine, active[:used], uniforms[spent:], parts, rng)
-        else:
-            scoring_weights(child, size, model.poisson, noise)
-            _expect_parts(child, size, mine, active[:used], noise, parts)
-        for a in range(used):
-            k = active[a]
-            mine[k] = _draw_given_parts(child, size, k, model.strength_shapes[k], parts[a], noise, rng)
-            add_exposure(exposure, child, size, k, mine[k], noise)
-            for j in range(size):
-                allocated[np.uint32(child.tasks[j]), k] += parts[a, j]
-    return allocated, exposure
+    allocated: np.ndarray
+    """(task, column): Σ_n R."""
+    exposure: np.ndarray
+    """(site, task, column): Σ_n g m h f z."""
+    totals: np.ndarray
+    """(site, task): Σ_n x."""
+    noises: np.ndarray
+    """([cells, struggles, Σ_n log g - g], task)"""
+    active: np.ndarray
+    noise: np.ndarray
+    spare: np.ndarray
+    parts: np.ndarray
+
+
+@allocator
+def new_allocation(child: Child, n_sites: int, n_tasks: int) -> Allocation:
+    columns, width = len(child.slopes) - 1, len(child.rates)
+    sums = np.zeros((n_tasks, columns)), np.zeros((n_sites, n_tasks, columns)), np.zeros((n_sites, n_tasks))
+    active, parts = np.zeros(columns + 1, np.uint32), np.zeros((columns, width))
+    return Allocation(
+        sums[0], sums[1], sums[2], np.zeros((3, n_tasks)), active, np.ones(width), np.ones((2, width)), parts
+    )
+
+
+@routine
+def allocate_counts(
+    child: Child,
+    size: int,
+    strengths: np.ndarray,
+    model: Model,
+    sums: Allocation,
+    site: int,
+    uniforms: np.ndarray,
+    rng: Generator,
+) -> int:
+    """Draw one child's noise g and parts R, and then their `strengths`. Returns how many `uniforms` it spent."""
+    active, noise, parts = sums.active[: _list_active(strengths, sums.active)], sums.noise, sums.parts
+    draw_noise(child, size, model.poisson, noise, sums.spare, rng)
+    pace, spent = pace_of(strengths, model), _draw_parts(child, size, strengths, active, uniforms, parts, rng)
+    for j in range(size):
+        sums.totals[site, np.uint32(child.tasks[j])] += child.counts[j]
+        sums.noises[0, np.uint32(child.tasks[j])] += 1
+        sums.noises[2, np.uint32(child.tasks[j])] += sums.spare[0, j]
+    for a in range(len(active)):
+        k = active[a]
+        if k or not model.paced:
+            strengths[k] = _draw_given_parts(child, size, k, model.strength_shapes[k], pace, parts[a], noise, rng)
+        add_exposure(sums.exposure[site], child, size, k, strengths[k], noise)
+        for j in range(size):
+            sums.allocated[np.uint32(child.tasks[j]), k] += parts[a, j]
+    return spent

@@ -1,16 +1,18 @@
 """The final counts of tasks in progress, drawn afresh in each sweep. Compiled."""
 
+import math
+
 import numpy as np
 from numpy.random import Generator
 
-from bnp_dask.numerics.jit import helper, kernel
+from bnp_dask.numerics.jit import kernel, routine
 from bnp_dask.patterns.model.cells import Cells, Child, new_child
-from bnp_dask.patterns.model.noise import draw_at_least
+from bnp_dask.patterns.model.ladder import draw_at_least, mean_rung
 from bnp_dask.patterns.model.parameters import Model
 from bnp_dask.patterns.model.rate import set_rates
 
 
-@helper
+@routine
 def complete_child(
     child: Child, cells: Cells, n: int, model: Model, strengths: np.ndarray, counts: np.ndarray, rng: Generator
 ) -> None:
@@ -23,8 +25,10 @@ def complete_child(
     j = 0
     for cell in range(cells.offsets[n], cells.offsets[n + 1]):
         if cells.censored[cell]:
-            dispersion = model.dispersion[cells.tasks[cell]]
-            drawn = draw_at_least(cells.counts[cell], child.rates[j], dispersion, model.poisson, rng)
+            task = cells.tasks[cell]
+            odds = math.exp(model.noise[task, 1])
+            mean = child.rates[j] * model.factors[cells.sites[n], task] * mean_rung(odds)
+            drawn = draw_at_least(cells.counts[cell], mean, model.noise[task, 0], odds, model.poisson, rng)
             counts[cell] = min(drawn, 2**31 - 1)
             j += 1
 

@@ -1,4 +1,4 @@
-"""Metropolis moves of a child's z and f, with the noise g and the split of the counts summed out. Compiled."""
+"""Metropolis moves of a child's z, f and pace, given their rungs. The noise g and the split are summed out."""
 
 import math
 from typing import NamedTuple
@@ -7,13 +7,15 @@ import numpy as np
 from numpy.random import Generator
 
 from bnp_dask.numerics.gamma import fill_gammas
-from bnp_dask.numerics.jit import allocator, helper, kernel
+from bnp_dask.numerics.jit import allocator, helper, routine
 from bnp_dask.numerics.lanes import LANES, padded
-from bnp_dask.patterns.mcmc.ownership import TAIL, may_flip
-from bnp_dask.patterns.model.cells import Cells, Child, load_cells, new_child
+from bnp_dask.patterns.mcmc.ownership import log_odds, may_flip
+from bnp_dask.patterns.model.cells import Cells, Child, load_cells
 from bnp_dask.patterns.model.noise import log_kernel, max_gain
 from bnp_dask.patterns.model.parameters import Model
 from bnp_dask.patterns.model.rate import TINY, set_rates, set_slopes, shift_rates, shifted_rate, slope
+
+PACE_STEPS = 2
 
 
 class Proposals(NamedTuple):
@@ -36,16 +38,16 @@ def draw_strength(shape: float, rate: float, rng: Generator) -> float:
     return max(rng.standard_gamma(shape) / rate, TINY)
 
 
-@helper
-def load_child(child: Child, cells: Cells, n: int, held_fold: int, model: Model, strengths: np.ndarray) -> int:
+@routine
+def load_child(child: Child, cells: Cells, n: int, model: Model, strengths: np.ndarray) -> int:
     """Gather child n's cells and work out their rates. Returns their number."""
-    size = load_cells(child, cells, n, held_fold, model.dispersion)
+    size = load_cells(child, cells, n, model.noise, model.factors)
     set_rates(child, size, model.loadings, strengths)
     return size
 
 
-@helper
-def _log_likelihood(child: Child, size: int, k: int, change: float, poisson: bool) -> float:
+@routine
+def log_likelihood(child: Child, size: int, k: int, change: float, poisson: bool) -> float:
     """L = Σ_v log p(x[v] | λ[v]) up to a constant, with strength k changed."""
     total = 0.0
     for start in range(0, size, LANES):
@@ -62,13 +64,15 @@ def _lanes_log_likelihood(child: Child, start: int, k: int, change: float, poiss
     total = 0.0
     for lane in range(LANES):
         j = np.uint64(start + lane)
-        total += log_kernel(child.counts[j], shifted_rate(child, j, k, change), child.dispersion[j], poisson)
+        mean = child.factors[j] * shifted_rate(child, j, k, change)
+        total += log_kernel(child.counts[j], mean, child.dispersion[j], poisson)
     return total
 
 
 @helper
 def _max_gain(child: Child, j: int, added: float) -> float:
-    return max_gain(child.counts[j], child.rates[j], child.dispersion[j], added)
+    factor = child.factors[j]
+    return max_gain(child.counts[j], factor * child.rates[j], child.dispersion[j], factor * added)
 
 
 @helper
@@ -86,16 +90,16 @@ def _bound_gains(proposals: Proposals, child: Child, size: int, in_order: np.nda
 
 
 @helper
-def _draw_proposals(proposals: Proposals, count: int, shape: float, rng: Generator) -> None:
+def _draw_proposals(proposals: Proposals, count: int, shape: float, pace: float, rng: Generator) -> None:
     """All patterns share one shape."""
     for lane in range(LANES):
         proposals.shapes[lane] = shape
     fill_gammas(proposals.shapes, count, proposals.strengths, proposals.bounds, rng)
     for lane in range(LANES):
-        proposals.strengths[lane] = max(proposals.strengths[lane] / shape, TINY) if lane < count else 0.0
+        proposals.strengths[lane] = max(proposals.strengths[lane] * pace / shape, TINY) if lane < count else 0.0
 
 
-@helper
+@routine
 def flip_patterns(
     child: Child,
     size: int,
@@ -111,10 +115,9 @@ def flip_patterns(
     """Propose to flip each z[k], with a new strength from its prior. Returns the log likelihood L.
 
     Gaining k is accepted with probability min(1, exp(L' - L) π / (1 - π)), and losing it by the reciprocal ratio.
-    For a `TAIL` pattern π is summed out, and the odds are m / (N - m) with m the other `users` (column).
     `in_order` is the loadings, with their columns in `proposals.order`.
     """
-    current = _log_likelihood(child, size, 0, 0.0, model.poisson)
+    current = log_likelihood(child, size, 0, 0.0, model.poisson)
     for first in range(0, len(strengths), LANES):
         count, drawn, bounded = min(LANES, len(strengths) - first), False, False
         for lane in range(count):
@@ -123,11 +126,11 @@ def flip_patterns(
             others = users[k] - (old > 0)
             if k == 0 or not may_flip(rules[k], others):
                 continue
-            odds = math.log(others / (n_subjects - others)) if rules[k] == TAIL else model.log_odds[k]
+            odds = log_odds(model, rules, k, others, n_subjects)
             needed = (odds if old > 0 else -odds) - rng.standard_exponential()
             if old == 0:
                 if not drawn:
-                    _draw_proposals(proposals, count, shape, rng)
+                    _draw_proposals(proposals, count, shape, pace_of(strengths, model), rng)
                 if not bounded:
                     _bound_gains(proposals, child, size, in_order, first)
                 drawn = bounded = True
@@ -135,7 +138,7 @@ def flip_patterns(
                     continue
                 new = proposals.strengths[lane]
                 set_slopes(child, size, k, model.loadings)
-            proposed = _log_likelihood(child, size, k, new - old, model.poisson)
+            proposed = log_likelihood(child, size, k, new - old, model.poisson)
             if proposed - current > needed:
                 shift_rates(child, size, k, new - old)
                 users[k] += int(new > 0) - int(old > 0)
@@ -143,79 +146,79 @@ def flip_patterns(
     return current
 
 
-@helper
+@routine
 def walk_strengths(
-    child: Child, size: int, strengths: np.ndarray, model: Model, proposals: Proposals, current: float, rng: Generator
+    child: Child, size: int, strengths: np.ndarray, model: Model, order: np.ndarray, current: float, rng: Generator
 ) -> float:
     """A random walk on each log f[k] that the child has. Returns the log likelihood L.
 
     Under the prior Gamma(a, a), the log acceptance ratio is L' - L + a (log(f' / f) - f' + f).
     """
-    for k in proposals.order:
+    for k in order:
         old, shape = strengths[k], model.strength_shapes[k]
-        if old == 0:
+        if old == 0 or (k == 0 and model.paced):
             continue
         spread = 1.0 if rng.random() < 0.1 else 2.2 / math.sqrt(shape + size * model.information[k])
         step = spread * rng.standard_normal()
         new = max(old * math.exp(step), TINY)
-        proposed = _log_likelihood(child, size, k, new - old, model.poisson)
-        if proposed - current + shape * (step - new + old) > -rng.standard_exponential():
+        proposed = log_likelihood(child, size, k, new - old, model.poisson)
+        if proposed - current + shape * (step - (new - old) / pace_of(strengths, model)) > -rng.standard_exponential():
             shift_rates(child, size, k, new - old)
             strengths[k], current = new, proposed
     return current
 
 
 @helper
-def _shuffle_columns(order: np.ndarray, loadings: np.ndarray, in_order: np.ndarray, rng: Generator) -> None:
-    """A fixed order would be biased, since it follows the patterns' ages."""
-    for i in range(len(order) - 1, 0, -1):
-        j = int(rng.random() * (i + 1))
-        order[i], order[j] = order[j], order[i]
-    for task in range(len(loadings)):
-        for i in range(len(order)):
-            in_order[task, i] = loadings[task, order[i]]
+def pace_of(strengths: np.ndarray, model: Model) -> float:
+    return strengths[0] if model.paced else 1.0
 
 
-@kernel
-def move_children(
-    cells: Cells,
-    held_fold: int,
-    model: Model,
+@routine
+def walk_pace(
+    child: Child, size: int, strengths: np.ndarray, model: Model, site: int, current: float, rng: Generator
+) -> float:
+    """A random walk on log h, which takes the strengths with it. Returns the log likelihood L.
+
+    Its prior is normal about the site's, with precision `level_shape`.
+    """
+    spare, precision, information = len(child.slopes) - 1, model.strength_shapes[0], 0.0
+    for j in range(padded(size)):
+        child.slopes[spare, j] = child.rates[j]
+        information += child.dispersion[j] * (child.counts[j] + 0.5) / (child.dispersion[j] + child.counts[j] + 0.5)
+    for _ in range(PACE_STEPS * model.paced):
+        step = 2.4 * rng.standard_normal() / math.sqrt(precision + information)
+        change = math.expm1(step)
+        proposed = log_likelihood(child, size, spare, change, model.poisson)
+        cost = precision * step * (math.log(strengths[0] / model.site_paces[site]) + step / 2)
+        if proposed - current - cost > -rng.standard_exponential():
+            shift_rates(child, size, spare, change)
+            for j in range(padded(size)):
+                child.slopes[spare, j] = child.rates[j]
+            for k in range(len(strengths)):
+                strengths[k] *= 1 + change
+            current = proposed
+    return current
+
+
+@routine
+def replace_own_patterns(
+    child: Child,
+    size: int,
     strengths: np.ndarray,
-    rules: np.ndarray,
-    n_subjects: int,
-    parents: np.ndarray,
-    walk: bool,
+    fresh: np.ndarray,
+    model: Model,
+    users: np.ndarray,
+    current: float,
     rng: Generator,
 ) -> None:
-    """Update `strengths` (child, column) in place. `parents` gives the child in whom each column is born, or -1.
+    """The Indian buffet's birth and death move, whose acceptance ratio is exp(L' - L).
 
-    Unless `parents` is empty, each child's newborn columns, fresh from the prior, are proposed in place of the
-    patterns that it alone has. This is the Indian buffet's birth and death move, with acceptance ratio exp(L' - L).
+    In `fresh`, newborn patterns from the prior stand in place of those that the child alone has.
     """
-    columns = strengths.shape[1]
-    child, users = new_child(cells.offsets, columns), np.zeros(columns, np.int64)
-    for n in range(len(strengths)):
-        for k in range(columns):
-            users[k] += strengths[n, k] > 0
-    proposals, fresh = new_proposals(columns), np.zeros(columns)
-    in_order = np.zeros((len(model.loadings), padded(columns)))
-    _shuffle_columns(proposals.order, model.loadings, in_order, rng)
-    for n in range(len(strengths)):
-        mine = strengths[n]
-        size = load_child(child, cells, n, held_fold, model, mine)
-        current = flip_patterns(child, size, mine, model, proposals, in_order, rules, users, n_subjects, rng)
-        if walk:
-            current = walk_strengths(child, size, mine, model, proposals, current, rng)
-        changed = False
-        for k in range(len(parents)):
-            fresh[k] = 0.0 if rules[k] == TAIL and users[k] == 1 else mine[k]
-            if parents[k] == n:
-                fresh[k] = draw_strength(model.strength_shapes[k], model.strength_shapes[k], rng)
-            changed |= fresh[k] != mine[k]
-        if changed:
-            load_child(child, cells, n, held_fold, model, fresh)
-            if _log_likelihood(child, size, 0, 0.0, model.poisson) - current > -rng.standard_exponential():
-                for k in range(columns):
-                    users[k] += int(fresh[k] > 0) - int(mine[k] > 0)
-                    mine[k] = fresh[k]
+    set_rates(child, size, model.loadings, fresh)
+    if log_likelihood(child, size, 0, 0.0, model.poisson) - current < -rng.standard_exponential():
+        set_rates(child, size, model.loadings, strengths)
+        return
+    for k in range(len(strengths)):
+        users[k] += int(fresh[k] > 0) - int(strengths[k] > 0)
+        strengths[k] = fresh[k]

@@ -10,38 +10,51 @@ from numpy.random import Generator
 from scipy.special import digamma, gammaln
 
 from bnp_dask.patterns.mcmc.hyperparameters import gamma_log_likelihood, update_hyperparameter
-from bnp_dask.patterns.mcmc.state import Chain, ColumnSums
+from bnp_dask.patterns.mcmc.multipliers import (
+    draw_dispersion,
+    draw_paces,
+    draw_site_scales,
+    draw_struggle,
+    stretch_paces,
+)
+from bnp_dask.patterns.mcmc.state import Chain, ColumnSums, Sweep
 from bnp_dask.patterns.model.parameters import NO_BACKGROUND, Parameters
 from bnp_dask.patterns.model.priors import Priors
 from bnp_dask.patterns.model.rate import TINY
 
 
-def prior_rates(parameters: Parameters, hyper: dict[str, float]) -> np.ndarray:
-    """(task, column): the rate β₀ of each loading's gamma prior."""
-    rates = np.outer(parameters.task_rates, np.full(len(parameters.labels), hyper["loading_shape"]))
-    rates[:, 0] = hyper["background_shape"] / hyper["background_mean"]
+def prior_shapes(parameters: Parameters) -> np.ndarray:
+    """By column, the shape α₀ of the loadings' gamma prior."""
+    hyper = parameters.hyper
+    return np.append(hyper["background_shape"], np.full(parameters.n_patterns, hyper["loading_shape"]))
+
+
+def prior_rates(parameters: Parameters) -> np.ndarray:
+    """(task, column): its rate β₀."""
+    rates = np.outer(parameters.task_rates, prior_shapes(parameters))
+    rates[:, 0] = parameters.hyper["background_shape"] / parameters.hyper["background_mean"]
     return rates
 
 
 def draw_loadings(parameters: Parameters, sums: ColumnSums, priors: Priors, rng: Generator) -> Parameters:
-    """w[v, k] ~ Gamma(α₀ + Σ_n R, β₀ + Σ_n g f z): the paper's α₀' and β₀', by (task, column).
+    """w[v, k] ~ Gamma(α₀ + Σ_n R, β₀ + Σ_n g m h f z): the paper's α₀' and β₀', by (task, column).
 
     The background b is column 0. First the shape α₀ takes a step, with w summed out.
     """
     hyper, rates = dict(parameters.hyper), parameters.task_rates[:, None]
-    allocated, exposure = sums.allocated[:, 1:], sums.exposure[:, 1:] / rates
+    whole = sums.exposure.sum(axis=0)
+    allocated, exposure = sums.allocated[:, 1:], whole[:, 1:] / rates
 
     def marginal(shape: float) -> float:
         cells = gammaln(shape + allocated) - (shape + allocated) * np.log(shape + exposure)
         return cells.sum() + allocated.size * (shape * math.log(shape) - math.lgamma(shape))
 
     update_hyperparameter("loading_shape", hyper, priors, marginal, allocated.size / 3, rng, steps=1)
-    shapes = np.full(len(sums.users), hyper["loading_shape"])
-    shapes[0] = hyper["background_shape"]
-    drawn = rng.standard_gamma(shapes + sums.allocated) / (prior_rates(parameters, hyper) + sums.exposure)
+    parameters = parameters.replace(hyper=hyper)
+    drawn = rng.standard_gamma(prior_shapes(parameters) + sums.allocated) / (prior_rates(parameters) + whole)
     if not priors.background:
         drawn[:, 0] = NO_BACKGROUND
-    return parameters.replace(loadings=np.maximum(drawn, TINY), hyper=hyper)
+    return parameters.replace(loadings=np.maximum(drawn, TINY))
 
 
 def draw_task_rates(parameters: Parameters, priors: Priors, rng: Generator) -> Parameters:
@@ -72,8 +85,8 @@ def draw_task_rates(parameters: Parameters, priors: Priors, rng: Generator) -> P
 def draw_buffet(parameters: Parameters, sums: ColumnSums, priors: Priors, rng: Generator) -> Parameters:
     """π[k] ~ Beta(m[k], N - m[k] + 1), by column.
 
-    First the concentration takes a step, with likelihood α^K exp(-α H) for the N-th harmonic number H, and so do
-    the shapes of the strengths (the paper's α₁) and of the levels.
+    First the concentration takes a step, with likelihood α^K exp(-α H) for the N-th harmonic number H, and so does
+    the shape of the strengths, the paper's α₁.
     """
     hyper, n_subjects, users = dict(parameters.hyper), sums.users[0], sums.users[1:]
     harmonic = float(digamma(n_subjects + 1)) + np.euler_gamma
@@ -82,9 +95,6 @@ def draw_buffet(parameters: Parameters, sums: ColumnSums, priors: Priors, rng: G
     )
     patterns = gamma_log_likelihood(users.sum(), sums.strengths[1:].sum(), sums.log_strengths[1:].sum())
     update_hyperparameter("strength_shape", hyper, priors, lambda a: patterns(a, 1), users.sum() / 2, rng, steps=4)
-    if priors.background:
-        levels = gamma_log_likelihood(n_subjects, sums.strengths[0], sums.log_strengths[0])
-        update_hyperparameter("level_shape", hyper, priors, lambda a: levels(a, 1), n_subjects / 2, rng, steps=4)
     prevalence = np.append(1.0, rng.beta(users, n_subjects - users + 1))
     return parameters.replace(prevalence=prevalence, users=sums.users, hyper=hyper)
 
@@ -96,19 +106,19 @@ def draw_scales(parameters: Parameters, sums: ColumnSums, priors: Priors, rng: G
     is (α₁ m - α₀ V) log c - (c - 1) α₁ Σ_n f - (1 / c - 1) Σ_v β₀ w.
     """
     hyper, shapes = parameters.hyper, parameters.strength_shapes
-    loading_shapes = np.full(len(shapes), hyper["loading_shape"] * len(parameters.task_rates))
-    loading_shapes[0] = hyper["background_shape"] * len(parameters.task_rates)
-    weighted_loadings = (prior_rates(parameters, hyper) * parameters.loadings).sum(axis=0)
+    loading_shapes = hyper["loading_shape"] * len(parameters.task_rates)
+    weighted_loadings = (prior_rates(parameters) * parameters.loadings).sum(axis=0)
     steps = 2.4 * rng.standard_normal(len(shapes)) / np.sqrt(shapes * sums.users + loading_shapes)
     gains = (shapes * sums.users - loading_shapes) * steps
     gains -= shapes * sums.strengths * np.expm1(steps) + weighted_loadings * np.expm1(-steps)
     accepted = gains > -rng.standard_exponential(len(shapes))
-    accepted[0] &= priors.background
+    accepted[0] = False
     return np.exp(steps * accepted)
 
 
-def global_step(chain: Chain, parameters: Parameters, sums: ColumnSums, priors: Priors, rng: Generator) -> Chain:
+def global_step(chain: Chain, parameters: Parameters, sweep: Sweep, priors: Priors, rng: Generator) -> Chain:
     """Take in the patterns that were born, drop those that died, and draw the global parameters."""
+    sums = sweep.sums
     width, alive = len(sums.users), np.flatnonzero(sums.users)
     if width > len(parameters.labels):
         parameters = parameters.extend(np.zeros((len(parameters.task_rates), width - len(parameters.labels))))
@@ -117,8 +127,15 @@ def global_step(chain: Chain, parameters: Parameters, sums: ColumnSums, priors: 
         sums = ColumnSums(**{name: values[..., alive] for name, values in vars(sums).items()})
     scales = np.ones(len(alive))
     parameters = draw_buffet(parameters, sums, priors, rng)
-    if len(sums.allocated):
+    if len(sweep.totals):
         parameters = draw_task_rates(draw_loadings(parameters, sums, priors, rng), priors, rng)
-        scales = draw_scales(parameters, sums, priors, rng)
-        parameters = parameters.replace(loadings=parameters.loadings / scales)
+        if priors.background:
+            parameters = draw_site_scales(parameters, sweep.totals, sums.exposure, priors, rng)
+            parameters = draw_paces(parameters, sweep.paces, priors, rng)
+            scales *= stretch_paces(parameters, sweep.paces, priors, rng)
+            parameters = parameters.rescaled(1 / scales[0])
+        if not priors.poisson:
+            parameters = draw_dispersion(draw_struggle(parameters, sweep.noises, priors, rng), sweep.noises, rng)
+        own = draw_scales(parameters, sums, priors, rng)
+        parameters, scales = parameters.replace(loadings=parameters.loadings / own), scales * own
     return chain.replace(parameters=parameters, mixing=np.eye(width)[:, alive] * scales, holders=sums.holders)

@@ -9,34 +9,37 @@ from bnp_dask.engine.resident import Resident
 from bnp_dask.numerics.elementary import log
 from bnp_dask.numerics.jit import kernel
 from bnp_dask.numerics.streams import stream
-from bnp_dask.patterns.mcmc.augmentation import allocate_counts, draw_uniforms
+from bnp_dask.patterns.mcmc.augmentation import draw_uniforms
 from bnp_dask.patterns.mcmc.censoring import complete_counts
-from bnp_dask.patterns.mcmc.child_moves import move_children
-from bnp_dask.patterns.mcmc.ownership import FREE, TAIL, rules_for
-from bnp_dask.patterns.mcmc.shard import N_FOLDS, Stage, cell_log_densities, slot_key, strengths_of
-from bnp_dask.patterns.mcmc.state import NO_HOLDER, Chain, ColumnSums, Sweep
-from bnp_dask.patterns.mcmc.validation import score_validation
-from bnp_dask.patterns.model.cells import NO_FOLD
+from bnp_dask.patterns.mcmc.child_step import move_children
+from bnp_dask.patterns.mcmc.ownership import FREE, FROZEN, NO_HOLDER, TAIL, rules_for
+from bnp_dask.patterns.mcmc.scoring import Scores, score_loadings
+from bnp_dask.patterns.mcmc.shard import Stage, cell_log_densities, cell_means, state_key, strengths_of
+from bnp_dask.patterns.mcmc.state import Chain, ColumnSums, Sweep
 from bnp_dask.patterns.model.parameters import Parameters
 
 
 class SweepKind(Enum):
-    SEARCH = "approximate, without the chain's validation cells"
-    GIBBS = "exact; counts are split, for conjugate updates"
-    METROPOLIS = "exact; a global proposal is scored, with the split summed out"
+    NOISE = "a proposal for the noise is scored"
+    LOADINGS = "the loadings are scored, for a proposal in a second round"
+    GIBBS = "counts are split, for conjugate updates, and patterns are born"
+    CHILDREN = "nothing is learned"
 
 
 @kernel
-def column_sums(strengths: np.ndarray) -> np.ndarray:
-    """By column: the users, and the sums of their strengths and of the logarithms."""
-    sums = np.zeros((3, strengths.shape[1]))
+def sum_children(strengths: np.ndarray, paced: bool, sites: np.ndarray, n_sites: int) -> tuple[np.ndarray, np.ndarray]:
+    """By column: the users, and the sums of their f and of its logarithm. Then `Sweep.paces`."""
+    sums, paces = np.zeros((3, strengths.shape[1])), np.zeros((n_sites, 3))
     for n in range(len(strengths)):
+        pace = strengths[n, 0] if paced else 1.0
+        for power in range(3):
+            paces[sites[n], power] += log(pace) ** power
         for k in range(strengths.shape[1]):
             present = strengths[n, k] > 0
             sums[0, k] += present
-            sums[1, k] += strengths[n, k]
-            sums[2, k] += log(strengths[n, k] if present else 1.0)
-    return sums
+            sums[1, k] += strengths[n, k] / pace
+            sums[2, k] += log(strengths[n, k] / pace if present else 1.0)
+    return sums, paces
 
 
 def _propose_births(
@@ -54,40 +57,51 @@ def _propose_births(
 
 
 def sweep_children(
-    resident: Resident, stage: Stage, chain: Chain, kind: SweepKind, proposal: Parameters | None, scored: int
+    resident: Resident, stage: Stage, chain: Chain, kind: SweepKind, proposal: Parameters | None
 ) -> Sweep:
-    """One sweep of one chain. `scored` counts the sweeps so far whose validation score is to be kept."""
-    cells, parameters, strengths = stage.cells(resident), chain.parameters, strengths_of(resident, chain)
-    rng = stream(stage.seed, chain.number, resident.shard.key, chain.sweep)
-    held = chain.number % N_FOLDS if kind is SweepKind.SEARCH else NO_FOLD
+    """One sweep of one chain."""
+    split, key = kind is SweepKind.GIBBS, state_key(stage, chain)
+    cells, parameters = stage.cells(resident, chain), chain.parameters
+    strengths, sites = strengths_of(resident, stage, chain, cells), stage.sites[resident.shard.site]
+    rng = stream(stage.seed, key, resident.shard.key, chain.sweep)
     rules, parents = np.full(len(parameters.labels), FREE), np.zeros(0, np.int64)
-    if kind is not SweepKind.SEARCH:
-        assert chain.holders is not None
+    if chain.holders is not None:
         rank = stage.rank(resident, chain, chain.sweep)
-        rules = rules_for(rank, chain.holders)
-        if kind is SweepKind.GIBBS and rank == 0:
+        # With the patterns settled, who has them mixes far faster than the rest, so one sweep in three serves.
+        rules = rules_for(rank, chain.holders) if split or stage.births else np.full(len(rules), FROZEN)
+        if split and rank == 0 and stage.births:
             parameters, strengths, rules, parents = _propose_births(parameters, strengths, rules, stage.n_subjects, rng)
 
-    model, observed = parameters.for_kernels(stage.poisson), cells
+    model = parameters.for_kernels(stage.poisson, stage.paced, sites)
+    local, so_far = cells._replace(sites=cells.sites - sites.start), cells.counts
     if cells.censored.any():
         cells = cells._replace(counts=cells.counts.copy())
-        complete_counts(observed, model, strengths, cells.counts, rng)
-    walk = kind is SweepKind.METROPOLIS
-    move_children(cells, held, model, strengths, rules, stage.n_subjects, parents, walk, rng)
-    allocated = exposure = np.zeros((0, strengths.shape[1]))
-    if kind is not SweepKind.METROPOLIS:
-        uniforms = draw_uniforms(cells.counts, rng) if kind is SweepKind.GIBBS else np.zeros(0, np.uint32)
-        allocated, exposure = allocate_counts(cells, held, model, strengths, uniforms, rng)
-    resident.state[slot_key(chain, chain.slot)] = strengths
+        complete_counts(local, model, strengths, cells.counts, rng)
+        local = local._replace(counts=cells.counts)
+    uniforms = draw_uniforms(cells.counts, rng) if split else np.zeros(0, np.uint32)
+    rungs, noises, allocated, exposure, totals = move_children(
+        local, model, strengths, rules, stage.n_subjects, parents, uniforms, rng
+    )
+    resident.state[key] = strengths
 
-    users, total, total_log = column_sums(strengths)
+    (users, total, total_log), paces = sum_children(strengths, stage.paced, local.sites, len(model.site_paces))
     next_rank = stage.rank(resident, chain, chain.sweep + 1)
     holders = np.where((users > 0) & (next_rank > 0), next_rank, NO_HOLDER)
-    sums = ColumnSums(users, total, total_log, holders, allocated, exposure)
-    if scored:
-        score_validation(resident, stage, chain, strengths, scored)
+    sweep = Sweep(ColumnSums(users, total, total_log, holders, allocated, exposure), noises, paces, totals)
+    if kind is SweepKind.LOADINGS:
+        resident.state |= {f"{key} rungs": rungs, f"{key} counts": cells.counts}
+        return sweep.replace(scores=Scores(*score_loadings(local, so_far, rungs, model, strengths)))
     if proposal is None:
-        return Sweep(sums)
-    current = cell_log_densities(cells, parameters, strengths, stage.poisson)
-    gains = (cell_log_densities(cells, proposal, strengths, stage.poisson) - current) * (cells.folds != held)
-    return Sweep(sums, float(current.sum()), np.bincount(cells.tasks, gains, len(parameters.loadings)))
+        return sweep
+    means = cell_means(cells, parameters, strengths)
+    current, proposed = (cell_log_densities(cells, each, means, stage.poisson) for each in (parameters, proposal))
+    gains = np.bincount(cells.tasks, proposed - current, len(parameters.loadings))
+    return sweep.replace(log_density=float(current.sum()), gains=gains)
+
+
+def score_proposal(resident: Resident, stage: Stage, chain: Chain) -> Scores:
+    """The second round of a `LOADINGS` sweep, with the proposal as the chain's parameters."""
+    cells, key, sites = stage.cells(resident, chain), state_key(stage, chain), stage.sites[resident.shard.site]
+    local = cells._replace(sites=cells.sites - sites.start, counts=resident.state.pop(f"{key} counts"))
+    model = chain.parameters.for_kernels(stage.poisson, stage.paced, sites)
+    return Scores(*score_loadings(local, cells.counts, resident.state.pop(f"{key} rungs"), model, resident.state[key]))

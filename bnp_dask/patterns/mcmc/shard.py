@@ -9,24 +9,19 @@ from bnp_dask.engine.resident import Resident
 from bnp_dask.numerics.jit import kernel
 from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.mcmc.state import Chain
-from bnp_dask.patterns.model.cells import Cells
-from bnp_dask.patterns.model.encoding import CountEncoding, TaskTotals, count_octaves
-from bnp_dask.patterns.model.noise import log_densities
+from bnp_dask.patterns.model.cells import Cells, take_children
+from bnp_dask.patterns.model.encoding import LOWEST, OCTAVES, CountEncoding, TaskTotals
+from bnp_dask.patterns.model.ladder import log_densities
 from bnp_dask.patterns.model.parameters import Parameters
 from bnp_dask.patterns.model.rate import cell_rates
 from bnp_storage.stores.block import Block
 
-N_FOLDS = 7
+MAX_HELD_HALVES = 20_000
+"""More children's halves are not kept in memory, but taken anew for each sweep."""
 
 
-def held_cells(resident: Resident, encoding: CountEncoding, seed: int, block: Block | None = None) -> Cells:
-    def code() -> Cells:
-        cells = encoding.known_cells(resident.read() if block is None else block)
-        rng = stream(seed, "folds", resident.shard.key)
-        cells.folds[:] = rng.integers(N_FOLDS, size=len(cells.folds), dtype=np.int8)
-        return cells
-
-    return resident.derive("cells", code)
+def held_cells(resident: Resident, encoding: CountEncoding, block: Block | None = None) -> Cells:
+    return resident.derive("cells", lambda: encoding.known_cells(resident.read() if block is None else block))
 
 
 def count_task_holders(resident: Resident) -> Counter[str]:
@@ -34,15 +29,19 @@ def count_task_holders(resident: Resident) -> Counter[str]:
     return resident.derive("holders", lambda: +Counter(resident.read(["task"]).rows["task"].value_counts().to_dict()))
 
 
-def load_counts(resident: Resident, encoding: CountEncoding, seed: int) -> TaskTotals:
+def load_counts(resident: Resident, encoding: CountEncoding) -> TaskTotals:
     """Read the shard into memory afresh, and count what it holds."""
     resident.forget()
     block, n_tasks = resident.read(), len(encoding.tasks)
-    cells = held_cells(resident, encoding, seed, block)
+    cells = held_cells(resident, encoding, block)
     weights = (None, cells.censored, cells.counts, np.log1p(cells.counts))
     observed, in_progress, total, total_log = (np.bincount(cells.tasks, w, n_tasks) for w in weights)
     below_floor = int(((block.rows["count"].to_numpy() < encoding.floor) & ~block.rows["in_progress"]).sum())
-    return TaskTotals(observed, in_progress, total, total_log, count_octaves(cells, n_tasks), below_floor, len(block))
+    octaves = np.bincount(cells.tasks * OCTAVES + np.frexp(cells.counts)[1], None, n_tasks * OCTAVES).reshape(
+        n_tasks, -1
+    )
+    lowest = np.bincount(np.minimum(cells.counts, LOWEST), ~cells.censored, LOWEST + 1)[:LOWEST]
+    return TaskTotals(observed, in_progress, total, total_log, octaves, lowest, below_floor, len(block))
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,30 @@ class Stage:
     encoding: CountEncoding
     seed: int
     poisson: bool
+    paced: bool
     n_subjects: int
     n_shards: int
     first_shards: dict[str, int]
+    sites: dict[str, slice]
+    """The sites whose children a shard of each range can hold."""
+    births: bool
+    """Without births and deaths, the chains sample the posterior given their number of patterns."""
+    folds: int
+    """Above 1, each chain leaves out one of so many random folds of the children, by turns."""
 
-    def cells(self, resident: Resident) -> Cells:
-        return held_cells(resident, self.encoding, self.seed)
+    def cells(self, resident: Resident, chain: Chain, left_out: bool = False) -> Cells:
+        cells = held_cells(resident, self.encoding)
+        if self.folds == 1:
+            return cells
+
+        def part() -> Cells:
+            division, fold = divmod(chain.number, self.folds)
+            places = stream(self.seed, "folds", resident.shard.key, division).permutation(len(cells.sites))
+            return take_children(cells, np.flatnonzero((places % self.folds == fold) == left_out))
+
+        return (
+            part() if left_out or self.n_subjects > MAX_HELD_HALVES else resident.derive(("half", chain.number), part)
+        )
 
     def rank(self, resident: Resident, chain: Chain, sweep: int) -> int:
         """The shard's place in an order that turns without regard to the state. Rank 0 is the birthplace."""
@@ -65,8 +82,8 @@ class Stage:
         return (position + chain.number + sweep * 2654435761 // 2**8) % self.n_shards
 
 
-def slot_key(chain: Chain, slot: int | None, what: str = "strengths") -> str:
-    return f"{what} {chain.number} {slot}"
+def state_key(stage: Stage, chain: Chain) -> str:
+    return f"{'half' if stage.folds > 1 else 'chain'} {chain.number}"
 
 
 @kernel
@@ -80,14 +97,21 @@ def mix_columns(strengths: np.ndarray, mixing: np.ndarray) -> np.ndarray:
     return mixed
 
 
-def strengths_of(resident: Resident, chain: Chain) -> np.ndarray:
-    if chain.source is None:
-        return np.eye(1, len(chain.parameters.labels)).repeat(resident.shard.n_subjects, axis=0)
-    stored = resident.state[slot_key(chain, chain.source)]
+def strengths_of(resident: Resident, stage: Stage, chain: Chain, cells: Cells) -> np.ndarray:
+    if not chain.started:
+        return np.eye(1, len(chain.parameters.labels)) * chain.parameters.site_paces[cells.sites, None]
+    stored = resident.state[state_key(stage, chain)]
     return stored.copy() if chain.mixing is None else mix_columns(stored, np.ascontiguousarray(chain.mixing))
 
 
-def cell_log_densities(cells: Cells, parameters: Parameters, strengths: np.ndarray, poisson: bool) -> np.ndarray:
-    """log p(x | λ) by cell."""
+def cell_means(cells: Cells, parameters: Parameters, strengths: np.ndarray) -> np.ndarray:
+    """s λ by cell."""
     rates = cell_rates(cells.offsets, cells.tasks, parameters.loadings, strengths)
-    return log_densities(cells.counts, rates, parameters.dispersion[cells.tasks], poisson)
+    if len(parameters.site_paces) > 1:
+        rates *= parameters.site_scales[np.repeat(cells.sites, np.diff(cells.offsets)), cells.tasks]
+    return rates
+
+
+def cell_log_densities(cells: Cells, parameters: Parameters, means: np.ndarray, poisson: bool) -> np.ndarray:
+    noise = parameters.dispersion[cells.tasks], parameters.struggle[cells.tasks]
+    return log_densities(cells.counts, means, *noise, poisson)

@@ -5,12 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from bnp_dask.engine.summary import Summary
+from bnp_dask.engine.summary import Summary, add_all
+from bnp_dask.patterns.mcmc.scoring import Scores
 from bnp_dask.patterns.model.parameters import Parameters
 from bnp_storage.io.records import Record
-
-NO_HOLDER = 2**30
-"""The rank of the first holder of a pattern that no shard holds."""
 
 
 @dataclass(frozen=True)
@@ -18,16 +16,16 @@ class Chain(Record):
     number: int
     parameters: Parameters
     sweep: int = 0
-    slot: int = 0
-    """Each shard keeps two sets of strengths for a chain, so that the search can try a change."""
-    source: int | None = None
-    """The slot that the next sweep starts from; None starts everyone with no pattern."""
+    started: bool = False
+    """Whether the shards hold its strengths. If not, everyone starts with no pattern."""
     mixing: np.ndarray | None = None
     """What the global step has done to the columns since: shards multiply their strengths by it."""
     holders: np.ndarray | None = None
+    """None after a change from outside. The next sweep is then not exact: every shard is free, and none gives birth."""
 
     def mixed(self, parameters: Parameters, mixing: np.ndarray) -> Self:
-        return self.replace(parameters=parameters, mixing=mixing if self.mixing is None else self.mixing @ mixing)
+        mixing = mixing if self.mixing is None else self.mixing @ mixing
+        return self.replace(parameters=parameters, mixing=mixing, holders=None)
 
     def extended(self, loadings: np.ndarray, prevalence: float) -> Self:
         width = len(self.parameters.labels)
@@ -41,12 +39,13 @@ class ColumnSums(Summary):
     users: np.ndarray
     strengths: np.ndarray
     log_strengths: np.ndarray
+    """Of f, without the pace."""
     holders: np.ndarray
     """The least rank, in the next sweep's order and leaving out the birthplace, of a shard with a user."""
     allocated: np.ndarray
     """(task, column): Σ_n R, the column's part of the counts."""
     exposure: np.ndarray
-    """(task, column): Σ_n g f z."""
+    """(site, task, column): Σ_n g m h f z."""
 
     def __add__(self, other: Self) -> Self:
         narrow, wide = sorted((self, other), key=lambda part: len(part.users))
@@ -59,7 +58,38 @@ class ColumnSums(Summary):
 
 @dataclass(frozen=True)
 class Sweep(Summary):
+    """A shard's sums. An axis of sites runs over those that the shard can hold."""
+
     sums: ColumnSums
+    noises: np.ndarray
+    """([cells, struggles, Σ_n log g - g], task)"""
+    paces: np.ndarray
+    """(site, [children, Σ log h, Σ log² h])"""
+    totals: np.ndarray
+    """(site, task): Σ_n x, if the counts were split."""
     log_density: float | None = None
     gains: np.ndarray | None = None
     """By task, the log likelihood of the global proposal over the current parameters."""
+    scores: Scores | None = None
+
+
+def join_sites(parts: list[tuple[slice, Sweep]], n_sites: int) -> Sweep:
+    """One sweep over all the sites, from sweeps that each cover a range of them."""
+    if len(parts) == 1:
+        return parts[0][1]
+
+    def spread(arrays: list[np.ndarray]) -> np.ndarray:
+        whole = np.zeros((n_sites * bool(len(arrays[0])), *np.max([values.shape[1:] for values in arrays], axis=0)))
+        for (sites, _), values in zip(parts, arrays, strict=True):
+            whole[sites, ..., : values.shape[-1]] += values
+        return whole
+
+    sweeps, nothing = [sweep for _, sweep in parts], np.zeros(0)
+    rest = add_all(
+        [s.replace(sums=s.sums.replace(exposure=s.sums.exposure[:0]), paces=nothing, totals=nothing) for s in sweeps]
+    )
+    return rest.replace(
+        sums=rest.sums.replace(exposure=spread([sweep.sums.exposure for sweep in sweeps])),
+        paces=spread([sweep.paces for sweep in sweeps]),
+        totals=spread([sweep.totals for sweep in sweeps]),
+    )

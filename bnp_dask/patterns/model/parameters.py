@@ -1,10 +1,11 @@
-"""The global parameters: the paper's W and the buffet's prevalences, with the background and the dispersions."""
+"""The global parameters: the paper's W and the buffet's prevalences, the background, the noise and the sites."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from bnp_dask.patterns.model.ladder import mean_rung
 from bnp_dask.patterns.model.noise import POISSON_DISPERSION, variance
 from bnp_dask.patterns.model.priors import Priors
 from bnp_dask.patterns.model.rate import TINY, mean_rates
@@ -18,8 +19,13 @@ class Model(NamedTuple):
     """One draw of the parameters, as the kernels take it."""
 
     loadings: np.ndarray
-    dispersion: np.ndarray
-    """`POISSON_DISPERSION` under the Poisson likelihood."""
+    noise: np.ndarray
+    """(task, [dispersion, log odds of a struggle]). The first is `POISSON_DISPERSION` under the Poisson likelihood."""
+    factors: np.ndarray
+    """(site, task): the site's scale, times the ladder's lowest rung."""
+    site_paces: np.ndarray
+    paced: bool
+    """Whether column 0's strength is the child's pace. If not, it scales the background alone, and is gamma."""
     log_odds: np.ndarray
     strength_shapes: np.ndarray
     information: np.ndarray
@@ -41,6 +47,12 @@ class Parameters(Record):
     """Follow a pattern from sweep to sweep."""
     dispersion: np.ndarray
     """r, by task."""
+    struggle: np.ndarray
+    """The odds of a struggle, by task. They are 0 under the Poisson likelihood."""
+    site_paces: np.ndarray
+    """By site, its children's median pace."""
+    site_scales: np.ndarray
+    """s, by (site, task)."""
     task_rates: np.ndarray
     """The reciprocal of each task's mean loading."""
     hyper: dict[str, float]
@@ -69,7 +81,7 @@ class Parameters(Record):
         """With further patterns, which nobody has yet."""
         count = loadings.shape[1]
         return self.replace(
-            loadings=np.hstack([self.loadings, loadings]),
+            loadings=np.ascontiguousarray(np.hstack([self.loadings, loadings])),
             prevalence=np.append(self.prevalence, np.full(count, prevalence)),
             users=np.append(self.users, np.zeros(count)),
             labels=np.append(self.labels, self.labels.max() + 1 + np.arange(count)),
@@ -86,15 +98,45 @@ class Parameters(Record):
         rates = self.loadings + self.mean_rates[:, None]
         return self.loadings**2 / variance(rates, self.dispersion[:, None], poisson)
 
-    def for_kernels(self, poisson: bool) -> Model:
+    def noise(self, poisson: bool) -> np.ndarray:
+        """`Model.noise`"""
+        dispersion = np.full_like(self.dispersion, POISSON_DISPERSION) if poisson else self.dispersion
+        return np.column_stack([dispersion, np.log(self.struggle + TINY)])
+
+    def for_kernels(self, poisson: bool, paced: bool, sites: slice = slice(None)) -> Model:
         prevalence = np.clip(self.prevalence, 1e-12, 1 - 1e-12)
         information = self.information(poisson).mean(axis=0)
         log_odds = np.log(prevalence / (1 - prevalence))
-        dispersion = np.full_like(self.dispersion, POISSON_DISPERSION) if poisson else self.dispersion
-        return Model(self.loadings, dispersion, log_odds, self.strength_shapes, information, poisson)
+        noise = self.noise(poisson)
+        factors = self.site_scales[sites] / mean_rung.py_func(self.struggle)
+        paces = self.site_paces[sites], paced
+        # Another layout would compile every kernel again.
+        loadings, factors = np.ascontiguousarray(self.loadings), np.ascontiguousarray(factors)
+        return Model(loadings, noise, factors, *paces, log_odds, self.strength_shapes, information, poisson)
+
+    def mean_pace(self, paced: bool) -> np.ndarray:
+        """By site."""
+        return self.site_paces * np.exp(paced / (2 * self.hyper["level_shape"]))
+
+    def for_the_average_child(self, site_sizes: np.ndarray, paced: bool) -> Self:
+        """The same model, with paces and sites' scales that average 1, so that loadings are in learn units."""
+        shares = site_sizes * self.site_paces / (site_sizes @ self.site_paces)
+        pace = site_sizes @ self.mean_pace(paced) / site_sizes.sum()
+        scales = shares @ self.site_scales
+        scaled = self.rescaled(pace * scales)
+        return scaled.replace(site_paces=self.site_paces / pace, site_scales=self.site_scales / scales)
+
+    def softened(self) -> Self:
+        """Broad noise and no struggles, under which a new child finds their patterns, and no first guess traps them."""
+        return self.replace(dispersion=np.minimum(self.dispersion, 4), struggle=self.struggle * 1e-3)
+
+    def rescaled(self, by_task: np.ndarray | float) -> Self:
+        """With each task's loadings multiplied, and their prior mean with them."""
+        loadings = self.loadings * np.reshape(by_task, (-1, 1))
+        return self.replace(loadings=loadings, task_rates=self.task_rates / by_task)
 
 
-def initial_parameters(priors: Priors, task_means: np.ndarray) -> Parameters:
+def initial_parameters(priors: Priors, task_means: np.ndarray, n_sites: int) -> Parameters:
     """The background alone."""
     hyper, ones = priors.medians, np.ones(len(task_means))
     return Parameters(
@@ -103,6 +145,9 @@ def initial_parameters(priors: Priors, task_means: np.ndarray) -> Parameters:
         users=np.ones(1),
         labels=np.zeros(1, np.int64),
         dispersion=2 * hyper["dispersion_median"] * ones,
+        struggle=hyper["struggle_median"] * ones * (not priors.poisson),
+        site_paces=np.ones(n_sites),
+        site_scales=np.ones((n_sites, len(ones))),
         task_rates=ones / hyper["loading_mean"],
         hyper=hyper,
     )

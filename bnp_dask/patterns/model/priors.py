@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -10,6 +10,9 @@ from bnp_dask.toml import Table, read_toml
 from bnp_storage.io.records import Record
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+LIMITS = {"level_shape": (0.01, 100), "site_task_shape": (0.01, 400), "dispersion_spread": (0.25, math.inf)}
+"""A spread that is all but 0 changes no answer, and chains take thousands of sweeps to enter or leave it."""
+OUT_OF_BOUNDS = -1e300
 
 
 class LogNormal(Table):
@@ -28,6 +31,10 @@ class PriorFile(Table):
     level_shape: Positive | LogNormal | None = None
     dispersion_median: Positive | LogNormal | None = None
     dispersion_spread: Positive | LogNormal | None = None
+    struggle_median: Positive | LogNormal | None = None
+    struggle_spread: Positive | LogNormal | None = None
+    site_shape: Positive | LogNormal | None = None
+    site_task_shape: Positive | LogNormal | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,14 @@ class Priors(Record):
 
     def log_density(self, name: str, log_value: float) -> float:
         median, spread = self.hyper[name]
+        least, most = LIMITS.get(name, (1e-300, math.inf))
+        if not math.log(min(least, median)) <= log_value <= math.log(max(most, median)):
+            return OUT_OF_BOUNDS
         return -0.5 * ((log_value - math.log(median)) / spread) ** 2
+
+    def fixing(self, *names: str) -> Self:
+        """A chain keeps the values that it starts with."""
+        return self.replace(hyper=self.hyper | {name: (self.hyper[name][0], 0.0) for name in names})
 
     @property
     def medians(self) -> dict[str, float]:
@@ -55,10 +69,14 @@ def default_hyperpriors(mean_count: float) -> dict[str, tuple[float, float]]:
         "task_shape": (3.0, 1.0),
         "background_shape": (1.5, 1.0),
         "background_mean": (scale / 2, 1.5),
-        "strength_shape": (3.0, 0.7),
+        "strength_shape": (6.0, 0.7),
         "level_shape": (10.0, 1.5),
         "dispersion_median": (5.0, 2.0),
         "dispersion_spread": (0.5, 0.7),
+        "struggle_median": (0.005, 1.0),
+        "struggle_spread": (0.5, 0.1),
+        "site_shape": (10.0, 1.5),
+        "site_task_shape": (100.0, 2.0),
     }
 
 

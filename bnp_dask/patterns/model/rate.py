@@ -1,17 +1,17 @@
-"""A cell's rate. Every kernel takes it from `set_rates`.
+"""A cell's rate.
 
-    λ[v, n] = b[v] h[n] + Σ_k w[v, k] f[k, n] z[k, n]
+    λ[v, n] = h[n] (b[v] + Σ_k w[v, k] f[k, n] z[k, n])
 
 The sum is the paper's η. Column 0 of `loadings` (task, column) is the background b, and column 0 of `strengths`
-(child, column) is the level h. A child lacks a pattern where its strength is 0, so one array holds f z.
+(child, column) is the pace h. The other strengths are kept multiplied by it, and are 0 where the child lacks the
+pattern, so one array holds h f z. The site's scale goes with the noise, in `Child.factors`.
 
-The sampler relies only on λ being linear in each strength and in each loading. A factor on the whole rate
-belongs in the two derivatives, `slope` and `add_exposure`, and in the mean over children, `mean_rates`.
+The sampler relies only on λ being linear in each strength and in each loading.
 """
 
 import numpy as np
 
-from bnp_dask.numerics.jit import helper, kernel
+from bnp_dask.numerics.jit import helper, kernel, routine
 from bnp_dask.numerics.lanes import LANES, padded
 from bnp_dask.patterns.model.cells import Child, new_child
 
@@ -33,11 +33,11 @@ def add_exposure(exposure: np.ndarray, child: Child, size: int, k: int, strength
 
 
 def mean_rates(loadings: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
-    """E λ[v] = Σ_k w[v, k] π[k], by task, since strengths have mean 1."""
+    """E λ[v] = Σ_k w[v, k] π[k], by task, at a pace of 1, since strengths have mean 1."""
     return loadings @ prevalence
 
 
-@helper
+@routine
 def set_rates(child: Child, size: int, loadings: np.ndarray, strengths: np.ndarray) -> None:
     """λ = Σ_k f[k] slope[k] on the first `size` of `child.tasks`, from one child's `strengths` (column)."""
     for j in range(padded(size)):
@@ -71,13 +71,12 @@ def shift_rates(child: Child, size: int, k: int, change: float) -> None:
 
 
 @helper
-def set_rates_on(child: Child, tasks: np.ndarray, loadings: np.ndarray, strengths: np.ndarray, out: np.ndarray) -> None:
-    """One child's rates on these tasks, into `out`."""
-    for j in range(len(tasks)):
-        child.tasks[j] = tasks[j]
-    set_rates(child, len(tasks), loadings, strengths)
-    for j in range(len(tasks)):
-        out[j] = child.rates[j]
+def rate_on(loadings: np.ndarray, task: int, strengths: np.ndarray) -> float:
+    """One cell's λ."""
+    rate = 0.0
+    for k in range(len(strengths)):
+        rate += strengths[k] * slope(loadings, task, k)
+    return max(rate, TINY)
 
 
 @kernel
@@ -85,6 +84,10 @@ def cell_rates(offsets: np.ndarray, tasks: np.ndarray, loadings: np.ndarray, str
     """λ by cell."""
     rates, child = np.empty(len(tasks)), new_child(offsets, strengths.shape[1])
     for n in range(len(strengths)):
-        first, last = offsets[n], offsets[n + 1]
-        set_rates_on(child, tasks[first:last], loadings, strengths[n], rates[first:last])
+        first, size = offsets[n], offsets[n + 1] - offsets[n]
+        for j in range(size):
+            child.tasks[j] = tasks[first + j]
+        set_rates(child, size, loadings, strengths[n])
+        for j in range(size):
+            rates[first + j] = child.rates[j]
     return rates

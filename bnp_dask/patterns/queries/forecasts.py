@@ -1,13 +1,16 @@
 """Forecasts of any child's counts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bnp_dask.patterns.model.encoding import task_codes
-from bnp_dask.patterns.results.draws import read_posterior
+from bnp_dask.patterns.queries.basis import basis_codes, basis_column, note_unknown
+from bnp_dask.patterns.results import schema
+from bnp_dask.patterns.results.draws import read_forecaster
+from bnp_dask.patterns.syllabus import read_syllabus
 from bnp_dask.runs import queries
 from bnp_dask.runs.run import Run
 from bnp_storage.errors import InputError
@@ -25,34 +28,35 @@ NO_CELLS = pd.DataFrame(
 )
 
 
-def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
-    """A task that the fit lacks, such as one child's own goal, has no forecast."""
-    posterior, keys, name = read_posterior(run.tree), queries.key_names(layout), layout.count
-    progress = layout.in_progress or "in_progress"
+def predict(
+    run: Run, source: Any, stores: Sequence[Ragged], layout: Layout, say: Callable[[str], None], syllabus: Any
+) -> pd.DataFrame:
+    """A task that the fit lacks has no forecast, unless the syllabus puts it in an area of fitted ones."""
+    fitted, floor = schema.TASKS.read(run.tree), schema.STATED_FLOOR.read(run.tree)
+    forecaster = read_forecaster(run.tree, None if syllabus is None else read_syllabus(syllabus, fitted))
+    keys, name, progress = queries.key_names(layout), layout.count, layout.in_progress or "in_progress"
     rows = read_rows(
         source, layout, text=[*keys, layout.task], counts=[name], progress=progress, optional=[*keys, name]
     )
-    tasks = task_codes(rows.parsed[layout.task], posterior.encoding.tasks)
-    fitted_children_have = rows.parsed[layout.task].isin(
-        [t for store in stores for t in store.columns["task"]["levels"]]
-    )
-    for row in np.flatnonzero((tasks < 0) & ~fitted_children_have)[:1]:
-        remedy = "is not in the fit. Check its spelling, or fit again with data for it."
-        raise InputError(f"{rows.where(row)}: the task '{rows.parsed[layout.task][row]}' {remedy}", f"A task {remedy}")
+    tasks = task_codes(rows.parsed[layout.task], forecaster.outlook.tasks)
     counts = rows.parsed[name].to_numpy(float) if name in rows.parsed else np.full(len(rows), np.nan)
     going = rows.parsed[progress].to_numpy() == 1 if progress in rows.parsed else np.zeros(len(rows), bool)
-    for row in np.flatnonzero((counts < posterior.encoding.floor) & ~going)[:1]:
-        problem = f"is below the floor of {posterior.encoding.floor}. Mark unfinished tasks with --in-progress."
+    for row in np.flatnonzero((counts < floor) & ~going)[:1]:
+        problem = f"is below the floor of {floor}. Mark unfinished tasks with --in-progress."
         raise InputError(f"{rows.where(row)}: the count {counts[row]:.0f} {problem}", f"A count {problem}")
 
     def forecast(batch: tuple[np.ndarray, np.ndarray, Block]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         numbers, sizes, history = batch
         children, known = np.repeat(np.arange(len(sizes)), sizes), tasks[numbers] >= 0
-        numbers, given = numbers[known], posterior.encoding.known_cells(history)
-        found = posterior.forecast(given, children[known], tasks[numbers], counts[numbers], in_progress=going[numbers])
+        numbers, children, given = numbers[known], children[known], forecaster.posterior.encoding.known_cells(history)
+        found = forecaster.forecast(given, children, tasks[numbers], counts[numbers], in_progress=going[numbers])
         lower, upper = found.quantiles.T
         columns = {f"{name}_mean": found.mean, f"{name}_lower": lower, f"{name}_upper": upper}
-        return numbers, columns | {f"{name}_log_density": found.log_density} if name in rows.parsed else columns
+        columns |= {f"{name}_log_density": found.log_density} if name in rows.parsed else {}
+        unknown = np.diff(given.offsets)[children] == 0, tasks[numbers] >= len(fitted)
+        return numbers, columns | {"basis": basis_codes(found.extrapolated, *unknown)}
 
     table = queries.beside(rows, queries.in_parallel(forecast, queries.with_histories(rows, layout, stores, NO_CELLS)))
+    table["basis"] = basis_column(table["basis"].to_numpy())
+    note_unknown(table["basis"] if layout.subject in rows.parsed else table["basis"][tasks < 0], say)
     return table.astype(dict.fromkeys((f"{name}_lower", f"{name}_upper"), "Int64" if (tasks < 0).any() else np.int64))

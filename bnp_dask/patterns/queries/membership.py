@@ -14,7 +14,10 @@ from bnp_storage.stores.ragged import Ragged
 
 
 def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
-    posterior, subgroups = read_posterior(run.tree), Subgroups(schema.COMBINATIONS.read(run.tree))
+    posterior, subgroups = (
+        read_posterior(run.tree),
+        Subgroups(schema.COMBINATIONS.read(run.tree), schema.SUBGROUP_IDS.read(run.tree)),
+    )
 
     def members(block: Block) -> pd.DataFrame:
         membership = posterior.membership(posterior.encoding.known_cells(block))

@@ -13,7 +13,7 @@ from bnp_storage.stores.ragged import Ragged
 
 
 def ingest_new(run: Run, source: Any, cohort: str, layout: Layout) -> Ragged:
-    return ingest("counts", source, cohort, layout, floor=schema.FLOOR.read(run.tree))
+    return ingest("counts", source, cohort, layout, floor=schema.STATED_FLOOR.read(run.tree))
 
 
 def check_new(run: Run, store: Ragged, say: Callable[[str], None]) -> None:
@@ -23,3 +23,9 @@ def check_new(run: Run, store: Ragged, say: Callable[[str], None]) -> None:
         raise InputError(f"None of the tasks is in the fit: {listed(strangers, 5)}. Check their spelling.")
     if strangers:
         say(f"Note: the fit does not know these tasks, so they are left out: {listed(strangers, 10)}.")
+    known = schema.SITE_NAMES.read(run.tree)
+    if len(known) > 1 and (others := sorted({site.name for site in store.sites} - set(known))):
+        whose = (
+            f"The fit does not know these sites: {listed(others, 5)}" if store.has_sites else "These data name no site"
+        )
+        say(f"Note: {whose}. Their children are taken to be at any of the fitted sites.")

@@ -9,8 +9,9 @@ from scipy.sparse import csr_array
 
 from bnp_dask.patterns.model.cells import select_cells
 from bnp_dask.patterns.model.encoding import task_codes
+from bnp_dask.patterns.queries.basis import basis_codes, basis_column
 from bnp_dask.patterns.results import schema
-from bnp_dask.patterns.results.draws import read_posterior
+from bnp_dask.patterns.results.draws import read_forecaster
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_dask.runs import queries
@@ -26,20 +27,23 @@ class Planner:
 
     def __init__(self, run: Run, syllabus: Syllabus | None = None, limit: int | None = None) -> None:
         run.require("patterns", "A plan")
-        self._posterior, self._limit = read_posterior(run.tree), limit
-        fitted = self._posterior.encoding.tasks
+        self._forecaster, self._limit = read_forecaster(run.tree, syllabus), limit
+        self._encoding = self._forecaster.posterior.encoding
+        fitted = self._encoding.tasks
         # Format 1 fitted one child's goals too.
         shared = schema.OBSERVED.read(run.tree).sum(axis=0) >= MIN_GROUP_SIZE
         syllabus = syllabus or Syllabus(dict.fromkeys(compress(fitted, shared), ""), {})
         self._tasks = pd.Index(list(dict.fromkeys([*syllabus.areas, *fitted])))
         self._areas = pd.Categorical([syllabus.areas.get(task, "") for task in self._tasks])
         self._taught = self._tasks.isin(list(syllabus.areas))
-        self._codes = pd.Index(fitted).get_indexer(self._tasks)
+        self._codes = pd.Index(self._forecaster.outlook.tasks).get_indexer(self._tasks)
         pairs = [(need, task) for task, needs in syllabus.prerequisites.items() for need in needs]
         before, after = (self._tasks.get_indexer([pair[side] for pair in pairs]) for side in (0, 1))
         self._needs = csr_array((np.ones(len(pairs), np.float32), (before, after)), shape=(len(self._tasks),) * 2)
-        typical = np.mean([draw.mean_rates for draw in self._posterior.draws], axis=0)
-        self._typical = np.append(typical + self._posterior.encoding.floor, np.nan)[self._codes]
+        typical = self._forecaster.posterior.typical_counts
+        self._typical = np.pad(typical, ((0, 0), (0, 1)), constant_values=np.nan)[
+            :, pd.Index(fitted).get_indexer(self._tasks)
+        ]
 
     def plans(self, blocks: Iterable[Block]) -> Iterator[pd.DataFrame]:
         step = max(1, PAIRS_AT_ONCE // len(self._tasks))
@@ -65,20 +69,22 @@ class Planner:
         return children, listed, so_far[children, listed]
 
     def _forecast(self, block: Block, children: np.ndarray, listed: np.ndarray, spent: np.ndarray) -> np.ndarray:
-        """(row, [mean, lower, upper])"""
-        figures = np.full((len(listed), 3), np.nan)
+        """(row, [mean, lower, upper, overdue after, typical, basis])"""
+        figures, tasks = np.full((len(listed), 6), np.nan), self._codes[listed]
+        cells, rows = self._encoding.known_cells(block), np.flatnonzero(tasks >= 0)
+        found = self._forecaster.forecast(cells, children[rows], tasks[rows], so_far=spent[rows])
+        unknown = np.diff(cells.offsets)[children[rows]] == 0, tasks[rows] >= len(self._encoding.tasks)
+        basis, typical = basis_codes(found.extrapolated, *unknown), self._typical[cells.sites[children], listed]
+        figures[rows] = np.column_stack([found.mean, found.quantiles, found.quantiles[:, 1], typical[rows], basis])
         # A task in progress is judged by what the finished ones predict, or its own count would excuse it.
-        cells = self._posterior.encoding.known_cells(block)
-        for chosen, given in ((spent < 0, cells), (spent >= 0, select_cells(cells, ~cells.censored))):
-            rows = np.flatnonzero(chosen & (self._codes[listed] >= 0))
-            found = self._posterior.forecast(given, children[rows], self._codes[listed[rows]])
-            figures[rows] = np.column_stack([found.mean, found.quantiles])
+        rows, finished = rows[spent[rows] >= 0], select_cells(cells, ~cells.censored)
+        figures[rows, 3] = self._forecaster.forecast(finished, children[rows], tasks[rows]).quantiles[:, 1]
         return figures
 
     def plan(self, block: Block) -> pd.DataFrame:
         tasks, going = task_codes(block.rows["task"], self._tasks.tolist()), block.rows["in_progress"].to_numpy()
         children, listed, spent = self._choose(block, tasks, going)
-        figures, typical = self._forecast(block, children, listed, spent), self._typical[listed]
+        figures = self._forecast(block, children, listed, spent)
         names, areas = pd.Categorical.from_codes(listed, self._tasks), self._areas[listed]
         if len(own := np.flatnonzero(going & (tasks < 0))):  # A child's own goals, which have no forecast.
             places = np.searchsorted(children, block.owners[own])
@@ -86,17 +92,21 @@ class Planner:
             areas = np.insert(areas.to_numpy(object), places, "")
             children = np.insert(children, places, block.owners[own])
             spent = np.insert(spent, places, block.rows["count"].to_numpy()[own])
-            figures, typical = np.insert(figures, places, np.nan, axis=0), np.insert(typical, places, np.nan)
+            figures = np.insert(figures, places, np.nan, axis=0)
+        expected, lower, upper, overdue_after, typical, basis = figures.T
         columns = {
             "task": names,
             "area": areas,
             "status": pd.Categorical.from_codes((spent >= 0).astype(int), ["next", "in progress"]),
             "so_far": pd.arrays.IntegerArray(spent, spent < 0),
-            "expected": figures[:, 0].round(2),
-            "lower": pd.array(figures[:, 1], "Int64"),
-            "upper": pd.array(figures[:, 2], "Int64"),
+            "expected": expected.round(2),
+            "lower": pd.array(lower, "Int64"),
+            "upper": pd.array(upper, "Int64"),
             "typical": typical.round(2),
-            "ratio": (figures[:, 0] / typical).round(2),
-            "overdue": spent > figures[:, 2],
+            "ratio": (expected / typical).round(2),
+            "overdue": spent > overdue_after,
+            "remaining": (expected - np.maximum(spent, 0)).round(2),
+            "overdue_after": pd.array(overdue_after, "Int64"),
+            "basis": basis_column(basis),
         }
         return pd.DataFrame(key_columns(block, children) | columns)

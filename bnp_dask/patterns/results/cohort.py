@@ -11,19 +11,27 @@ from bnp_dask.patterns.model.encoding import TaskTotals
 from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_dask.patterns.results import schema
 from bnp_dask.privacy import MIN_GROUP_SIZE
+from bnp_dask.runs.run import Run
 from bnp_dask.runs.schema import Stored
 
 MIN_BAND_CELLS = 20
 
 
-def store_members(engine: Engine, shards: list[Shard], posterior: Posterior, seed: int) -> tuple[Subgroups, Stored]:
-    """Each shard is left holding its children's membership."""
-    (by_site,) = engine.by_site(assign_children, shards, [(posterior, seed)])
-    counts = add_all(list(by_site.values())).combinations
-    subgroups = Subgroups.common(counts)
+def store_members(
+    engine: Engine, shards: list[Shard], posterior: Posterior, ids: np.ndarray, earlier: Run | None
+) -> tuple[Subgroups, Stored]:
+    """Each shard is left holding its children's membership. Subgroups keep the ids that an `earlier` run gave them."""
+    (by_site,) = engine.by_site(assign_children, shards, [(posterior,)])
+    everyone = add_all(list(by_site.values()))
+    names = dict(schema.SUBGROUP_NAMES.read(earlier.tree)) if earlier else {}
+    counts, before = everyone.combinations, set(schema.SUBGROUP_IDS.read(earlier.tree).tolist()) if earlier else set()
+    subgroups = Subgroups.common(counts, ids, names, before)
     shown = {name: size for name, site in by_site.items() if (size := site.combinations.total()) >= MIN_GROUP_SIZE}
     shares = [by_site[name].membership / size for name, size in shown.items()]
     return subgroups, {
+        schema.FINISHED: everyone.finished.round(),
+        schema.SUBGROUP_IDS: subgroups.ids,
+        schema.SUBGROUP_NAMES: names,
         schema.COMBINATIONS: subgroups.combinations,
         schema.SUBGROUP_SIZES: engine.total(size_subgroups, shards, subgroups),
         schema.EXACT_SIZES: [counts[bytes(combination.astype(np.uint8))] for combination in subgroups.combinations],

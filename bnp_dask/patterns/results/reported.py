@@ -1,79 +1,79 @@
 """Which patterns a finished fit reports, and their estimates."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.special import gammaincinv
 
-from bnp_dask.patterns.evaluation.alignment import Consensus, aligned, find_consensus, locate, same_patterns
-from bnp_dask.patterns.evaluation.diagnostics import Diagnostics
+from bnp_dask.patterns.evaluation.diagnostics import Diagnostics, estimates, present
+from bnp_dask.patterns.evaluation.recurrence import Consensus
 from bnp_dask.patterns.model.encoding import TaskTotals
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.schedule import FitState
 from bnp_dask.runs.schema import Stored
 
+LEVELS = (0.025, 0.975)
+
 
 @dataclass(frozen=True)
 class ReportedPatterns:
-    """The reported patterns, and what the diagnostics say of each."""
+    """Patterns are on the last axis. Estimates run over each task's loading and then the prevalence."""
 
-    loadings: np.ndarray
+    references: np.ndarray
+    """The loadings that the halves agreed on, by which a draw's patterns are recognised."""
     stability: np.ndarray
     r_hat: np.ndarray
     ess: np.ndarray
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    spread: np.ndarray
 
-    def select(self, order: np.ndarray) -> ReportedPatterns:
-        return ReportedPatterns(**{name: values[..., order] for name, values in vars(self).items()})
+    def select(self, order: np.ndarray) -> Self:
+        return type(self)(**{name: values[..., order] for name, values in vars(self).items()})
 
 
 def reported_patterns(state: FitState, tasks: TaskTotals) -> ReportedPatterns:
     """After the whole cohort's sweeps, a pattern keeps the figures that the chains gave it on the sample."""
-    diagnostics = state.diagnostics
+    diagnostics, consensus = state.diagnostics, state.consensus
     assert diagnostics is not None
-    judged = ReportedPatterns(
-        diagnostics.consensus.loadings, diagnostics.consensus.stability, diagnostics.r_hat, diagnostics.ess
-    )
-    if not state.whole:
-        return judged
-    found = find_consensus(state.draws, tasks)
-    known = same_patterns(found.loadings, judged.loadings, tasks)
-    stability, r_hat, ess = (
-        np.append(values, np.nan)[known] for values in (judged.stability, judged.r_hat, judged.ess)
-    )
-    merged = ReportedPatterns(found.loadings, np.fmin(stability, found.stability), r_hat, ess)
-    return merged.select(np.flatnonzero((known >= 0) | (len(state.draws) > 1)))
-
-
-def _estimate(values: np.ndarray, by_moments: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean and 95% interval over the first axis, transposed. Few draws give it by a gamma's moments."""
-    mean, scatter, levels = np.nanmean(values, axis=0), np.nanvar(values, axis=0, ddof=1), [0.025, 0.975]
-    if by_moments or not values.size:
-        lower, upper = (gammaincinv(mean**2 / scatter, level) * scatter / mean for level in levels)
-    else:
-        lower, upper = np.nanquantile(values, levels, axis=0)
-    return mean.T, lower.T, upper.T
-
-
-def store_components(
-    state: FitState, reported: ReportedPatterns, tasks: TaskTotals, names: list[str], ids: np.ndarray
-) -> Stored:
-    """From every kept draw."""
     draws = [draw for chain in state.draws for draw in chain]
-    columns = locate(reported.loadings, draws, tasks)
-    loadings = _estimate(aligned([draw.loadings for draw in draws], columns), state.whole)
-    prevalence = _estimate(aligned([draw.prevalence for draw in draws], columns), state.whole)
+    kept, columns = present(consensus, draws, tasks)
+    rare = len(kept) - len(diagnostics.r_hat)
+    r_hat, ess = (np.append(values, np.full(rare, np.nan))[kept] for values in (diagnostics.r_hat, diagnostics.ess))
+    drawn = estimates(draws, columns)
+    mean, spread = np.nanmean(drawn, axis=0), np.pad(diagnostics.spread, ((0, 0), (0, rare)))[:, kept]
+    if state.whole:
+        # The chains on the sample show the spread, which falls with the root of the children. These few sweeps count
+        # as a single draw, so their mean is as uncertain again.
+        scatter = np.maximum(2 * spread**2 / tasks.n_subjects, np.nanvar(drawn, axis=0))
+        spread = np.where(spread > 0, spread, np.sqrt(scatter * tasks.n_subjects))
+        bounds = [gammaincinv(mean**2 / scatter, level) * scatter / mean for level in LEVELS]
+        bounds[1][-1] = np.minimum(bounds[1][-1], 1)
+    else:
+        bounds = list(np.nanquantile(drawn, LEVELS, axis=0)) if drawn.size else [mean, mean]
+    lower, upper = bounds
+    return ReportedPatterns(
+        consensus.loadings[:, kept], consensus.stability[kept], r_hat, ess, mean, lower, upper, spread
+    )
+
+
+def store_components(state: FitState, reported: ReportedPatterns, names: list[str], ids: np.ndarray) -> Stored:
+    estimated = (reported.mean, reported.lower, reported.upper)
+    shares = (schema.PREVALENCE_MEAN, schema.PREVALENCE_LOWER, schema.PREVALENCE_UPPER)
     return {
         schema.IDS: ids,
         schema.TASK_AXIS: names,
         schema.STABILITY: reported.stability,
         schema.R_HAT: reported.r_hat,
         schema.ESS: reported.ess,
-        **dict(zip((schema.MEAN, schema.LOWER, schema.UPPER), loadings, strict=True)),
-        **dict(
-            zip((schema.PREVALENCE_MEAN, schema.PREVALENCE_LOWER, schema.PREVALENCE_UPPER), prevalence, strict=True)
-        ),
-        schema.BACKGROUND: np.mean([draw.loadings[:, 0] for draw in draws], axis=0),
+        schema.SPREAD: reported.spread,
+        **{field: of[:-1].T for field, of in zip((schema.MEAN, schema.LOWER, schema.UPPER), estimated, strict=True)},
+        **{field: of[-1] for field, of in zip(shares, estimated, strict=True)},
+        schema.BACKGROUND: np.mean([draw.loadings[:, 0] for chain in state.draws for draw in chain], axis=0),
     }
 
 
@@ -87,11 +87,19 @@ def store_diagnostics(diagnostics: Diagnostics) -> Stored:
     }
 
 
-def read_diagnostics(tree: xr.DataTree, loadings: np.ndarray) -> Diagnostics:
-    """An earlier run's, with its patterns' `loadings` on today's tasks."""
-    r_hat, ess = schema.OVERALL.read(tree)
+def _on_tasks(tree: xr.DataTree, values: np.ndarray, names: list[str]) -> np.ndarray:
+    return pd.DataFrame(values, index=schema.TASKS.read(tree)).reindex(names, fill_value=0).to_numpy()
+
+
+def read_consensus(tree: xr.DataTree, names: list[str]) -> Consensus:
+    """An earlier run's patterns, on today's tasks."""
+    return Consensus(_on_tasks(tree, schema.MEAN.read(tree).T, names) + 1e-12, schema.STABILITY.read(tree))
+
+
+def read_diagnostics(tree: xr.DataTree, names: list[str]) -> Diagnostics:
+    (r_hat, ess), spread = schema.OVERALL.read(tree), schema.SPREAD.read(tree)
     return Diagnostics(
-        consensus=Consensus(loadings, schema.STABILITY.read(tree)),
+        spread=np.vstack([_on_tasks(tree, spread[:-1], names), spread[-1]]),
         r_hat=schema.R_HAT.read(tree),
         ess=schema.ESS.read(tree),
         overall=(r_hat, ess),

@@ -19,6 +19,8 @@ class DiagnosticsSummary(TypedDict):
     inherited: bool
     """Whether they are an earlier fit's."""
     sweeps: int
+    halves: int
+    """The searches of random halves of the children, which `stability` is a share of. 0 if it is one of draws."""
     patterns_in_a_draw: float
     """The median, with those that are not reported."""
     stability: list[float]
@@ -36,7 +38,6 @@ class Findings(FitSummary):
     diagnostics: DiagnosticsSummary
     rare_tasks: int
     """Left out, since too few children have them."""
-    counts_capped: int
     priors: dict[str, Hyperprior]
     n_tasks: int
     floor: int
@@ -65,6 +66,7 @@ DRAWN_PREVALENCE = Variable("posterior", "prevalence", (*_DRAW, "component"), "T
 DRAWN_LOADINGS = Variable("posterior", "loadings", (*_DRAW, "task", "component"), "Extra learn units, w")
 DRAWN_BACKGROUND = Variable("posterior", "background", (*_DRAW, "task"), "The rate that everyone has, b")
 DRAWN_DISPERSION = Variable("posterior", "dispersion", (*_DRAW, "task"), "The shape of the noise, r")
+DRAWN_STRUGGLE = Variable("posterior", "struggle", (*_DRAW, "task"), "The odds of a struggle")
 DRAWN_HYPERPARAMETERS = {
     name: Variable("posterior", name, _DRAW, meaning)
     for name, meaning in {
@@ -75,15 +77,19 @@ DRAWN_HYPERPARAMETERS = {
         "background_shape": "The gamma shape of the background",
         "background_mean": "Its mean",
         "strength_shape": "The gamma shape of the strengths",
-        "level_shape": "The gamma shape of the children's levels",
+        "level_shape": "The precision of the children's log paces",
         "dispersion_median": "The median of the dispersions",
         "dispersion_spread": "The standard deviation of their logarithms",
+        "struggle_median": "The median of the odds of a struggle",
+        "struggle_spread": "The standard deviation of their logarithms",
+        "site_shape": "The precision of the sites' log paces",
+        "site_task_shape": "The gamma shape of the sites' scales for each task",
     }.items()
 }
 OF_THE_NOISE = (
     DRAWN_DISPERSION,
-    DRAWN_HYPERPARAMETERS["dispersion_median"],
-    DRAWN_HYPERPARAMETERS["dispersion_spread"],
+    DRAWN_STRUGGLE,
+    *(field for name, field in DRAWN_HYPERPARAMETERS.items() if name.startswith(("dispersion", "struggle"))),
 )
 """Absent under the Poisson likelihood."""
 
@@ -95,13 +101,25 @@ LABELS = Variable("draws", "labels", ("sample", "column"), "Follows a pattern al
 DISPERSION = Variable("draws", "dispersion", ("sample", "task"), "The shape of the noise")
 TASK_RATES = Variable("draws", "task_rates", ("sample", "task"), "The reciprocal of a task's mean loading")
 HYPER = Variable("draws", "hyper", ("sample", "name"), "The hyperparameters")
-CAPS = Variable("draws", "tops", ("task",), "What an absurd count is taken as")
+STRUGGLE = Variable("draws", "struggle", ("sample", "task"), "The odds of a struggle")
+SITE_PACES = Variable("draws", "site_paces", ("sample", "site"), "The median pace of a site's children")
+SITE_SCALES = Variable("draws", "site_scales", ("sample", "site", "task"), "A site's own scale for a task")
 COLUMNS = Variable("draws", "columns", ("sample", "reported"), "A reported pattern's column, or -1")
 TASKS: Attribute[list[str]] = Attribute("draws", "tasks", "The fitted tasks' names")
 FLOOR: Attribute[int] = Attribute("draws", "floor", "Taken from every count")
+STATED_FLOOR: Attribute[int] = Attribute("draws", "stated_floor", "A finished count below it is an error")
+SITE_NAMES: Attribute[list[str]] = Attribute("draws", "sites", "The labels of `site`")
+SITE_SIZES: Attribute[list[int]] = Attribute("draws", "site_sizes", "Their children")
+PACED: Attribute[bool] = Attribute("draws", "paced", "Whether a child's level scales their patterns too")
 POISSON: Attribute[bool] = Attribute("draws", "poisson", "Whether the likelihood is Poisson")
 N_CHAINS: Attribute[int] = Attribute("draws", "chains", "How many chains share the samples")
 HYPER_NAMES: Attribute[list[str]] = Attribute("draws", "names", "The labels of `HYPER`")
+
+# The factor analysis of the log counts, if forecasts take it in.
+FACTOR_UNITS = Variable("factors", "units", ("site", "task"), "What a count is divided by. The last site is any other")
+FACTOR_LOADINGS = Variable("factors", "loadings", ("task", "factor"), "The mean, and then each factor's slope")
+FACTOR_NOISE = Variable("factors", "noise", ("task",), "The variance that is left")
+OF_THE_FACTORS = (FACTOR_UNITS, FACTOR_LOADINGS, FACTOR_NOISE)
 
 IDS, TASK_AXIS = _labels("components", **_AXES)
 MEAN = Variable("components", "mean", _LOADING, "A loading's posterior mean")
@@ -110,9 +128,13 @@ UPPER = Variable("components", "upper", _LOADING, "The top of its 95% interval")
 PREVALENCE_MEAN = Variable("components", "prevalence_mean", _PATTERN, "A prevalence's posterior mean")
 PREVALENCE_LOWER = Variable("components", "prevalence_lower", _PATTERN, "The bottom of its 95% interval")
 PREVALENCE_UPPER = Variable("components", "prevalence_upper", _PATTERN, "The top of its 95% interval")
-STABILITY = Variable("components", "stability", _PATTERN, "The share of draws that hold the pattern")
+STABILITY = Variable("components", "stability", _PATTERN, "The share of halves of the children that show the pattern")
 R_HAT = Variable("components", "r_hat", _PATTERN, "The worse of its prevalence's and its total loading's")
 ESS = Variable("components", "ess", _PATTERN, "The lesser of their effective sample sizes")
+SPREAD = Variable(
+    "components", "spread", ("estimate", "component"), "Of each loading and the prevalence, times √children"
+)
+FINISHED = Variable("components", "finished", ("task", "group"), "Children who finished it: all, then by pattern")
 BACKGROUND = Variable("components", "background", ("task",), "The background's posterior mean")
 
 LOG_DENSITY_TRACE = Variable("chains", "log_density", _DRAW, "The log density per count")
@@ -121,6 +143,8 @@ CHAIN_SUBJECTS: Attribute[int] = Attribute("chains", "n_subjects", "The children
 SWEEPS: Attribute[int] = Attribute("chains", "sweeps", "Exact sweeps of each chain")
 OVERALL: Attribute[list[float]] = Attribute("chains", "overall", "The log density's R-hat and effective sample size")
 
+(SUBGROUP_IDS,) = _labels("subgroups", subgroup="A subgroup's id")
+SUBGROUP_NAMES: Attribute[dict[str, int]] = Attribute("subgroups", "names", "The id of every subgroup so far")
 COMBINATIONS = Variable("subgroups", "combinations", ("subgroup", "component"), "Whether a subgroup has a pattern")
 SUBGROUP_SIZES = Variable("subgroups", "size", ("subgroup",), "Its children")
 EXACT_SIZES = Variable("subgroups", "exact", ("subgroup",), "Those with exactly its patterns")

@@ -11,8 +11,8 @@ from bnp_dask.patterns.schedule import FitState
 from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_storage.labels import listed
 
-SKEWED = 20
-"""A task whose mean is this many times its typical count is dominated by a few counts."""
+ABSURD = 60
+"""A count of this many times its task's typical one may be a typing error."""
 
 
 def _covers(state: FitState, diagnostics: Diagnostics) -> str:
@@ -32,26 +32,20 @@ def _cautions(diagnostics: Diagnostics, intake: Intake) -> list[str]:
     if not diagnostics.converged:
         cautions.append(
             f"The chains do not fully agree (worst R-hat {r_hat:.2f}, least effective sample size {ess:.0f}; "
-            f"convergence needs at most {MAX_R_HAT} and at least {MIN_ESS}). Forecasts average over them all, "
-            "but read the patterns' sizes and intervals as approximate."
+            f"convergence needs at most {MAX_R_HAT} and at least {MIN_ESS}). Forecasts and intervals "
+            "take in them all. That a pattern recurs does not rest on them, but read its prevalence as approximate."
         )
     if intake.rare_tasks:
         cautions.append(
             f"Tasks that fewer than {MIN_GROUP_SIZE} children have are left out of the fit, and "
             f"have no forecast: {intake.rare_tasks:,}."
         )
-    if intake.capped.any():
+    highest = ((tasks.octaves > 0) * 2.0 ** np.arange(tasks.octaves.shape[1])).max(axis=1) / 2
+    if len(absurd := np.array(names)[highest > ABSURD * (tasks.typical + 1)]):
         cautions.append(
-            "Counts that dwarf all the others were taken as merely high. "
-            f"Look for typing errors in: {listed(np.array(names)[intake.capped > 0], 5)}."
+            "Counts that dwarf all the others were taken as long struggles. "
+            f"Look for typing errors in: {listed(absurd, 5)}."
         )
-    if skewed := [name for name, ratio in zip(names, tasks.means / tasks.typical, strict=True) if ratio > SKEWED]:
-        cautions.append(
-            f"Some counts dwarf all the others in: {listed(skewed, 5)}. They inflate the forecasts of those tasks "
-            "for every child, so check that they are not typing errors."
-        )
-    if len(diagnostics.trace) == 1:
-        cautions.append("With one chain, nothing shows whether a pattern would recur.")
     return cautions
 
 
@@ -69,13 +63,13 @@ def summarise(
             "covers": _covers(state, diagnostics),
             "inherited": diagnostics.inherited,
             "sweeps": diagnostics.sweeps,
+            "halves": state.n_halves,
             "patterns_in_a_draw": float(np.median(diagnostics.trace[..., 1])),
             "stability": schema.STABILITY.read(tree).tolist(),
             "log_density": schema.HELD_OUT_LOG_DENSITY.read(tree),
             "coverage_90": float(schema.COVERED.labelled(tree).sel(coverage=0.9)),
         },
         "rare_tasks": intake.rare_tasks,
-        "counts_capped": int(intake.capped.sum()),
         "priors": {name: {"median": median, "spread": spread} for name, (median, spread) in priors.hyper.items()},
         "cautions": _cautions(diagnostics, intake),
         "n_tasks": len(intake.encoding.tasks),

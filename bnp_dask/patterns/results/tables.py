@@ -5,13 +5,20 @@ import pandas as pd
 import xarray as xr
 
 from bnp_dask.patterns.results import schema
+from bnp_dask.patterns.support import combination_name, supported
 
 HARDEST = 5
 
 
-def hardest_tasks(extra: np.ndarray, names: list[str]) -> str:
-    """The tasks that take the most extra learn units, down to a tenth of the hardest."""
-    return "; ".join(names[v] for v in np.argsort(-extra)[:HARDEST] if extra[v] > max(0.1 * extra.max(), 0))
+def supported_loadings(tree: xr.DataTree) -> pd.DataFrame:
+    """(pattern, task): the extra learn units, or 0 where the evidence does not put the task in the pattern."""
+    mean = schema.MEAN.labelled(tree).to_pandas()
+    return mean * supported(mean.to_numpy(), schema.LOWER.read(tree), schema.BACKGROUND.read(tree))
+
+
+def _listed(extra: np.ndarray, names: list[str], most: int | None = HARDEST) -> str:
+    """The tasks that take extra learn units, the hardest first."""
+    return "; ".join(names[v] for v in np.argsort(-extra)[:most] if extra[v] > 0)
 
 
 def loadings_table(tree: xr.DataTree) -> pd.DataFrame:
@@ -31,19 +38,23 @@ def _patterns(tree: xr.DataTree, names: list[str]) -> pd.DataFrame:
         "ess": schema.ESS,
     }
     table = pd.DataFrame({name: field.read(tree) for name, field in columns.items()})
-    return table.assign(hardest_tasks=[hardest_tasks(extra, names) for extra in schema.MEAN.read(tree)])
+    extras = supported_loadings(tree).to_numpy()
+    return table.assign(
+        hardest_tasks=[_listed(extra, names) for extra in extras],
+        tasks=[_listed(extra, names, None) for extra in extras],
+    )
 
 
 def _subgroups(tree: xr.DataTree, names: list[str]) -> pd.DataFrame:
-    ids, means = schema.IDS.read(tree), schema.MEAN.read(tree)
+    ids, means = schema.IDS.read(tree), supported_loadings(tree).to_numpy()
     sizes, combinations = schema.SUBGROUP_SIZES.read(tree), schema.COMBINATIONS.read(tree)
     columns = {
-        "subgroup": 1 + np.arange(len(sizes)),
-        "patterns": [" + ".join(map(str, ids[has])) or "none" for has in combinations],
+        "subgroup": schema.SUBGROUP_IDS.read(tree),
+        "patterns": [combination_name(ids, has) for has in combinations],
         "size": sizes.astype(int),
         "exact": schema.EXACT_SIZES.read(tree),
         "share": sizes / sizes.sum(),
-        "hardest_tasks": [hardest_tasks(has @ means, names) for has in combinations],
+        "hardest_tasks": [_listed(has @ means, names) for has in combinations],
     }
     return pd.DataFrame(columns)
 

@@ -18,7 +18,7 @@ from bnp_dask.report.common.sites import shown_sites
 from bnp_dask.runs.schema import Variable
 from bnp_dask.wording import natural_key, percent, short
 
-NO_PATTERN = "No pattern recurs across the chains, so there is none to draw."
+NO_PATTERN = "No pattern recurs in other children, so there is none to draw."
 UNLISTED, NO_AREA = "Not in the syllabus", "No area"
 MAX_TRACE_POINTS, MAX_CHAINS, MAX_SITES = 300, 7, 30
 
@@ -72,7 +72,8 @@ def subgroups(tree: xr.DataTree) -> Chart:
         axes.bar_label(axes.barh(places, sizes, color=BLUE), fmt="{:,.0f}", padding=3, size=8)
         name_axes(axes, "Subgroups", "Children")
         labels = ["+".join(map(str, ids[has])) or "none" for has in schema.COMBINATIONS.read(tree)]
-        axes.set_yticks(places, [f"{n} (has {short(label, 9)})" for n, label in enumerate(labels, 1)])
+        numbers = schema.SUBGROUP_IDS.read(tree)
+        axes.set_yticks(places, [f"{n} (has {short(label, 9)})" for n, label in zip(numbers, labels, strict=True)])
         axes.set(ylim=(len(sizes) - 0.4, -0.6), xlim=(0, 1.25 * sizes.max()))
 
     panel = Panel("Children in each subgroup", draw, height=1.0 + 0.2 * len(sizes), left=1.45)

@@ -6,6 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from bnp_dask.patterns.results import schema
+from bnp_dask.patterns.results.tables import supported_loadings
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.document import Item, Opening, Section, SideBySide, Table
 from bnp_dask.report.patterns import charts
@@ -28,6 +29,12 @@ def _patterns(tree: xr.DataTree) -> pd.DataFrame:
     return table.rename(columns={"prevalence_lower": "lower", "prevalence_upper": "upper"})
 
 
+def _trials(summary: schema.PatternSummary) -> str:
+    """What stability is a share of."""
+    halves = summary["diagnostics"]["halves"]
+    return f"{halves} separate searches, each without other children" if halves else "the sampler's draws"
+
+
 def opening(tree: xr.DataTree) -> Opening:
     summary, patterns = schema.summary_of(tree), _patterns(tree)
     diagnostics, count, children = (summary["diagnostics"], len(patterns), counted(summary["n_subjects"], "child"))
@@ -38,7 +45,7 @@ def opening(tree: xr.DataTree) -> Opening:
             f"{counted(count, 'learning pattern')} in {children}. {meaning} Pattern "
             f"{top['component']}{', the commonest,' * (count > 1)} is in {percent(top['prevalence'])} of "
             f"children (95% interval {span(top['lower'], top['upper'], percent)}), and its hardest task is "
-            f"“{schema.MEAN.labelled(tree).sel(component=top['component']).to_series().idxmax()}”."
+            f"“{supported_loadings(tree).loc[top['component']].idxmax()}”."
         )
     else:
         found = f"No learning pattern recurs in these {children}. {meaning} More data could still reveal one."
@@ -56,9 +63,9 @@ def opening(tree: xr.DataTree) -> Opening:
             + " large, clear and recurrent enough to report. Forecasts use them all."
         )
     if shaky := patterns["component"][patterns["stability"] < STABLE].tolist():
-        sure.append(f"Less certain, being in under {STABLE:.0%} of its draws: {named('pattern', shaky)}.")
+        sure.append(f"Less certain, being in under {STABLE:.0%} of {_trials(summary)}: {named('pattern', shaky)}.")
     elif count:
-        sure.append(f"Every reported pattern is in at least {STABLE:.0%} of its draws.")
+        sure.append(f"Every reported pattern is in at least {STABLE:.0%} of {_trials(summary)}.")
     if schema.HELD_OUT_CELLS.read(tree):
         sure.append(f"The 90% forecast intervals held {percent(diagnostics['coverage_90'])} of hidden counts.")
     cautions = list(summary["cautions"])
@@ -78,7 +85,8 @@ def _hardest(tree: xr.DataTree, component: int) -> Table:
     tasks = pd.DataFrame(
         {name: field.labelled(tree).sel(component=component).to_series() for name, field in bounds.items()}
     )
-    tasks, prevalence = tasks.nlargest(HARDEST, "mean"), schema.PREVALENCE_MEAN.labelled(tree).sel(component=component)
+    tasks = tasks[supported_loadings(tree).loc[component] > 0].nlargest(HARDEST, "mean")
+    prevalence = schema.PREVALENCE_MEAN.labelled(tree).sel(component=component)
     columns = {"Hardest tasks": tasks.index, "Extra units": estimates(tasks, "mean", decimals(1))}
     return Table(f"Pattern {component} · {percent(prevalence.item())} of children", columns, ["Hardest tasks"])
 
@@ -94,8 +102,8 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
         "Effective draws": patterns["ess"].map(whole),
     }
     stability = (
-        "Stability is the share of draws, over all chains, that hold the pattern. R-hat is near 1 when the "
-        "chains agree on its size. Ranges are 95% intervals."
+        f"Stability is the share that show the pattern, of {_trials(schema.summary_of(tree))}. R-hat is near 1 when "
+        "the chains agree on its size. Ranges are 95% intervals."
     )
     members = {
         "Subgroup": groups["subgroup"].astype(str) + "\nhas " + groups["patterns"],
@@ -109,7 +117,8 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
         Section(
             "Hardest tasks",
             [
-                "The learn units that a pattern adds to a task, with 95% intervals.",
+                "The learn units that a pattern adds to a task, with 95% intervals. "
+                "A task is listed only if its interval is clear of 0.",
                 SideBySide([_hardest(tree, component) for component in patterns["component"]]),
             ],
         ),
@@ -141,15 +150,19 @@ def _missing(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Item]:
     return [*items, SideBySide(tables)]
 
 
-def _methods(summary: schema.PatternSummary) -> str:
-    settings = summary["settings"]
-    noise = "Poisson" if settings["likelihood"] == "poisson" else "negative binomial, with a dispersion for each task"
+def _methods(summary: schema.PatternSummary, paced: bool) -> str:
+    settings, halves = summary["settings"], summary["diagnostics"]["halves"]
+    noise = "negative binomial, with a dispersion for each task" + " and a heavy tail" * bool(halves)
     floor = f" above a floor of {summary['floor']}" if summary["floor"] else ""
+    pace = ", all times the child's pace" * paced + " and their site's scale for the task" * (
+        paced and len(summary["sites"]) > 1
+    )
+    recurs = f"A pattern was reported if it had two tasks or more and recurred in {_trials(summary)}. " * bool(halves)
     return (
-        f"Counts{floor} were modelled as {noise}. A child's rate on a task is "
-        f"{'a background rate plus ' * settings['background']}the sum of the patterns that the child has, "
-        "each at the child's own strength. The number of patterns was learned with a nonparametric prior, "
-        "by Markov chain Monte Carlo. Missing counts were left out of the likelihood, which assumes that "
+        f"Counts{floor} were modelled as {'Poisson' if settings['likelihood'] == 'poisson' else noise}. A child's rate "
+        f"on a task is {'a background rate plus ' * settings['background']}the sum of the patterns that the child has, "
+        f"each at the child's own strength{pace}. The number of patterns was learned with a nonparametric prior, "
+        f"by Markov chain Monte Carlo. {recurs}Missing counts were left out of the likelihood, which assumes that "
         f"they are missing at random. The software was bnp-dask {summary['versions']['bnp-dask']}, with "
         f"seed {settings['seed']} and {'the given' if settings['prior'] else 'default'} priors."
     )
@@ -168,5 +181,5 @@ def sections(tree: xr.DataTree, syllabus: Syllabus | None = None) -> list[Sectio
         Section("What is missing", _missing(tree, syllabus)),
         Section("Forecast checks", [charts.calibration(tree)]),
         Section("Convergence", [convergence, charts.traces(tree)]),
-        Section("Methods", [_methods(summary)]),
+        Section("Methods", [_methods(summary, schema.PACED.read(tree))]),
     ]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bnp_dask.patterns.queries.basis import EXTRAPOLATION, UNKNOWN_TASK
 from bnp_dask.patterns.queries.plan import Planner
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.syllabus import Syllabus
@@ -16,16 +17,19 @@ from bnp_storage.stores.block import Block
 
 LIKELY, UNCLEAR = 0.5, (0.2, 0.8)
 MAX_NEW_TASKS = 20
+DOUBTS = {EXTRAPOLATION: "few like this child have finished it", UNKNOWN_TASK: "not in the fit"}
 
 
 def _plan_table(caption: str, rows: pd.DataFrame, note: str) -> Table:
     going = rows["status"].iloc[0] == "in progress"
     areas = [f"\n{area}" if area else "" for area in rows["area"]]
-    columns: dict[str, Any] = {"Task": [task + area for task, area in zip(rows["task"], areas, strict=True)]}
+    doubts = [f"\n{DOUBTS[basis]}" if basis in DOUBTS else "" for basis in rows["basis"]]
+    columns: dict[str, Any] = {"Task": ["".join(parts) for parts in zip(rows["task"], areas, doubts, strict=True)]}
     if going:
         columns["So far"] = [
             whole(n) + "\noverdue" * late for n, late in zip(rows["so_far"], rows["overdue"], strict=True)
         ]
+        columns["Remaining"] = rows["remaining"].map(whole)
     columns |= {
         "Expected": rows["expected"].map(decimals(1)),
         "90% interval": [span(*ends, whole) for ends in zip(rows["lower"], rows["upper"], strict=True)],
@@ -38,7 +42,10 @@ def _plan(plan: pd.DataFrame) -> list[Item]:
     going, new = (plan[plan["status"] == status] for status in ("in progress", "next"))
     items: list[Item] = []
     if len(going):
-        note = "A task is overdue once it has taken more than the top of its interval."
+        note = (
+            "Expected is the total, given the work so far. A task is overdue once it has taken more than the child's "
+            "finished tasks made likely, at 19 in 20."
+        )
         items.append(_plan_table("In progress, in learn units", going, note))
     if len(new):
         note = f"The first {MAX_NEW_TASKS} of {len(new)}. The plan command lists them all." * (len(new) > MAX_NEW_TASKS)

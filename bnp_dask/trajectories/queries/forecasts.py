@@ -50,11 +50,11 @@ def forecast(
     return columns
 
 
-def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout) -> pd.DataFrame:
+def predict(run: Run, source: Any, stores: Sequence[Ragged], layout: Layout, *_: object) -> pd.DataFrame:
     posterior, keys = Posterior.from_tree(run.tree), queries.key_names(layout)
     recipe = posterior.design.recipe
     follow_up = FollowUp(time, schema.FOLLOW_UP.read(run.tree)) if (time := schema.TIME.read(run.tree)) else None
-    _, targets, categories = columns_of(recipe)
+    targets, categories = columns_of(recipe)[1:]
     labels = [name for name in keys if name not in recipe.kinds]
     rows = read_rows(
         source, layout, text=labels, values=list(recipe.kinds), optional=[*labels, *targets], categories=categories

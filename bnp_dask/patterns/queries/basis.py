@@ -1,0 +1,30 @@
+"""What a forecast rests on."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from bnp_dask.wording import counted
+
+BASES = OWN, EXTRAPOLATION, UNKNOWN_CHILD, UNKNOWN_TASK = "own counts", "extrapolation", "unknown child", "unknown task"
+
+
+def basis_codes(extrapolated: np.ndarray, unknown_child: np.ndarray, unknown_task: np.ndarray) -> np.ndarray:
+    """Places in `BASES`. The gravest doubt is the one that is named."""
+    return np.select([unknown_task, unknown_child, extrapolated], [3, 2, 1], 0)
+
+
+def basis_column(codes: np.ndarray) -> pd.Categorical:
+    """NaN is a row with no forecast."""
+    return pd.Categorical.from_codes(np.nan_to_num(codes, nan=BASES.index(UNKNOWN_TASK)).astype(int), BASES)
+
+
+def note_unknown(basis: pd.Series, say: Callable[[str], None]) -> None:
+    """Only counts are told, since a note may reach a log."""
+    for kind, meaning in (
+        (UNKNOWN_CHILD, "a child with no counts here, and the population's forecast"),
+        (UNKNOWN_TASK, "a task that the fit has not seen"),
+    ):
+        if rows := int((basis == kind).sum()):
+            say(f"Note: {counted(rows, 'row')} with {meaning}. `basis` says '{kind}' there. Check the spelling.")
