@@ -89,13 +89,7 @@ def real(work: Path, scale: float) -> Rows:
     for name, train, test in real_data(work):
         model = bnp.PatternModel(verbose=False).fit(train)
         ours, observed = model.predict(test), test["count"].to_numpy()
-        results = {
-            f"bnp-dask, {model.n_components_} reported": ours[
-                ["count_mean", "count_log_density", "count_lower", "count_upper"]
-            ]
-            .to_numpy()
-            .T
-        }
+        results = {"bnp-dask": ours[["count_mean", "count_log_density", "count_lower", "count_upper"]].to_numpy().T}
         for method, mean in _peers(train, test).items():
             counts = poisson(np.maximum(mean, 0.01))
             results[method] = np.array([mean, counts.logpmf(observed), counts.ppf(0.05), counts.ppf(0.95)])

@@ -80,6 +80,7 @@ def _guess(store: str, link: Link, known: set[str | None]) -> Link:
 
 
 def _shared(first: str, second: str) -> int:
+    """How many leading parts two paths have in common."""
     return sum(accumulate(map(eq, first.split("/"), second.split("/"), strict=False), and_))
 
 

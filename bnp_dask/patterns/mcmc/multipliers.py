@@ -39,7 +39,7 @@ def draw_paces(parameters: Parameters, sums: np.ndarray, priors: Priors, rng: Ge
     if len(sums) > 1:
         precisions = hyper["site_shape"] + hyper["level_shape"] * children
         centres = rng.normal(hyper["level_shape"] * logs / precisions, precisions**-0.5)
-    update_precision("site_shape", len(centres) * (len(sums) > 1), centres @ centres)
+    update_precision("site_shape", len(centres) * (len(sums) > 1), float(centres @ centres))
     update_precision("level_shape", children.sum(), (squares - 2 * centres * logs + children * centres**2).sum())
     return parameters.replace(site_paces=np.exp(centres), hyper=hyper)
 
