@@ -7,7 +7,8 @@ import pandas as pd
 
 from bnp_dask.wording import counted
 
-BASES = OWN, EXTRAPOLATION, UNKNOWN_CHILD, UNKNOWN_TASK = "own counts", "extrapolation", "unknown child", "unknown task"
+EXTRAPOLATION, UNKNOWN_CHILD, UNKNOWN_TASK = "extrapolation", "unknown child", "unknown task"
+BASES = ("own counts", EXTRAPOLATION, UNKNOWN_CHILD, UNKNOWN_TASK)
 
 
 def basis_codes(extrapolated: np.ndarray, unknown_child: np.ndarray, unknown_task: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def _patterns(tree: xr.DataTree) -> pd.DataFrame:
 def _trials(summary: schema.PatternSummary) -> str:
     """What stability is a share of."""
     halves = summary["diagnostics"]["halves"]
-    return f"{halves} separate searches, each without other children" if halves else "the sampler's draws"
+    return f"{halves} searches of random parts of the cohort" if halves else "the sampler's draws"
 
 
 def opening(tree: xr.DataTree) -> Opening:
