@@ -1,6 +1,6 @@
 """A fit, and everything that can be asked of its run. The command, the estimators and the flows all call these."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,12 +14,19 @@ from bnp_dask.models import MODELS, PATTERNS, TRAJECTORIES, Settings, model_for
 from bnp_dask.runs import queries
 from bnp_dask.runs.run import Run
 from bnp_dask.settings import Compute
+from bnp_storage.errors import InputError
 from bnp_storage.io import files
+from bnp_storage.labels import listed, match_column
 from bnp_storage.layout import Layout
+from bnp_storage.shapes.subjects import SubjectTable, read_subjects, table_layout
+from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged
+from bnp_storage.tables.encoding import showing_guesses
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from bnp_dask.relations.relating import Groups
 
 Say = Callable[[str], None]
 
@@ -33,12 +40,15 @@ class Queries(Protocol):
     def check_new(self, run: Run, store: Ragged, say: Say) -> None:
         """Refuse data that the run cannot use, and say what it will leave out."""
 
-    def assign(self, run: Run, store: Ragged) -> Iterator[pd.DataFrame]: ...
+    def variables_of(self, run: Run) -> queries.Variables: ...
+
+    def groups_of(self, run: Run) -> Groups: ...
+
+    def assign(self, run: Run, blocks: Iterable[Block]) -> Iterator[pd.DataFrame]: ...
 
     def predict(
-        self, run: Run, source: Any, stores: Sequence[Ragged], layout: Layout, say: Say, syllabus: Any
-    ) -> pd.DataFrame:
-        """Given each subject's data in the first store that has them."""
+        self, run: Run, source: Any, known: queries.Known, layout: Layout, say: Say, syllabus: Any
+    ) -> pd.DataFrame: ...
 
 
 def job_for(settings: Settings, earlier: Run | None = None) -> Job:
@@ -70,27 +80,54 @@ def _queries(run: Run) -> Queries:
 
 def layout_for(run: Run, given: Layout | None) -> Layout:
     """The fit's column names, but for those that the user has now given."""
-    changed = {f.name: getattr(given, f.name) for f in fields(Layout) if given and getattr(given, f.name) != f.default}
-    return replace(run.layout, **changed)
+    if given is None:
+        return run.layout
+    settings = {f.name: getattr(given, f.name) for f in fields(Layout) if f.name != "subjects"}
+    changed = {name: value for name, value in settings.items() if value != getattr(Layout, name)}
+    return replace(run.layout, **changed, subjects=given.subjects)
 
 
 @contextmanager
 def new_data(run: Run, data: Any, layout: Layout, say: Say) -> Iterator[Ragged]:
-    with reading.scratch() as scratch:
+    with reading.scratch() as scratch, reading.locating(data, layout):
         store = reading.open_data(MODELS[run.model], data, lambda: _queries(run).ingest_new(run, data, scratch, layout))
         _queries(run).check_new(run, store, say)
         yield store
 
 
+def _note_lacking(run: Run, store: Ragged | None, table: SubjectTable | None, say: Say) -> None:
+    held = [*(store.columns if store else ()), *(store.traits if store else ()), *(table.names if table else ())]
+    if lacking := [name for name in _queries(run).variables_of(run).predictors if not match_column(name, held)]:
+        say(f"Note: these subjects have no {listed(lacking)}, so each counts as an average one. See --subjects.")
+
+
+@contextmanager
+def _subjects(run: Run, data: Any, layout: Layout | None, say: Say, own: bool) -> Iterator[Iterator[Block]]:
+    """Those of `data`, or with `own` the run's in its place; and those of the table of subjects."""
+    layout = layout_for(run, layout)
+    with ExitStack() as stack:
+        table = queries.subject_table(run, layout)
+        if data is not None:
+            store: Ragged | None = stack.enter_context(new_data(run, data, layout, say))
+        elif table is None and not own:
+            raise InputError("Give the new subjects' data, or a table of --subjects.")
+        else:
+            store = (run.subjects if table else run.require_subjects()) if own else None
+        _note_lacking(run, store, table, say)
+        yield queries.blocks_of(store, table)
+
+
 def assign(run: Run, data: Any, layout: Layout | None, say: Say) -> Iterator[pd.DataFrame]:
-    with new_data(run, data, layout_for(run, layout), say) as store:
-        yield from _queries(run).assign(run, store)
+    with _subjects(run, data, layout, say, own=False) as blocks:
+        yield from _queries(run).assign(run, blocks)
 
 
 def assign_with_new_shares(run: Run, data: Any, layout: Layout | None, say: Say) -> tuple[pd.DataFrame, pd.DataFrame]:
     run.require(TRAJECTORIES.name, "--refit-shares")
     from bnp_dask.trajectories.queries import membership
 
+    if data is None:
+        raise InputError("--refit-shares needs the new subjects' visits.")
     with new_data(run, data, layout_for(run, layout), say) as store:
         return membership.assign_with_new_shares(run, store)
 
@@ -100,10 +137,14 @@ def predict(run: Run, rows: Any, given: Any, layout: Layout | None, say: Say, sy
     if syllabus is not None:
         run.require(PATTERNS.name, "--syllabus")
     with ExitStack() as stack:
+        table = queries.subject_table(run, layout)
         stores = [] if given is None else [stack.enter_context(new_data(run, given, layout, say))]
-        if given is None and run.subjects is None:
+        if stores:
+            _note_lacking(run, stores[0], table, say)
+        elif run.subjects is None and table is None:
             say("Note: this run holds no subjects, so every row gets the population's prediction. See --given.")
-        return _queries(run).predict(run, rows, [*stores, *filter(None, [run.subjects])], layout, say, syllabus)
+        known = queries.Known([*stores, *filter(None, [run.subjects])], table)
+        return _queries(run).predict(run, rows, known, layout, say, syllabus)
 
 
 def plan(
@@ -115,16 +156,30 @@ def plan(
 
     run.require(PATTERNS.name, "A plan")
     planner = Planner(run, None if syllabus is None else read_syllabus(syllabus, TASKS.read(run.tree)), limit)
-    with ExitStack() as stack:
-        store = (
-            run.require_subjects()
-            if given is None
-            else stack.enter_context(new_data(run, given, layout_for(run, layout), say))
-        )
-        yield from planner.plans(queries.blocks_of(store))
+    with _subjects(run, given, layout, say, own=True) as blocks:
+        yield from planner.plans(blocks)
 
 
-def relate(run: Run, data: Any, variables: list[str], layout: Layout | None) -> pd.DataFrame:
-    import bnp_dask.trajectories.queries.relate
+def risk(
+    run: Run, horizons: Sequence[float], at: float | None, given: Any, layout: Layout | None, say: Say
+) -> Iterator[pd.DataFrame]:
+    from bnp_dask.trajectories.queries.risk import risks
 
-    return bnp_dask.trajectories.queries.relate.relate(run, data, variables, layout_for(run, layout))
+    run.require(TRAJECTORIES.name, "A risk")
+    with _subjects(run, given, layout, say, own=True) as blocks:
+        yield from risks(run, blocks, horizons, at)
+
+
+def relate(
+    run: Run, data: Any, variables: Sequence[str], adjust: str | None, layout: Layout | None
+) -> dict[str, pd.DataFrame]:
+    """`relations` and `contrasts`. What `data` and the table of subjects lack may be among the run's own traits."""
+    from bnp_dask.relations.relating import relate_store, related_traits
+
+    layout, groups, names = layout_for(run, layout), _queries(run).groups_of(run), related_traits(variables, adjust)
+    if not groups.divisions:
+        raise InputError(f"{run.address} has no pattern to relate anything to.")
+    with showing_guesses():
+        sources = ((data, layout), (layout.subjects, table_layout(layout)))
+        tables = [read_subjects(source, how, names) for source, how in sources if source is not None]
+    return relate_store(run.require_subjects(), tables, groups, variables, adjust, layout.distinct_labels)

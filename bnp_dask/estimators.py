@@ -5,10 +5,11 @@ import inspect
 import os
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
 from bnp_dask import api
@@ -16,7 +17,7 @@ from bnp_dask.engine.progress import Progress
 from bnp_dask.erasure import saving
 from bnp_dask.models import PATTERNS, TRAJECTORIES, Model
 from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
-from bnp_dask.runs.per_subject import SubjectTables
+from bnp_dask.runs.per_subject import SubjectTables, text_keys, with_integer_keys
 from bnp_dask.runs.run import Run, table_of
 from bnp_dask.runs.summary import RunSummary
 from bnp_dask.settings import Compute, TrajectorySettings, as_texts
@@ -38,7 +39,13 @@ def _build(kind: type, values: dict[str, Any]) -> Any:
             return as_texts(value)
         if isinstance(value, Estimator):
             return value.run_.address
-        return os.fspath(value) if isinstance(value, os.PathLike) else value.item() if hasattr(value, "item") else value
+        return (
+            os.fspath(value)
+            if isinstance(value, os.PathLike)
+            else value.item()
+            if isinstance(value, np.generic)
+            else value
+        )
 
     return kind(**{f.name: plain(values[f.name], f.default) for f in fields(kind) if f.name in values})
 
@@ -48,6 +55,7 @@ class Estimator:
 
     _model: ClassVar[Model]
     __signature__: ClassVar[inspect.Signature]
+    _text_keys: Collection[str] = ()
 
     def __init_subclass__(cls) -> None:
         declared = [f for kind in (cls._model.settings, Layout, Compute) for f in fields(kind)]
@@ -75,9 +83,9 @@ class Estimator:
 
     def __repr__(self) -> str:
         changed = [
-            f"{name}={value!r}"
+            f"{name}={'<DataFrame>' if isinstance(value, pd.DataFrame) else repr(value)}"
             for name, value in self.get_params().items()
-            if value != self.__signature__.parameters[name].default
+            if isinstance(value, pd.DataFrame) or value != self.__signature__.parameters[name].default
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
 
@@ -113,6 +121,7 @@ class Estimator:
         self._run = api.fit(
             job, data, address, _build(Layout, values), _build(Compute, values), self._progress, overwrite
         )
+        self._text_keys = text_keys(self._run.layout, data)
         if folder:
             weakref.finalize(self._run, folder.cleanup)  # `run_` may outlive the estimator
         return self
@@ -154,7 +163,22 @@ class Estimator:
 
     @property
     def members_(self) -> pd.DataFrame:
-        return self.run_.members()
+        return self._keyed([self.run_.members()])
+
+    def _keyed(self, parts: Iterable[pd.DataFrame], data: Any = None, **layout: Any) -> pd.DataFrame:
+        """Ids take the type that they have in the user's data, so that the two merge."""
+        source = next((one for one in (data, layout.get("subjects")) if one is not None), None)
+        texts = self._text_keys if source is None else text_keys(api.layout_for(self.run_, _layout(layout)), source)
+        return with_integer_keys(pd.concat(parts, ignore_index=True), texts)
+
+    @property
+    def relations_(self) -> pd.DataFrame:
+        """Each group's mean of the variables in `relate`."""
+        return self._table("relations")
+
+    @property
+    def contrasts_(self) -> pd.DataFrame:
+        return self._table("contrasts")
 
     @property
     def posterior_(self) -> Any:
@@ -171,13 +195,25 @@ class Estimator:
             raise AttributeError(f"This fit has no table of {name}.")
         return table
 
-    def assign(self, data: Any, **layout: Any) -> pd.DataFrame:
+    def assign(self, data: Any = None, **layout: Any) -> pd.DataFrame:
         """Membership of new subjects, without a refit. Keywords name columns that differ from the fit's."""
-        return pd.concat(api.assign(self.run_, data, _layout(layout), self._progress.say), ignore_index=True)
+        return self._keyed(api.assign(self.run_, data, _layout(layout), self._progress.say), data, **layout)
 
     def predict(self, rows: Any, given: Any = None, syllabus: Any = None, **layout: Any) -> pd.DataFrame:
         """The rows with each target's mean and central 90% interval, given each subject's data."""
         return api.predict(self.run_, rows, given, _layout(layout), self._progress.say, syllabus)
+
+    def relate(
+        self,
+        data: Any,
+        variables: str | Sequence[str],
+        adjust: str | None = None,
+        contrasts: bool = False,
+        **layout: Any,
+    ) -> pd.DataFrame:
+        """Other variables' means in each group, or each pair's `contrasts`, corrected for misclassification."""
+        tables = api.relate(self.run_, data, as_texts(variables), adjust, _layout(layout))
+        return tables["contrasts" if contrasts else "relations"]
 
     def save(self, address: files.Address, overwrite: bool = False) -> Self:
         """Write the run folder, which `bnp_dask.load` and every command read."""
@@ -203,15 +239,19 @@ class PatternModel(Estimator, PatternPlots):
     def subgroups_(self) -> pd.DataFrame:
         return self._table("subgroups")
 
+    @property
+    def pace_(self) -> pd.DataFrame:
+        """What each of the `covariates` multiplies a child's learn units by."""
+        return self._table("pace")
+
     def summary(self) -> pd.DataFrame:
         """Each pattern's prevalence, stability and hardest tasks."""
         return self.patterns_
 
     def plan(self, syllabus: Any = None, given: Any = None, limit: int | None = None, **layout: Any) -> pd.DataFrame:
         """Each child's next tasks, and what each should take."""
-        return pd.concat(
-            api.plan(self.run_, syllabus, given, limit, _layout(layout), self._progress.say), ignore_index=True
-        )
+        plans = api.plan(self.run_, syllabus, given, limit, _layout(layout), self._progress.say)
+        return self._keyed(plans, given, **layout)
 
 
 class TrajectoryModel(Estimator, TrajectoryPlots):
@@ -247,7 +287,7 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
         tables = SubjectTables.from_attrs(store.attrs)
         if "effects" not in tables.extras.tables:
             raise AttributeError("This fit has no table of effects.")
-        return pd.concat((tables.extra_table("effects", b) for b in store.blocks(columns=())), ignore_index=True)
+        return self._keyed(tables.extra_table("effects", block) for block in store.blocks(columns=()))
 
     @property
     def separation_(self) -> pd.DataFrame:
@@ -278,6 +318,32 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
     def validation_(self) -> pd.DataFrame:
         return self._table("validation")
 
+    @property
+    def membership_(self) -> pd.DataFrame:
+        """Each predictor's log odds of a class against the first, and its odds ratio."""
+        return self._table("membership")
+
+    @property
+    def survival_(self) -> pd.DataFrame:
+        return self._table("survival")
+
+    @property
+    def incidence_(self) -> pd.DataFrame:
+        return self._table("incidence")
+
+    @property
+    def hazards_(self) -> pd.DataFrame:
+        return self._table("hazards")
+
+    def risk(
+        self, horizon: float | Sequence[float], at: float | None = None, given: Any = None, **layout: Any
+    ) -> pd.DataFrame:
+        """Each subject's chance of the event within the horizon, given their visits up to `at`."""
+        horizons = np.atleast_1d(horizon).tolist()
+        return self._keyed(
+            api.risk(self.run_, horizons, at, given, _layout(layout), self._progress.say), given, **layout
+        )
+
     def _shown(self) -> pd.DataFrame:
         return self.classes_ if self.n_components_ > 1 else self.components_
 
@@ -285,11 +351,12 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
         """The coefficients, beside each class's size and share."""
         return self.components_.merge(self.classes_[["component", "size", "share"]], on="component")
 
-    def assign(self, data: Any, refit_shares: bool = False, **layout: Any) -> pd.DataFrame:
+    def assign(self, data: Any = None, refit_shares: bool = False, **layout: Any) -> pd.DataFrame:
         """Class probabilities of new subjects. Refitted shares are in the result's `attrs["shares"]`."""
         if not refit_shares:
             return super().assign(data, **layout)
         members, shares = api.assign_with_new_shares(self.run_, data, _layout(layout), self._progress.say)
+        members = self._keyed([members], data, **layout)
         members.attrs["shares"] = shares.to_dict("records")
         return members
 
@@ -300,12 +367,6 @@ class TrajectoryModel(Estimator, TrajectoryPlots):
 
         values = self.get_params()
         return prior_chart(draw_prior(_build(TrajectorySettings, values), data, _build(Layout, values)), at).figure()
-
-    def relate(self, data: Any, variables: str | Sequence[str], **layout: Any) -> pd.DataFrame:
-        """Other variables' means in each class, corrected for misclassification."""
-        return api.relate(
-            self.run_, data, [variables] if isinstance(variables, str) else list(variables), _layout(layout)
-        )
 
 
 def load(address: files.Address) -> Any:

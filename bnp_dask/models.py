@@ -42,6 +42,9 @@ class Model:
         return resolve_name(self.code[part])
 
 
+_RELATIONS = {"relations": "A variable's mean in a group", "contrasts": "Its difference between two groups"}
+_RATIO = ("ratio", "ratio_lower", "ratio_upper", "p_value")
+
 PATTERNS = Model(
     name="patterns",
     settings=PatternSettings,
@@ -56,8 +59,10 @@ PATTERNS = Model(
         "components": "A pattern's loading on a task",
         "patterns": "A pattern",
         "subgroups": "A common combination of patterns",
+        "pace": "A covariate's effect on the pace",
+        **_RELATIONS,
     },
-    printed={"patterns": ["component", "prevalence", "stability", "hardest_tasks"]},
+    printed={"patterns": ["component", "prevalence", "stability", "hardest_tasks"], "pace": ["term", *_RATIO]},
     code={
         "job": "bnp_dask.patterns.job:PatternJob",
         "queries": "bnp_dask.patterns.queries:",
@@ -89,10 +94,17 @@ TRAJECTORIES = Model(
         "evidence_curves": "Its mean of a target at a time",
         "sites": "A class's share of a site",
         "validation": "A site that was left out",
+        "membership": "A predictor's log odds of a class",
+        "survival": "A class's chance of no event by a time",
+        "incidence": "A class's chance of one cause by a time",
+        "hazards": "A hazard ratio for a cause",
+        **_RELATIONS,
     },
     printed={
         "classes": ["component", "size", "share", "lower", "upper", "average_probability", "bands", "recurrence"],
         "separation": ["component", "neighbour", "verdict", "distance", "noise_ratio"],
+        "membership": ["component", "term", *_RATIO],
+        "hazards": ["cause", "term", *_RATIO],
         "evidence": ["classes", "distinct", "log_evidence", "bic", "icl", "chosen"],
     },
     code={

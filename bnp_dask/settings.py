@@ -40,6 +40,12 @@ def _at_least(name: str, value: float | None, least: float, most: float = float(
         raise InputError(f"--{name} is {value}, but it must be {allowed}.")
 
 
+def _needs(settings: object, **needs: str) -> None:
+    for name, other in needs.items():
+        if getattr(settings, name) and not getattr(settings, other):
+            raise InputError(f"--{name} needs --{other}.".replace("_", "-"))
+
+
 @dataclass(frozen=True, kw_only=True)
 class PatternSettings:
     seed: int = 0
@@ -54,6 +60,12 @@ class PatternSettings:
     """Noise of the counts. Poisson explains any extra spread with false patterns."""
     background: bool = True
     """Beside the patterns, give each task a background rate, each child a pace and each site its own scales."""
+    covariates: str | None = None
+    """Subject variables that scale a child's pace, such as "age + hours"."""
+    relate: tuple[str, ...] = ()
+    """Subject variables to compare between the patterns and subgroups. They have no part in the fit."""
+    adjust: str | None = None
+    """Subject variables to hold equal in those comparisons, such as "age + sex"."""
     max_sweeps: int | None = None
     """Most sweeps of exact sampling, if the chains do not agree sooner. By default the size decides."""
 
@@ -64,6 +76,7 @@ class PatternSettings:
         _at_least("max-sweeps", self.max_sweeps, 120)
         if self.likelihood not in ("negative-binomial", "poisson"):
             raise InputError(f"--likelihood is {self.likelihood}. Use negative-binomial or poisson.")
+        _needs(self, covariates="background", adjust="relate")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +110,24 @@ class TrajectorySettings:
     """The unit in which a date column in a formula is counted."""
     time_origin: str | None = None
     """A date column, such as the date of birth, to count dates from. By default each subject's first visit."""
+    membership: str | None = None
+    """Subject variables that predict the class, such as "age + sex". They never change the number of classes."""
+    weights: str | None = None
+    """The column of each subject's sampling weight."""
+    event: str | None = None
+    """The column that says how follow-up ended: 0 or no for censored, and another value for each cause."""
+    event_time: str | None = None
+    """When it ended, on the scale of the time axis: a column, or a calculation such as "days / 365.25"."""
+    censored: tuple[str, ...] = ()
+    """The values of the event's column that mean no event, if not the usual ones."""
+    entry: str | None = None
+    """When each subject came under observation. By default at their first visit."""
+    hazard: str | None = None
+    """Subject variables that multiply the hazard in every class, such as "age + arm"."""
+    relate: tuple[str, ...] = ()
+    """Subject variables to compare between the classes. They have no part in the fit."""
+    adjust: str | None = None
+    """Subject variables to hold equal in those comparisons, such as "age + sex"."""
     alpha: float | None = None
     """The Dirichlet process's concentration. By default 1, or the prior file's."""
     seed: int = 0
@@ -114,6 +145,8 @@ class TrajectorySettings:
             if value not in ("class", "common"):
                 raise InputError(f"--{name} is {value}. Use class or common.")
         self.families([])
+        _needs(self, event="event_time", adjust="relate")
+        _needs(self, **dict.fromkeys(("event_time", "censored", "entry", "hazard"), "event"))
 
     @property
     def chooses_effects(self) -> bool:

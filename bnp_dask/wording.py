@@ -82,3 +82,12 @@ def short(label: Any, most: int = 40) -> str:
 def natural_key(name: str) -> list[Any]:
     """Sorts `task 2` before `task 10`."""
     return [int(part) if i % 2 else part.casefold() for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def p_value(p: Any) -> str:
+    return MISSING if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def term_name(term: str) -> str:
+    """`C(sex)[T.m]` as `sex: m`."""
+    return re.sub(r"(?:C\((\w+)\)|(\w+))\[T\.(.*?)\]", lambda found: f"{found[1] or found[2]}: {found[3]}", term)

@@ -22,6 +22,7 @@ for command in (
     results.assign,
     results.predict,
     results.plan,
+    results.risk,
     results.relate,
     report.report,
     report.prior,

@@ -1,6 +1,7 @@
 """Commands that read tables, and show what was understood."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show, show_json, show_run
@@ -33,7 +34,7 @@ def ingest(
     from bnp_storage.stores import cohort
     from bnp_storage.tables.encoding import showing_guesses
 
-    check_output(out)
+    check_output(out, layout.subjects)
     with showing_guesses():
         store = ingest_files(kind, sources, out, layout, replace=replace, floor=floor)
     _show_cohort(cohort.describe(store), as_json)
@@ -91,11 +92,21 @@ def _show_cohort(about: dict[str, Any], as_json: bool) -> None:
             f"Counts: {about['zeros']:,} zeros, {about['in_progress']:,} in progress, "
             f"the largest {about['largest_count']:,}"
         )
-    for name, column in about.get("columns", {}).items():
-        values = _first(column["levels"]) if "levels" in column else f"{column.get('min')} to {column.get('max')}"
-        lines.append(f"  {name}: {column['kind']}, {column['missing']:.1%} missing; {values}")
+    lines += _columns(about.get("columns", {}))
+    if unmatched := about.get("unmatched"):
+        lines.append(
+            f"The table of subjects lacks {unmatched['not_listed']:,} of them, and has "
+            f"{unmatched['without_rows']:,} more who have no rows:"
+        )
+        lines += _columns(about["traits"])
     lines += [f"Dropped, {reason}: {count:,}" for reason, count in about["dropped"].items()] or ["Nothing was dropped."]
     return show("\n".join(lines))
+
+
+def _columns(described: dict[str, Any]) -> Iterator[str]:
+    for name, column in described.items():
+        values = _first(column["levels"]) if "levels" in column else f"{column.get('min')} to {column.get('max')}"
+        yield f"  {name}: {column['kind']}, {column['missing']:.1%} missing; {values}"
 
 
 def _first(names: list[str]) -> str:

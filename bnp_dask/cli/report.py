@@ -21,6 +21,7 @@ def report(
     time: str | None = None,
     subject: str | None = None,
     site: str | None = None,
+    subjects: str | None = None,
     other: Annotated[str | None, Parameter(name="--with")] = None,
 ) -> None:
     """Write a run's report again, or one child's page.
@@ -33,6 +34,7 @@ def report(
         time: The numeric predictor to draw the curves against.
         subject: Write this child's page, in place of the report. It needs --out.
         site: The child's site, if their id is used at several.
+        subjects: A table of subjects, for a child whose variables have changed, or who has no rows yet.
         other: A run of the other model, to add to the child's page.
     """
     from bnp_dask.report.page import write_report
@@ -47,7 +49,9 @@ def report(
         raise InputError("One child's page needs --out, a file outside the run folder.")
     if at:
         raise InputError("--at does not apply to one child's page, which uses the child's own values.")
-    write_subject_page([Run(address) for address in filter(None, (run, other))], subject, out, site, syllabus, time)
+    write_subject_page(
+        [Run(address) for address in filter(None, (run, other))], subject, out, site, syllabus, time, subjects
+    )
     return say(f"Page: {out}. It names a child, and `bnp-dask erase` will list it but not remove it.")
 
 

@@ -1,11 +1,15 @@
 """Commands that read a finished run."""
 
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show_table
 
 
 def assign(
     run: str,
-    data: str,
+    data: str | None = None,
     /,
     *,
     out: str,
@@ -18,6 +22,7 @@ def assign(
     Args:
         run: A run folder, or its model.zarr.
         data: A table file or a cohort. Columns are named as in the fit, unless flags say otherwise.
+            Without it, those in the table of --subjects get what their predictors alone imply.
         out: The CSV file to write, laid out as members.csv.
         refit_shares: Estimate the classes' shares anew for this cohort, and print them.
     """
@@ -27,7 +32,7 @@ def assign(
     from bnp_storage.tables.csv_out import write_csv
 
     fitted = Run(run)
-    outputs.prepare(out, fitted, data)
+    outputs.prepare(out, fitted, data, layout.subjects)
     if not refit_shares:
         return write_csv(out, api.assign(fitted, data, layout, say))
     members, shares = api.assign_with_new_shares(fitted, data, layout, say)
@@ -60,7 +65,7 @@ def predict(
     from bnp_storage.tables.csv_out import write_csv
 
     fitted = Run(run)
-    outputs.prepare(out, fitted, rows, given, syllabus)
+    outputs.prepare(out, fitted, rows, given, syllabus, layout.subjects)
     write_csv(out, api.predict(fitted, rows, given, layout, say, syllabus))
 
 
@@ -89,8 +94,37 @@ def plan(
     from bnp_storage.tables.csv_out import write_csv
 
     fitted = Run(run)
-    outputs.prepare(out, fitted, syllabus, given)
+    outputs.prepare(out, fitted, syllabus, given, layout.subjects)
     write_csv(out, api.plan(fitted, syllabus, given, limit, layout, say))
+
+
+def risk(
+    run: str,
+    /,
+    *,
+    horizon: Annotated[tuple[float, ...], Parameter(consume_multiple=True)],
+    out: str,
+    at: float | None = None,
+    given: str | None = None,
+    layout: LayoutFlags = DEFAULT_LAYOUT,
+) -> None:
+    """Give each subject's chance of the event within a horizon, given their visits so far.
+
+    Args:
+        run: A run of trajectories that was fitted with --event.
+        horizon: How far ahead, on the scale of the time axis. Give several for a row each.
+        out: The CSV file to write.
+        at: Count from this time, with later visits unseen. By default from each subject's latest news.
+        given: The visits of other subjects than the fit's.
+    """
+    from bnp_dask import api
+    from bnp_dask.runs import outputs
+    from bnp_dask.runs.run import Run
+    from bnp_storage.tables.csv_out import write_csv
+
+    fitted = Run(run)
+    outputs.prepare(out, fitted, given, layout.subjects)
+    write_csv(out, api.risk(fitted, horizon, at, given, layout, say))
 
 
 def relate(
@@ -99,16 +133,20 @@ def relate(
     variables: list[str],
     /,
     *,
+    adjust: str | None = None,
+    contrasts: Switch = False,
     out: str | None = None,
     layout: LayoutFlags = DEFAULT_LAYOUT,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare other variables between the classes, corrected for misclassification (BCH).
+    """Compare other variables between classes, or patterns and subgroups, corrected for misclassification (BCH).
 
     Args:
-        run: A run of trajectories.
+        run: A run folder.
         data: A table with the run's subjects and the variables.
         variables: Columns that have one value for each subject.
+        adjust: Variables to hold equal, such as "age + sex".
+        contrasts: Give each pair of groups' difference, in place of each group's mean.
         out: A CSV file to write the table to.
     """
     from bnp_dask import api
@@ -117,8 +155,8 @@ def relate(
     from bnp_storage.tables.csv_out import write_csv
 
     if out:
-        outputs.check_output(out, data)
-    table = api.relate(Run(run), data, variables, layout)
+        outputs.check_output(out, data, layout.subjects)
+    table = api.relate(Run(run), data, variables, adjust, layout)["contrasts" if contrasts else "relations"]
     if out:
         write_csv(out, table)
     show_table(table, as_json)

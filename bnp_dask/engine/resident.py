@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from bnp_dask.engine.shards import Shard, Site
 from bnp_dask.engine.summary import Spans, add_spans
+from bnp_storage.errors import InputError
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged
 
@@ -32,17 +33,21 @@ class Resident:
         self._derived: dict[Hashable, tuple[int, Any]] = {}
         self._lock = threading.RLock()
 
-    def read(self, columns: Sequence[str] | None = None, ids: bool = False) -> Block:
+    def read(self, columns: Sequence[str] | None = None, ids: bool = False, traits: Sequence[str] = ()) -> Block:
         """Subjects are known by their positions alone, but for an error that must name one."""
         site, subjects = self.site, self.shard.subjects(self.site)
         if not site.parts:
-            return self._stores(site.store).read(subjects, columns, ids=ids)
+            return self._stores(site.store).read(subjects, columns, ids, traits)
         positions, blocks = np.r_[subjects], []
         for store, start, stop in site.parts:
             if len(mine := positions[(positions >= 0) & (positions < stop - start)]):
-                blocks.append(self._stores(store).read(start + mine, columns, ids=ids))
+                blocks.append(self._stores(store).read(start + mine, columns, ids, traits))
             positions = positions - (stop - start)
         return Block.join(blocks)
+
+    def error(self, position: int, problem: str, public: str) -> InputError:
+        """`Block.error`, for which alone the ids are read."""
+        return self.read((), ids=True).error(position, problem, public)
 
     def derive[T](self, key: Hashable, make: Callable[[], T], version: int = 0) -> T:
         """Another `version` takes the place of the one held."""

@@ -1,15 +1,19 @@
 """Sites, and their division into shards. Bounds depend on the data alone, never on the workers."""
 
 import math
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from bnp_dask.numerics.streams import stream
+from bnp_storage.errors import InputError
 from bnp_storage.io.digests import digest
 from bnp_storage.io.records import Record
+from bnp_storage.labels import listed, match_column
 from bnp_storage.stores.ragged import Ragged
 
 MIN_SAMPLE_SIZE = 20
@@ -35,6 +39,9 @@ class Site:
     floor: int
     home: str = POOLED
     """Which workers hold these rows, and where their per-subject output goes."""
+    traits: dict[str, dict[str, Any]] = field(default_factory=dict)
+    unmatched: dict[str, int] = field(default_factory=dict)
+    """The store's counts of subjects who are only in its rows, and only in its table of subjects."""
     parts: tuple[tuple[str, int, int], ...] = ()
     """Of `PACKED` alone: the stores and ranges that it joins."""
 
@@ -42,10 +49,16 @@ class Site:
     def n_subjects(self) -> int:
         return self.stop - self.start
 
+    def entry(self, name: str, as_trait: bool) -> dict[str, Any] | None:
+        """Of the column or trait that `Block.select` would take."""
+        sources = (self.traits, self.columns) if as_trait else (self.columns, self.traits)
+        return next((entries[held] for entries in sources if (held := match_column(name, entries))), None)
+
 
 def sites_of(store: Ragged, home: str = POOLED) -> list[Site]:
-    shared = (store.fingerprint, store.columns, store.attrs.get("floor", 0), home)
-    return [Site(s.name, store.address, s.start, s.stop, s.n_rows, *shared) for s in store.sites]
+    shared = (store.fingerprint, store.columns, store.attrs.get("floor", 0), home, store.traits)
+    unmatched = store.attrs.get("unmatched", {})
+    return [Site(s.name, store.address, s.start, s.stop, s.n_rows, *shared, unmatched) for s in store.sites]
 
 
 @dataclass(frozen=True)
@@ -95,13 +108,35 @@ class Cohort:
         self.sites = {site.name: site for site in sorted(sites, key=lambda site: site.name)}
         self.n_subjects = sum(site.n_subjects for site in sites)
         self.n_rows = sum(site.n_rows for site in sites)
-        self.columns = [name for name in sites[0].columns if all(name in site.columns for site in sites)]
+        named = dict.fromkeys(name for site in sites for name in site.columns)
+        self.columns = [name for name in named if all(name in site.columns or name in site.traits for site in sites)]
+        """What one site has in its table of subjects, another may have in its rows."""
+        self.traits = [name for name in sites[0].traits if all(name in site.traits for site in sites)]
         self.ranges = dict(self.sites)
         """What a shard can be a part of."""
         if len(pooled := [site for site in self.sites.values() if site.home == POOLED]) > MAX_UNPACKED_SITES:
             self.ranges[PACKED] = _packed(pooled)
         fingerprints = "".join(site.fingerprint for site in self.sites.values())
         self.fingerprint = digest(fingerprints.encode())
+
+    def entries(self, name: str, as_trait: bool = False) -> list[dict[str, Any]]:
+        found = [entry for site in self.sites.values() if (entry := site.entry(name, as_trait))]
+        if len(found) < len(self.sites):
+            raise InputError(f"The cohort has no column '{name}'. It has: {listed([*self.columns, *self.traits])}.")
+        return found
+
+    def kinds(self, names: Iterable[str], as_traits: bool = False) -> dict[str, str]:
+        found = {name: sorted({entry["kind"] for entry in self.entries(name, as_traits)}) for name in names}
+        for name, (first, *others) in found.items():
+            if others:
+                raise InputError(
+                    f"Column '{name}' is a {first} at one site and a {others[0]} at another. Export it alike."
+                )
+        return {name: kinds[0] for name, kinds in found.items()}
+
+    @property
+    def unmatched(self) -> Counter[str]:
+        return sum(map(Counter, {site.store: site.unmatched for site in self.sites.values()}.values()), Counter())
 
     def levels(self, column: str) -> list[str]:
         """But for the rare ones of sites that keep their rows."""

@@ -45,7 +45,7 @@ class Call:
             return function(*args, *inputs)
         except UserError as error:
             kind = InputError if isinstance(error, InputError) else StoreError
-            return Failure(kind, (error.public if self._private else str(error), error.public))
+            return Failure(kind, (error.public,) if self._private else (str(error), error.public, error.subject))
         except WorkerLostError:
             return Failure(WorkerLostError, ())
         except OSError as error:

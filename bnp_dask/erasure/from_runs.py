@@ -100,7 +100,7 @@ def _position(store: Ragged, subject: str, site: str | None) -> int:
 def _without_subject(run: str, position: int, target: str) -> None:
     """A task or a level that only this subject had, such as a goal with their name, is their data too."""
     store = Ragged(files.join(run, SUBJECTS))
-    unused, theirs = unused_levels(store, position), store.read(np.array([position])).rows
+    unused, theirs = unused_levels(store, position), store.read(np.array([position])).labelled
     only_theirs = {level for name, levels in unused.items() for level in set(levels) & set(theirs[name])}
     if only_theirs and only_theirs & _levels_of_model(files.join(run, MODEL)):
         store.attrs[NAMED_IN_MODEL] = True

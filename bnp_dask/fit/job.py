@@ -9,11 +9,13 @@ import pandas as pd
 
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort, Shard
+from bnp_dask.models import MODELS
 from bnp_dask.runs.members import Labeller
 from bnp_dask.runs.per_subject import Extras
 from bnp_dask.runs.run import Run, is_run
 from bnp_dask.runs.summary import FitSummary
 from bnp_storage.errors import InputError
+from bnp_storage.ingest import ingest
 from bnp_storage.io import files
 from bnp_storage.layout import Layout
 from bnp_storage.stores.ragged import Ragged
@@ -47,6 +49,8 @@ class Job(ABC):
     """A model with its settings. `earlier` is a run to start from, whose component ids carry over."""
 
     model: ClassVar[str]
+    traits: list[str]
+    """The subjects' own variables that it needs."""
 
     def __init__(self, settings: Any, earlier: Run | None = None) -> None:
         self.settings = settings
@@ -66,9 +70,15 @@ class Job(ABC):
         except FileNotFoundError, IsADirectoryError:
             raise InputError(f"--prior {self.settings.prior} is neither a file nor a finished run.") from None
 
+    def ingest(self, source: Any, cohort: str, layout: Layout, kind: str | None = None, **options: Any) -> Ragged:
+        """Make a cohort of exactly what this fit needs from a table. `options` are those of `ingest`."""
+        kind = kind or MODELS[self.model].kind
+        return ingest(kind, source, cohort, layout, traits=self.traits, replace=True, **self.reading | options)
+
+    @property
     @abstractmethod
-    def ingest(self, source: Any, cohort: str, layout: Layout, site_name: str | None = None) -> Ragged:
-        """Make a cohort of exactly what this fit needs from a table."""
+    def reading(self) -> dict[str, Any]:
+        """What else `ingest` must know of this fit."""
 
     @abstractmethod
     def memory(self, cohort: Cohort) -> int:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from bnp_dask.engine.placement import pooled_runner
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.fit.job import FitResult, Job
-from bnp_dask.fit.reading import read
+from bnp_dask.fit.reading import locating, read, unmatched
 from bnp_dask.models import MODELS
 from bnp_dask.runs import folders, outputs
 from bnp_dask.runs.members import write_subjects
@@ -50,13 +50,13 @@ def fit(
     """Fit `data`, a table or a cohort, or resume the interrupted fit in `out`."""
     out = files.absolute(out)
     outputs.check_output(out)
-    with folders.claimed(out):
+    with locating(data, layout), folders.claimed(out):
         record = None
         try:
             for name in (WORK, *folders.owned(out)):
-                outputs.spare_inputs(files.join(out, name), data)
-            rows = read(job, data, files.join(out, WORK, "cohort"), layout)
-            cohort = Cohort(sites_of(rows))
+                outputs.spare_inputs(files.join(out, name), data, layout.subjects)
+            began_as = is_cohort(data) and open_cohort(data).fingerprint
+            cohort = Cohort(sites_of(read(job, data, files.join(out, WORK, "cohort"), layout)))
             identity = identify(job, cohort)
             held = Run(out).summary["identity"] if is_finished(out) and not overwrite else None
             if held not in (None, identity):
@@ -66,7 +66,7 @@ def fit(
                 )
             if is_cohort(data):
                 record = _link(data, out, cohort, progress)
-                if open_cohort(data).fingerprint != rows.fingerprint:  # An erasure may have missed the link.
+                if open_cohort(data).fingerprint != began_as:  # An erasure may have missed the link.
                     raise StoreError(f"{data} changed as the fit began. Run it again.")
             if held:
                 progress.say(f"{out} already holds this fit.")
@@ -153,11 +153,13 @@ def _summarise(
         "n_observations": cohort.n_rows,
         "sites": {name: site.n_subjects for name, site in cohort.sites.items() if name},
         **result.summary,
+        "cautions": [*unmatched(cohort), *result.summary["cautions"]],
+        "unmatched": dict(cohort.unmatched),
         "rounds": engine.round,
         "resumed_from_round": engine.resumed_from_round,
         "seconds": {"fit": round(seconds, 2), "rounds": round(engine.round_seconds, 2)},
         "settings": asdict(job.settings),
-        "layout": asdict(layout),
+        "layout": asdict(replace(layout, subjects=None)),
         "versions": {name: version(name) for name in LIBRARIES},
         "fingerprint": cohort.fingerprint,
         "identity": identify(job, cohort),

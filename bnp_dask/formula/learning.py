@@ -21,7 +21,7 @@ from bnp_dask.formula.quantiles import Bins, Histogram, range_and_quantiles
 from bnp_dask.formula.transforms import MAX_LEVELS, TRANSFORMS, Extent, Learned, Spread
 from bnp_dask.privacy import MIN_GROUP_SIZE, common_labels, count_holders
 from bnp_storage.errors import InputError
-from bnp_storage.labels import match_column, merge_orders, refuse_look_alikes
+from bnp_storage.labels import merge_orders, refuse_look_alikes
 
 
 class RowSource(Protocol):
@@ -97,6 +97,7 @@ class Learner:
     shards: list[Shard]
     source: RowSource
     distinct_labels: bool
+    of_traits: bool = False
 
     def _argument(self, node: Node) -> Argument:
         return Argument(self.source, node.code or node.text, node.column is not None)
@@ -158,9 +159,7 @@ class Learner:
 
     def _stored_levels(self, node: Node, having: str) -> list[str]:
         """A bare column's levels, as far as the centre knows them, at the sites whose entry for it has this key."""
-        cohort = self.engine.cohort
-        name = node.column and match_column(node.column, cohort.columns)
-        entries = [site.columns[name] for site in cohort.sites.values()] if name else []
+        entries = self.engine.cohort.entries(node.column, self.of_traits) if node.column else []
         return merge_orders(entry["levels"] for entry in entries if entry.get(having))
 
     def declared_levels(self, node: Node) -> list[str]:
@@ -170,6 +169,14 @@ class Learner:
     def levels(self, node: Node) -> list[str]:
         counts = self.engine.total(count_levels, self.shards, self._argument(node))
         return transforms.order_levels(counts, self.declared_levels(node))
+
+    def quantiles(self, column: str, levels: Sequence[Fraction]) -> list[float]:
+        """They are all the same if the column has one value."""
+        extent = self.extents([column])[column]
+        try:
+            return self._locate(self._argument(expressions.column(column)), extent, levels, None)[1]
+        except UsageError:
+            return [extent.mean] * len(levels)
 
     def extents(self, columns: list[str]) -> dict[str, Extent]:
         jobs = [(self._argument(expressions.column(name)),) for name in columns]

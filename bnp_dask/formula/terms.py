@@ -14,8 +14,9 @@ from bnp_dask.formula import expressions, syntax
 from bnp_dask.formula.expressions import Node
 from bnp_dask.formula.operators import MAX_TERMS, check_operators, too_many_terms
 from bnp_dask.formula.syntax import Syntax
-from bnp_dask.formula.transforms import Learned
+from bnp_dask.formula.transforms import Learned, level_names
 from bnp_storage.errors import InputError
+from bnp_storage.labels import listed
 
 ONE = "1"
 BETWEEN_TERMS = ("+", "-", "*", "/", ":", "**", "%in%")
@@ -114,3 +115,16 @@ def model_matrix(terms: Terms, frame: pd.DataFrame, learned: Mapping[str, Learne
 
 def _name(factor: Node) -> str:
     return factor.text.replace(" ** ", "**")
+
+
+def refuse_new_levels(factors: Sequence[Node], frame: pd.DataFrame, learned: Mapping[str, Learned]) -> None:
+    calls = {c.text: c for factor in factors for node in factor.walk() for c in (expressions.as_category(node), node)}
+    for text, known in learned.items():
+        if "levels" in known and "others" not in known:
+            node = calls[text].arguments[0]
+            found = level_names(expressions.evaluate(node, frame, learned)).dropna()
+            for level in sorted(set(found.unique()) - set(known["levels"]))[:1]:
+                remedy = f"The fit knows only: {listed(known['levels'])}."
+                raise InputError(
+                    f"{node.text} has the level '{level}'. {remedy}", f"{node.text} has a new level. {remedy}"
+                )

@@ -8,6 +8,7 @@ import numpy as np
 from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Shard
 from bnp_dask.engine.summary import add_all
+from bnp_dask.formula.covariates import Covariates
 from bnp_dask.patterns.mcmc.shard import count_task_holders, load_counts
 from bnp_dask.patterns.model.encoding import CountEncoding, TaskTotals
 from bnp_dask.patterns.model.parameters import Parameters, initial_parameters
@@ -38,7 +39,7 @@ class Intake:
 
     def start(self, priors: Priors) -> Parameters:
         """The background alone. Sites start with their own scales, which a search would otherwise take for patterns."""
-        start = initial_parameters(priors, self.tasks.typical, len(self.by_site))
+        start = initial_parameters(priors, self.tasks.typical, len(self.by_site), self.encoding.covariates.width)
         if len(self.by_site) == 1 or not priors.background:
             return start
         sites = [self.by_site[name] for name in self.encoding.sites]
@@ -60,7 +61,9 @@ def evident_floor(lowest: np.ndarray, n_cells: int, earlier: int) -> int:
     return int(np.flatnonzero(edges).max(initial=0))
 
 
-def take_in(engine: Engine, shards: list[Shard], settings: PatternSettings, earlier_floor: int = 0) -> Intake:
+def take_in(
+    engine: Engine, shards: list[Shard], settings: PatternSettings, earlier_floor: int, covariates: Covariates
+) -> Intake:
     """The floor is the user's, or the cohort's own, or else what the counts show."""
     common, rare = common_labels(engine, shards, count_task_holders)
     if not common:
@@ -68,7 +71,7 @@ def take_in(engine: Engine, shards: list[Shard], settings: PatternSettings, earl
             f"No task has counts of {MIN_GROUP_SIZE} or more children, and a fit of fewer would describe them."
         )
     floor = min(site.floor for site in engine.cohort.sites.values()) if settings.floor is None else settings.floor
-    encoding = CountEncoding(list(common), list(engine.cohort.sites), floor)
+    encoding = CountEncoding(list(common), list(engine.cohort.sites), floor, covariates)
     (by_site,) = engine.by_site(load_counts, shards, [(encoding,)])
     tasks = add_all(list(by_site.values()))
     if tasks.below_floor:

@@ -10,9 +10,11 @@ from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Cohort
 from bnp_dask.fit.job import MAX_GROWTH, FitResult, Job, fitted_share
 from bnp_dask.fit.matching import name_components
+from bnp_dask.formula.covariates import Covariates, traits_in
 from bnp_dask.patterns.evaluation.alignment import locate, same_patterns
 from bnp_dask.patterns.evaluation.checks import checking_sample, compare_models
 from bnp_dask.patterns.evaluation.recurrence import Consensus
+from bnp_dask.patterns.evaluation.subgroups import ByPattern
 from bnp_dask.patterns.intake import Intake, take_in
 from bnp_dask.patterns.model.encoding import CountEncoding, TaskTotals
 from bnp_dask.patterns.model.parameters import Parameters
@@ -22,6 +24,7 @@ from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.results.cohort import store_checks, store_members, store_tasks
 from bnp_dask.patterns.results.draws import read_posterior, store_for_arviz, store_posterior, stored_chains
+from bnp_dask.patterns.results.pace import pace_table
 from bnp_dask.patterns.results.reported import (
     ReportedPatterns,
     read_consensus,
@@ -33,12 +36,11 @@ from bnp_dask.patterns.results.reported import (
 from bnp_dask.patterns.results.summary import summarise
 from bnp_dask.patterns.results.tables import tables_of
 from bnp_dask.patterns.schedule import SHARD_SIZES, FitState, Schedule
+from bnp_dask.relations.relating import Comparison, related_traits
 from bnp_dask.runs.run import Run
 from bnp_dask.runs.schema import build_tree
 from bnp_dask.settings import PatternSettings
-from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
-from bnp_storage.stores.ragged import Ragged
 
 FACTOR_SUBJECTS = 5000
 
@@ -47,17 +49,26 @@ class PatternJob(Job):
     model = "patterns"
     settings: PatternSettings
 
-    def ingest(self, source: Any, cohort: str, layout: Layout, site_name: str | None = None) -> Ragged:
-        return ingest(
-            "counts", source, cohort, layout, site_name=site_name, replace=True, floor=self.settings.floor or 0
-        )
+    def __init__(self, settings: PatternSettings, earlier: Run | None = None) -> None:
+        super().__init__(settings, earlier)
+        self.traits = [
+            *traits_in(settings.covariates, "--covariates"),
+            *related_traits(settings.relate, settings.adjust),
+        ]
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {"floor": self.settings.floor or 0}
 
     def memory(self, cohort: Cohort) -> int:
         return 14 * cohort.n_rows + 300 * cohort.n_subjects
 
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> FitResult:
         shards, run = engine.cohort.shards(SHARD_SIZES), self.earlier or self.prior_run
-        intake = take_in(engine, shards, self.settings, schema.FLOOR.read(run.tree) if run else 0)
+        settings, distinct = self.settings, layout.distinct_labels
+        covariates = Covariates.learn(engine, shards, settings.covariates, "--covariates", distinct)
+        comparison = Comparison.learn(engine, shards, settings.relate, settings.adjust, distinct)
+        intake = take_in(engine, shards, settings, schema.FLOOR.read(run.tree) if run else 0, covariates)
         names, tasks = intake.encoding.tasks, intake.tasks
         priors, earlier = self._priors(tasks), read_consensus(run.tree, names) if run else Consensus.empty(len(names))
         schedule = Schedule(engine, intake, priors, self.settings, earlier.loadings)
@@ -71,8 +82,8 @@ class PatternJob(Job):
         posterior = Posterior(intake.encoding, priors.poisson, priors.background, intake.site_sizes, chains, columns)
         if state.surplus and priors.background:
             sample, encoding = engine.cohort.shards(SHARD_SIZES, FACTOR_SUBJECTS, pack=True), intake.encoding
-            factors = fit_factors(engine, sample, encoding, posterior.typical_counts - encoding.floor)
-            posterior = replace(posterior, factors=factors)
+            typical, slopes = posterior.typical_counts - encoding.floor, posterior.pace_slopes.mean(axis=0)
+            posterior = replace(posterior, factors=fit_factors(engine, sample, encoding, typical, slopes))
         engine.report("assigning children", patterns=len(ids))
         subgroups, members = store_members(engine, shards, posterior, ids, run)
         tree = build_tree(
@@ -88,10 +99,15 @@ class PatternJob(Job):
             }
         )
         summary = summarise(state, tree, priors, intake, chains_ran_at)
-        return FitResult(tree, summary, tables_of(tree), ids, shards, subgroups)
+        tables = (
+            tables_of(tree) | pace_table(state, intake) | comparison.tables(engine, shards, ByPattern(ids, subgroups))
+        )
+        return FitResult(tree, summary, tables, ids, shards, subgroups)
 
     def compare(self, engine: Engine, new: Run, old: Run) -> np.ndarray | None:
         models = [read_posterior(run.tree) for run in (new, old)]
+        if not models[1].encoding.covariates.kinds.items() <= models[0].encoding.covariates.kinds.items():
+            return None
         return engine.total(compare_models, checking_sample(engine.cohort), *models, fitted_share(new, old))
 
     def _priors(self, tasks: TaskTotals) -> Priors:
@@ -147,11 +163,13 @@ def _carried(
     new, fresh = tasks < 0, np.outer(blank.loadings[:, 0], np.append(1, np.full(draw.n_patterns, 0.2)))
     by_task = ("dispersion", "struggle", "task_rates")
     hyper = blank.hyper | {name: value for name, value in draw.hyper.items() if priors.hyper[name][1]}
+    same_terms = (then.covariates.names, then.covariates.width) == (now.covariates.names, now.covariates.width)
     carried = draw.replace(
         **{name: np.where(new, getattr(blank, name), getattr(draw, name)[tasks]) for name in by_task},
         loadings=np.where(new[:, None], fresh, draw.loadings[tasks]),
         site_paces=np.where(sites < 0, blank.site_paces, draw.site_paces[sites]),
         site_scales=np.where((sites < 0)[:, None] | new, blank.site_scales, draw.site_scales[np.ix_(sites, tasks)]),
+        pace_slopes=draw.pace_slopes if same_terms else blank.pace_slopes,
         hyper=hyper,
     )
     # A lone site has no scales of its own.

@@ -39,16 +39,21 @@ class Plots(ABC):
         other: Plots | None = None,
         syllabus: Any = None,
         time: str | None = None,
+        subjects: Any = None,
     ) -> None:
         """Write one child's page. `other` is a fit of the other model."""
         from bnp_dask.report.subject import write_subject_page
 
         runs = [self.run_, other.run_] if other else [self.run_]
-        write_subject_page(runs, str(subject), path, site, syllabus, time)
+        write_subject_page(runs, str(subject), path, site, syllabus, time, subjects)
 
     def plot_sites(self) -> Figure:
         """Each site's share of each pattern or class."""
         return self._figure("common.sites", "site_shares")
+
+    def plot_relations(self) -> Figure:
+        """Each group's mean of the variables in `relate`."""
+        return self._figure("common.relations", "relation_chart")
 
 
 class PatternPlots(Plots):
@@ -68,6 +73,10 @@ class PatternPlots(Plots):
     def plot_prevalence(self) -> Figure:
         """The share of children who have each pattern."""
         return self._figure("patterns.charts", "prevalence")
+
+    def plot_pace(self) -> Figure:
+        """What each covariate multiplies a child's learn units by."""
+        return self._figure("patterns.charts", "pace")
 
     def plot_subgroups(self) -> Figure:
         """Each subgroup's size."""
@@ -94,6 +103,18 @@ class TrajectoryPlots(Plots):
     def plot_bands(self, at: Mapping[str, Any] | None = None, time: str | None = None) -> Figure:
         """The curves of the bands of which the classes are made."""
         return self._figure("trajectories.continuum", "band_curves", at, time)
+
+    def plot_membership(self) -> Figure:
+        """Each predictor's odds ratio for each class."""
+        return self._figure("trajectories.joint", "odds_chart")
+
+    def plot_survival(self) -> Figure:
+        """Each class's chance of no event yet, and the incidence of competing causes."""
+        return self._figure("trajectories.joint", "survival_chart")
+
+    def plot_hazards(self) -> Figure:
+        """The hazard ratios."""
+        return self._figure("trajectories.joint", "hazard_chart")
 
     def plot_evidence(self) -> Figure:
         """BIC, ICL and the log evidence near the chosen count."""

@@ -14,7 +14,7 @@ from bnp_dask.report.common.sites import site_sections
 from bnp_dask.report.page import run_page
 from bnp_dask.runs.changes import Changes
 from bnp_dask.runs.run import Run
-from bnp_dask.wording import counted, estimates, named, percent
+from bnp_dask.wording import counted, estimates, named, p_value, percent
 
 FALSE_ALARMS = 0.05
 
@@ -51,7 +51,6 @@ def _relation(relation: pd.DataFrame) -> list[Item]:
         if len(differing)
         else "No pattern is clearly more common in one class than in another"
     )
-    p_values = ["–" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}" for p in tests]
     panels = heat_panels(
         shares.rename(index="Pattern {}".format), "Class", "Share of the class", Normalize(0, 1), percent, annotate=True
     )
@@ -61,7 +60,7 @@ def _relation(relation: pd.DataFrame) -> list[Item]:
         Chart("The share of each trajectory class that has each learning pattern.", panels),
         *wide_tables(
             "Prevalence by class, with 95% intervals",
-            cells.add_prefix("Class ").assign(p=p_values).rename_axis("Pattern"),
+            cells.add_prefix("Class ").assign(p=tests.map(p_value)).rename_axis("Pattern"),
             "Corrected for errors of classification (BCH), and kept within 0% to 100%. Each p tests that the "
             "pattern is equally common in all classes.",
         ),

@@ -6,17 +6,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bnp_dask.engine.loop import WORK, Engine
 from bnp_dask.engine.resident import Resident
-from bnp_dask.engine.shards import POOLED, Cohort, Shard
+from bnp_dask.engine.shards import POOLED, Cohort, Shard, sites_of
 from bnp_dask.runs.per_subject import LABEL, MEMBERS, MEMBERSHIP, SubjectTables
 from bnp_dask.runs.run import SUBJECTS
 from bnp_storage.io import files, records
 from bnp_storage.io.threads import in_order
 from bnp_storage.labels import merge_orders
-from bnp_storage.stores.block import Block
+from bnp_storage.stores.block import OF_TRAITS, Block
 from bnp_storage.stores.ragged import Ragged, RaggedWriter
 from bnp_storage.tables.csv_out import write_csv
 
@@ -37,6 +36,12 @@ def kept(resident: Resident, name: str) -> np.ndarray:
     return records.load(_part(resident.workspace, resident.shard, name))
 
 
+def membership_at(resident: Resident) -> np.ndarray:
+    """Of a shard of a run's subjects, or of a fit that has kept it."""
+    stored = resident.read(()).per_subject
+    return stored[MEMBERSHIP] if stored else kept(resident, MEMBERSHIP)
+
+
 def write_subjects(engine: Engine, shards: list[Shard], tables: SubjectTables, label: Labeller, stage: str) -> None:
     """Gather what the shards kept into `subjects.zarr` and its tables, in each location's run folder.
 
@@ -55,14 +60,15 @@ def gather_subjects(
 ) -> None:
     writer = RaggedWriter(files.join(target, SUBJECTS))
     stores = {address: Ragged(address) for address in dict.fromkeys(site.store for site in cohort.sites.values())}
-    categories = {name: _categories([store.columns[name] for store in stores.values()]) for name in cohort.columns}
+    columns, traits = cohort.columns, cohort.traits
+    whole = Cohort([site for store in stores.values() for site in sites_of(store)])  # With the rare levels.
+    categories = {name: _categories(whole.entries(name)) for name in columns}
+    categories |= {OF_TRAITS + name: _categories(whole.entries(name, as_trait=True)) for name in traits}
 
     def read(shard: Shard) -> Block:
         site = cohort.sites[shard.site]
-        block = stores[site.store].read(shard.subjects(site), cohort.columns)
-        for name, column in block.rows.items():
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                block.rows[name] = column.cat.set_categories(*categories[str(name)])
+        block = stores[site.store].read(shard.subjects(site), columns, traits=traits)
+        block = block.relabelled({name: of.set_categories(*categories[name]) for name, of in block.labelled.items()})
         work = files.join(run, WORK)
         arrays = {name: records.load(_part(work, shard, name)) for name in (MEMBERSHIP, *tables.extras.names)}
         return replace(block, per_subject=arrays | {LABEL: label(arrays[MEMBERSHIP])})

@@ -16,7 +16,10 @@ Json = dict[str, Any]
 def upgrade_summary(summary: Json) -> Any:
     if summary["format"] > 1:
         return summary
+    summary = summary | {"unmatched": {}}
+    unset: Json = {"relate": [], "adjust": None}
     if summary["model"] == "patterns":
+        summary = summary | {"settings": unset | {"covariates": None} | summary["settings"]}
         return summary | {"rare_tasks": 0, "diagnostics": summary["diagnostics"] | {"inherited": False, "halves": 0}}
     families = {name: {"continuous": "gaussian"}.get(kind, kind) for name, kind in summary["targets"].items()}
     terms = summary["settings"]["random"] or "none"
@@ -24,6 +27,7 @@ def upgrade_summary(summary: Json) -> Any:
     added = {
         "subjects_without_data": 0,
         "counts_as_one": {},
+        "joint": None,
         "families": families,
         "family_source": {name: "named" if name in named else "column" for name in families},
         "log_evidence": summary["elbo"],
@@ -32,7 +36,8 @@ def upgrade_summary(summary: Json) -> Any:
         "random": {name: terms if family == "gaussian" else "none" for name, family in families.items()},
     }
     variances: Json = {"time": None, "residual_variance": "class", "random_variance": "common"}
-    variances |= {"family": [], "bounds": [], "levels": []}
+    variances |= {"family": [], "bounds": [], "levels": [], "censored": [], **unset}
+    variances |= dict.fromkeys(("membership", "weights", "event", "event_time", "entry", "hazard"))
     return added | summary | {"settings": variances | summary["settings"]}
 
 
@@ -60,7 +65,8 @@ def _add_multipliers(tree: xr.DataTree) -> None:
         struggle=(("sample", "task"), ones * 1e-5 * (not draws.attrs["poisson"])),
         site_paces=(("sample", "site"), ones[:, :1]),
         site_scales=(("sample", "site", "task"), ones[:, None]),
-    ).assign_attrs(sites=[""], site_sizes=[1], paced=False, stated_floor=draws.attrs["floor"])
+        pace_slopes=(("sample", "covariate"), ones[:, :0]),
+    ).assign_attrs(covariates={}, sites=[""], site_sizes=[1], paced=False, stated_floor=draws.attrs["floor"])
     finished = (counts["observed"] - counts["in_progress"]).sum("site").to_numpy()
     tree["components"] = components.assign(
         finished=(("task", "group"), np.outer(finished, np.append(1, components["prevalence_mean"])))
@@ -79,7 +85,7 @@ def _split_outcomes(tree: xr.DataTree, summary: Json) -> None:
     ends = np.cumsum([np.prod(shape, dtype=int) for _, shape in attrs["shapes"]])
     parts = np.split(tree["inner"]["values"].to_numpy(), ends[:-1])
     old = {name: part.reshape(shape) for (name, shape), part in zip(attrs["shapes"], parts, strict=True)}
-    recipe, outcomes = dict(attrs["recipe"]), []
+    recipe, outcomes = attrs["recipe"] | {"constant": [], "traits": {}}, []
     binary = recipe.pop("binary")
     arrays = {"log_shares": old["expected_log_shares"][0], "counts": old["factor_counts"][0]}
     arrays["classes"] = np.arange(len(arrays["counts"]))
@@ -100,7 +106,7 @@ def _split_outcomes(tree: xr.DataTree, summary: Json) -> None:
     shapes = [[name, list(values.shape)] for name, values in arrays.items()]
     flat = np.concatenate([values.ravel() for values in arrays.values()])
     tree["inner"] = xr.Dataset(
-        {"values": ("entry", flat)}, attrs={"recipe": recipe, "outcomes": outcomes, "shapes": shapes}
+        {"values": ("entry", flat)}, attrs={"recipe": recipe, "outcomes": outcomes, "shapes": shapes, "joint": None}
     )
 
 

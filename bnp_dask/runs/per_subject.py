@@ -1,6 +1,6 @@
 """The arrays that `subjects.zarr` holds for each subject, and how they are laid out as tables."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bnp_dask.models import MODELS, Model
+from bnp_storage.labels import match_column
+from bnp_storage.layout import Layout
 from bnp_storage.stores.block import NO_SITE, Block
 
 MEMBERS = "members.csv"
@@ -75,3 +77,20 @@ class SubjectTables:
 def key_columns(block: Block, positions: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
     sites = {"site": block.sites[positions]} if (block.sites != NO_SITE).any() else {}
     return {"subject": block.subjects[positions], **sites}
+
+
+def text_keys(layout: Layout, source: Any) -> set[str]:
+    """Which of `subject` and `site` a DataFrame holds as text. A file's whole numbers would be read as integers."""
+    if not isinstance(source, pd.DataFrame):
+        return set()
+    empty, names = source[:0], {"subject": layout.subject, "site": layout.site or "site"}
+    columns = {str(name): values for part in (empty.index.to_frame(), empty) for name, values in part.items()}
+    found = {key: columns[held] for key, name in names.items() if (held := match_column(name, columns))}
+    return {key for key, values in found.items() if np.asarray(values).dtype.kind not in "iuf"}
+
+
+def with_integer_keys(table: pd.DataFrame, texts: Collection[str]) -> pd.DataFrame:
+    """An id such as 007 stays text."""
+    keys = [key for key in ("subject", "site") if key in table and key not in texts]
+    whole = [key for key in keys if table[key].astype(str).str.fullmatch(r"0|-?[1-9]\d{0,17}").all()]
+    return table.astype(dict.fromkeys(whole, np.int64))

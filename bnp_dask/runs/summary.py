@@ -33,6 +33,8 @@ class RunSummary(FitSummary):
     n_subjects: int
     sites: dict[str, int]
     """Each site's subjects."""
+    unmatched: dict[str, int]
+    """Subjects who are `not_listed` in the table of subjects, and those who are there `without_rows`."""
     rounds: int
     resumed_from_round: int
     seconds: Seconds

@@ -12,6 +12,7 @@ from bnp_dask.fit.job import MAX_GROWTH, FitResult, Job, fitted_share
 from bnp_dask.fit.matching import match, name_components
 from bnp_dask.numerics.packed import packed_size
 from bnp_dask.privacy import MIN_GROUP_SIZE
+from bnp_dask.relations.relating import Comparison, related_traits
 from bnp_dask.runs.run import Run
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.toml import read_toml
@@ -19,7 +20,7 @@ from bnp_dask.trajectories.allocation.dirichlet import Dirichlet
 from bnp_dask.trajectories.design.formulas import Formulas
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Recipe
-from bnp_dask.trajectories.design.scan import Scan, needed_columns
+from bnp_dask.trajectories.design.scan import Scan, modelled_traits, needed_columns
 from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE
 from bnp_dask.trajectories.evaluation.comparison import can_read, compare_models, cross_classify
 from bnp_dask.trajectories.evaluation.criteria import count_parameters
@@ -39,14 +40,12 @@ from bnp_dask.trajectories.priors.building import (
 )
 from bnp_dask.trajectories.priors.file import PriorFile
 from bnp_dask.trajectories.results import schema
-from bnp_dask.trajectories.results.assembly import assemble
+from bnp_dask.trajectories.results.assembly import Request, assemble
 from bnp_dask.trajectories.results.posterior import Posterior, read_recipe
 from bnp_dask.trajectories.results.schema import summary_of
 from bnp_dask.trajectories.selection.choice import Choice, choose_families
 from bnp_storage.errors import InputError
-from bnp_storage.ingest import ingest
 from bnp_storage.layout import Layout
-from bnp_storage.stores.ragged import Ragged
 
 SAME_CLASS = 0.5
 """The least cosine between two classes' probabilities over the subjects."""
@@ -72,6 +71,7 @@ class TrajectoryJob(Job):
     def __init__(self, settings: TrajectorySettings, earlier: Run | None = None) -> None:
         super().__init__(settings, earlier)
         self.columns = needed_columns(settings)
+        self.traits = [*modelled_traits(settings), *related_traits(settings.relate, settings.adjust)]
         self.prior_file = read_toml(settings.prior, PriorFile) if settings.prior and not self.prior_run else PriorFile()
         if (run := self.prior_run) and not (self._same(run, FORMULA_SETTINGS) and self._can_take_effects(run)):
             raise InputError(
@@ -94,8 +94,9 @@ class TrajectoryJob(Job):
         has_any = any(outcome["random_terms"] for outcome in schema.OUTCOMES.read(run.tree))
         return self.settings.random_terms == (run.arguments["random"] if has_any else None)
 
-    def ingest(self, source: Any, cohort: str, layout: Layout, site_name: str | None = None) -> Ragged:
-        return ingest("visits", source, cohort, layout, columns=self.columns, site_name=site_name, replace=True)
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {"columns": self.columns}
 
     def memory(self, cohort: Cohort) -> int:
         """If each term is one column, and each target continuous. The design says more, once it is known."""
@@ -105,10 +106,15 @@ class TrajectoryJob(Job):
         return self._memory(cohort, 8 * cohort.n_subjects * len(formulas.targets) * each)
 
     def _memory(self, cohort: Cohort, statistics: int) -> int:
-        return statistics + 8 * (cohort.n_subjects * SUBJECT_NUMBERS + cohort.n_rows * len(self.columns))
+        return statistics + 8 * (
+            cohort.n_subjects * (SUBJECT_NUMBERS + 4 * len(self.traits)) + cohort.n_rows * len(self.columns)
+        )
 
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> FitResult:
-        scan = Scan(engine, engine.cohort.shards(SHARD_SIZES), self.settings, layout.distinct_labels)
+        shards, settings = engine.cohort.shards(SHARD_SIZES), self.settings
+        scan = Scan(engine, shards, settings, layout.distinct_labels)
+        comparison = Comparison.learn(engine, shards, settings.relate, settings.adjust, layout.distinct_labels)
+        submodels = scan.submodels()
         while True:
             recipe, sources = self.choice(engine, scan)
             warm = self._warm_start(recipe, engine.cohort)
@@ -122,7 +128,9 @@ class TrajectoryJob(Job):
         if search.wanted and not search.satisfied(state):
             search, state = self._fill(search, state, f"finite-{attempt}", checkpoint_seconds)
         searched_at = summary_of(self.earlier.tree)["searched_at"] if warm and self.earlier else cohort.n_subjects
-        return assemble(search, state, scan, sources, self.settings.seed, self._ids, searched_at)
+        return assemble(
+            search, state, Request(scan, sources, submodels, comparison, settings.seed, self._ids, searched_at)
+        )
 
     @cached_property
     def _prior_posterior(self) -> Posterior | None:
@@ -201,6 +209,8 @@ class TrajectoryJob(Job):
         if summary_of(new.tree)["families"] != summary_of(old.tree)["families"] or not can_read(
             ours.design, theirs.design
         ):
+            return None
+        if not self._same(old, ("weights", "membership", "event")):  # Then the visits' density was not the aim.
             return None
         # Akaike's estimate of what a fit gains on its own subjects is its number of parameters.
         each = [summary_of(run.tree)["diagnostics"]["parameters"] / run.summary["n_subjects"] for run in (new, old)]

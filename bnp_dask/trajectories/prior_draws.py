@@ -1,6 +1,5 @@
 """Curves that the prior allows, beside a summary of the data, before any fit."""
 
-import posixpath
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +7,6 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import block_diag
 
-from bnp_dask.engine.loop import Engine, Home
-from bnp_dask.engine.runner import InProcess
-from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.fit import reading
 from bnp_dask.numerics.streams import stream
 from bnp_dask.runs.schema import build_tree
@@ -46,16 +42,14 @@ class PriorDraws:
 
 def draw_prior(settings: TrajectorySettings, data: Any, layout: Layout) -> PriorDraws:
     job = TrajectoryJob(settings)
-    with reading.scratch() as scratch:
-        cohort = Cohort(sites_of(reading.read(job, data, scratch, layout)))
-        with Engine(cohort, {POOLED: Home(InProcess(), posixpath.dirname(scratch))}) as engine:
-            shards = cohort.shards(SHARD_SIZES)
-            scan = Scan(engine, shards, settings, layout.distinct_labels)
-            design = job.design(scan, job.choice(engine, scan).recipe)
-            prior = job.prior(design)
-            single = Ascent(engine, shards, design, prior.of_a_new_class())
-            pooled = Mixture(design, single.prior_start(), Grouping.one_each(1))
-            checks = build_tree(stored_checks(check_fit(single, pooled, scan)))
+    with reading.scratch() as scratch, reading.in_process(reading.read(job, data, scratch, layout), scratch) as engine:
+        shards = engine.cohort.shards(SHARD_SIZES)
+        scan = Scan(engine, shards, settings, layout.distinct_labels)
+        design = job.design(scan, job.choice(engine, scan).recipe)
+        prior = job.prior(design)
+        single = Ascent(engine, shards, design, prior.of_a_new_class())
+        pooled = Mixture(design, single.prior_start(), Grouping.one_each(1))
+        checks = build_tree(stored_checks(check_fit(single, pooled, scan)))
     rng, drawn, noise, weights = stream(settings.seed, "prior"), [], [], np.eye(prior.n_pinned + 1)
     if job.prior_run:
         weights = block_diag(Posterior.from_tree(job.prior_run.tree).weights, 1)

@@ -1,6 +1,7 @@
 """What runs beside a site's rows. Only sizes and sums are returned; what is about one subject stays."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -8,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Site, sites_of
+from bnp_dask.engine.summary import add_all
 from bnp_dask.erasure.tables import MOVED, PLAN
 from bnp_dask.fit.job import Job
 from bnp_dask.patterns.queries.plan import Planner
 from bnp_dask.privacy import MIN_GROUP_SIZE, count_holders
+from bnp_dask.relations.correction import Regressions, Sample, sum_samples
 from bnp_dask.runs import queries
 from bnp_dask.runs.per_subject import LABEL, MEMBERSHIP, NO_GROUP, SubjectTables, key_columns
 from bnp_dask.runs.run import SUBJECTS
-from bnp_dask.trajectories.queries.relate import class_sums
+from bnp_flows.study import Export
 from bnp_storage.errors import InputError
-from bnp_storage.ingest import ingest
 from bnp_storage.io import files
-from bnp_storage.layout import Layout
-from bnp_storage.stores.block import Block
+from bnp_storage.stores.block import OF_TRAITS, Block
 from bnp_storage.stores.checked import CHECKSUMS
 from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.csv_out import write_csv
@@ -28,25 +29,36 @@ from bnp_storage.tables.csv_out import write_csv
 SUBJECTS_PER_LEVEL = 4
 
 
-def ingest_export(job: Job, kind: str, paths: list[str], cohort: str, layout: Layout, site: str, location: str) -> Site:
-    if kind == "events":
-        rows = ingest("events", paths, cohort, layout, site_name=site, replace=True)
-    else:
-        rows = job.ingest(paths, cohort, layout, site)
+def ingest_export(job: Job, export: Export, cohort: str, site: str, location: str) -> Site:
+    rows = job.ingest(export.paths, cohort, export.layout, export.kind, site_name=site)
     (found,) = sites_of(rows, location)
     if location == POOLED:
         return found
     _check_private(rows)
-    return replace(found, columns={name: _without_rare_levels(rows, name) for name in rows.columns})
-
-
-def _without_rare_levels(rows: Ragged, column: str) -> dict[str, Any]:
-    """A label that only a few subjects have is their data."""
-    if "levels" not in (entry := rows.columns[column]):
-        return entry
-    holders = sum(
-        (count_holders(b.rows[column].array, b.owners) for b in rows.blocks(columns=[column])), Counter[str]()
+    holders = _count_holders(rows)
+    columns, traits = (
+        {name: _without_rare_levels(entry, holders.get(prefix + name, Counter())) for name, entry in entries.items()}
+        for prefix, entries in (("", rows.columns), (OF_TRAITS, rows.traits))
     )
+    return replace(found, columns=columns, traits=traits)
+
+
+def _count_holders(rows: Ragged) -> dict[str, Counter[str]]:
+    return add_all(
+        [
+            {
+                name: count_holders(labels, np.arange(len(block)) if name.startswith(OF_TRAITS) else block.owners)
+                for name, labels in block.labelled.items()
+            }
+            for block in rows.blocks()
+        ]
+    )
+
+
+def _without_rare_levels(entry: dict[str, Any], holders: Counter[str]) -> dict[str, Any]:
+    """A label that only a few subjects have is their data."""
+    if "levels" not in entry:
+        return entry
     return entry | {"levels": [level for level in entry["levels"] if holders[level] >= MIN_GROUP_SIZE]}
 
 
@@ -56,7 +68,7 @@ def _check_private(rows: Ragged) -> None:
             f"A site that keeps its rows needs at least {MIN_SAMPLE_SIZE} subjects, since sums over fewer "
             "say too much about each. Leave the site out for now, or pool its files."
         )
-    for name, column in rows.columns.items() if rows.attrs["kind"] == "visits" else ():
+    for name, column in [*(rows.columns.items() if rows.attrs["kind"] == "visits" else ()), *rows.traits.items()]:
         if SUBJECTS_PER_LEVEL * len(column.get("levels", ())) > rows.n_subjects:
             raise InputError(
                 f"Column '{name}' has so many categories that they may be ids or notes, and categories "
@@ -102,18 +114,15 @@ def count_moves(run: str, earlier: str | None) -> Counter[str]:
     return Counter(added=new.n_subjects - len(both), moved=len(moved), compared=len(both))
 
 
-def relation_sums(patterns: str, trajectories: str, location: str) -> dict[str, dict[int, tuple]]:
-    """By site and pattern, what relating the two models needs, over the children who are in both."""
+def relation_sums(patterns: str, trajectories: str, location: str, regressions: Regressions) -> dict:
+    """By pattern, a round of relating the two models, over the children who are in both."""
     if not (has_subjects(patterns) and has_subjects(trajectories)):
         return {}
     store, classes = _subjects(patterns), _everyone(_subjects(trajectories))
     places, membership = store.find(classes.sites, classes.subjects), _everyone(store).per_subject[MEMBERSHIP]
-    sums = {}
-    for site in store.sites:
-        both = np.flatnonzero((places >= 0) & (classes.sites == site.name))
-        if len(both) >= (1 if location == POOLED else MIN_SAMPLE_SIZE):
-            sums[site.name] = {
-                pattern: class_sums(classes.per_subject[MEMBERSHIP][both], membership[places[both]][:, [k]])
-                for k, pattern in enumerate(SubjectTables.from_attrs(store.attrs).ids)
-            }
-    return sums
+    chances, has = classes.per_subject[MEMBERSHIP][places >= 0], membership[places[places >= 0]]
+    samples: dict[Hashable, Sample] = {
+        pattern: Sample(chances, chances, np.ones(len(has)), has[:, :0], has[:, [k]])
+        for k, pattern in enumerate(SubjectTables.from_attrs(store.attrs).ids)
+    }
+    return sum_samples(samples, regressions, 1 if location == POOLED else MIN_SAMPLE_SIZE)

@@ -16,7 +16,7 @@ from bnp_storage.errors import InputError, StoreError
 from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed
 from bnp_storage.stores import commits
-from bnp_storage.stores.cohort import open_store
+from bnp_storage.stores.cohort import open_store, open_stores
 from bnp_storage.stores.ragged import Ragged
 from bnp_storage.stores.withdrawn import Withdrawn
 
@@ -105,8 +105,7 @@ def _is_whole(run: str) -> bool:
 def knows(address: str, subject: str, site: str) -> bool:
     """One who has left the exports is still in old runs, and an interrupted erasure must finish."""
     for cohort in (store.cohort_folder(address, site, model) for model in MODELS):
-        versions = (open_store(cohort, commit) for commit in commits.history(cohort))
-        if Withdrawn(cohort).holds(subject, site) or any(sites_of(v, subject, site) for v in versions):
+        if Withdrawn(cohort).holds(subject, site) or any(sites_of(v, subject, site) for v in open_stores(cohort)):
             return True
     return any(run_holds(run, subject, site) for run in _runs(address) if _is_whole(run))
 

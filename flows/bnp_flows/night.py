@@ -13,15 +13,16 @@ from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Site
 from bnp_dask.engine.summary import add_all
 from bnp_dask.models import PATTERNS, TRAJECTORIES
 from bnp_dask.patterns.syllabus import Syllabus
+from bnp_dask.relations.correction import Regressions, corrected_means
+from bnp_dask.relations.tables import mean_table
 from bnp_dask.runs.changes import Changes
 from bnp_dask.runs.run import Run
-from bnp_dask.trajectories.queries.relate import relation_table
 from bnp_flows import at_site, renames, store
 from bnp_flows.ledger import Entry, Ledger, Publication, exclusively
 from bnp_flows.locations import call_at, location_of, locations_of, reach, settle, store_of
 from bnp_flows.refit import Refit
 from bnp_flows.study import Study
-from bnp_storage.errors import InputError, UserError
+from bnp_storage.errors import UserError
 from bnp_storage.io import files
 from bnp_storage.stores.cohort import new_version
 from bnp_storage.stores.withdrawn import Lists
@@ -82,9 +83,7 @@ class Night:
             for name, model in self.study.models.items():
                 if export := model.exports.get(site):
                     job, cohort = api.job_for(model.settings), store.cohort_folder(address, site, name)
-                    found[name] = runner.call(
-                        at_site.ingest_export, job, export.kind, export.paths, cohort, model.layout, site, location
-                    )
+                    found[name] = runner.call(at_site.ingest_export, job, export, cohort, site, location)
         return found
 
     def erased_elsewhere(self, site: str, location: str) -> Lists:
@@ -150,18 +149,18 @@ class Night:
         """How common each pattern is in each class of trajectories."""
         if len(runs) < 2 or not len(runs[PATTERNS.name].ids):
             return None
-        by_site: dict[str, dict[int, tuple]] = {}
-        for location in locations_of(self.study, self.study.sites):
-            folders = [self._folder(location, model, entries) for model in (PATTERNS.name, TRAJECTORIES.name)]
-            by_site |= call_at(self.study, location, at_site.relation_sums, *folders, location)
-        if not by_site:
+
+        def total(regressions: Regressions) -> dict:
+            sums = []
+            for location in locations_of(self.study, self.study.sites):
+                folders = [self._folder(location, model, entries) for model in (PATTERNS.name, TRAJECTORIES.name)]
+                sums.append(call_at(self.study, location, at_site.relation_sums, *folders, location, regressions))
+            return add_all(sums)
+
+        found, classes = corrected_means(total), [{"component": k} for k in runs[TRAJECTORIES.name].ids]
+        if not found or any(one.subjects < MIN_SAMPLE_SIZE or len(one.shown) < 2 for one in found.values()):
             return None
-        sums, classes = add_all([by_site[site] for site in sorted(by_site)]), runs[TRAJECTORIES.name].ids
-        try:
-            table = pd.concat([relation_table(str(k), [""], classes, *sums[k]) for k in sums], ignore_index=True)
-        except InputError:  # Some class has none of the children who are in both fits.
-            return None
-        return table if table["subjects"].min() >= MIN_SAMPLE_SIZE else None
+        return pd.concat([mean_table(str(k), [""], classes, one) for k, one in found.items()]).dropna(subset="mean")
 
     def publish(self, publication: Publication, refits: list[Refit]) -> None:
         last_ids = {r.name: Run(r.work(POOLED)).summary["last_component_id"] for r in refits}

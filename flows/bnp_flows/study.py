@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from datetime import datetime
 from typing import Annotated, Any, Self, get_type_hints
 from zoneinfo import available_timezones
@@ -59,6 +59,7 @@ class SiteTable(Table):
     counts: Paths = Field([])
     events: Paths = Field([])
     visits: Paths = Field([])
+    subjects: str | None = None
     scheduler: str | None = None
     tls: Certificates | None = None
     store: str | None = None
@@ -74,7 +75,9 @@ class SiteTable(Table):
             raise ValueError("A site that keeps its rows needs both `scheduler` and `store`.")
         if bool(self.tls) != (self.scheduler or "").startswith("tls://"):
             raise ValueError("`tls` and a `scheduler` that starts with tls:// go together.")
-        if self.store and any(files.is_local(p) and not files.is_full(p) for p in (self.store, *exports)):
+        if self.store and any(
+            files.is_local(p) and not files.is_full(p) for p in filter(None, (self.store, self.subjects, *exports))
+        ):
             raise ValueError("The site's own workers read its `store` and exports, so give their full paths.")
         return self
 
@@ -96,7 +99,11 @@ def _flags_of(model: str) -> Any:
         for group in (MODELS[model].settings, Layout, Compute)
         for key in fields(group)
     }
-    keys |= {name: (Annotated[tuple[str, ...], BeforeValidator(as_texts)], ()) for name in BY_TARGET if name in keys}
+    keys |= {
+        name: (Annotated[tuple[str, ...], BeforeValidator(as_texts)], ())
+        for name in (*BY_TARGET, "relate", "censored")
+        if name in keys
+    }
     return Annotated[create_model(model, __base__=Table, **keys) | None, BeforeValidator(_underscored)]
 
 
@@ -130,6 +137,7 @@ class StudyFile(Table):
 class Export:
     kind: str
     paths: list[str]
+    layout: Layout
 
 
 @dataclass(frozen=True)
@@ -159,6 +167,11 @@ class Study:
             return files.absolute(path)
         return files.absolute(os.path.join(os.path.dirname(self.path), os.path.expanduser(path)))
 
+    def _export(self, site: SiteTable, kind: str, paths: list[str], layout: Layout) -> Export:
+        """A site that keeps its rows names its files as its own workers see them."""
+        resolve, subjects = str if site.scheduler else self.resolve, site.subjects or layout.subjects
+        return Export(kind, list(map(resolve, paths)), replace(layout, subjects=subjects and resolve(subjects)))
+
     def _model(self, name: str) -> StudyModel:
         flags = dict(getattr(self.file, name))
         flags["prior"] = flags["prior"] and self.resolve(flags["prior"])
@@ -168,7 +181,7 @@ class Study:
             problem = re.sub(r"--([\w-]+)", lambda flag: f"`{name}.{flag[1].replace('-', '_')}`", str(error))
             raise InputError(f"{self.path}: {problem}") from None
         exports = {
-            site: Export(kind, paths if table.scheduler else [self.resolve(path) for path in paths])
+            site: self._export(table, kind, paths, layout)
             for site, table in self.sites.items()
             for kind in MODELS[name].exports
             if (paths := getattr(table, kind))

@@ -18,6 +18,7 @@ from bnp_storage.stores.cohort import (
     latest_commit,
     new_version,
     open_store,
+    open_stores,
     sweep,
     version_folders,
 )
@@ -37,7 +38,7 @@ def erase(cohort: files.Address, subject: str, site: str | None = None, *, missi
     else:
         latest_commit(cohort)
     withdrawn, begun = Withdrawn(cohort), version_folders(cohort)
-    stores = [open_store(cohort, commit) for commit in commits.history(cohort)]
+    stores = open_stores(cohort)
     found = sorted({name for store in stores for name in sites_of(store, subject, site)})
     site = _one_site(found, subject) or site
     if found or not withdrawn.holds(subject, site):
@@ -125,11 +126,11 @@ def _fence(cohort: files.Address) -> int:
 def _scrub(cohort: files.Address, commit: commits.Commit, subject: str, site: str | None, number: int) -> dict:
     """Write a clean copy of a version, and return what its commit must now say; nothing if it is clean."""
     version, fingerprints = new_version(number), {}
-    for name in commit["stores"]:
-        store = open_store(cohort, commit, name)
+    stores = {name: open_store(cohort, commit, name) for name in commit["stores"]}
+    if not any(sites_of(store, subject, site) for store in stores.values()):
+        return {}
+    for name, store in stores.items():
         position = _position(store, subject, site)
-        if position < 0:
-            return {}
         target = files.join(cohort, VERSIONS, version, name)
         # A level that only this subject held, such as a note, is their data too.
         fingerprints[name] = rewrite(store, target, position, unused_levels(store, position)).fingerprint

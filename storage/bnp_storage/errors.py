@@ -4,8 +4,10 @@
 class UserError(Exception):
     """`str(error)` may quote ids and values, so it is for the terminal; `public` is safe to log."""
 
-    def __init__(self, message: str, public: str | None = None) -> None:
+    def __init__(self, message: str, public: str | None = None, subject: tuple[str, str] | None = None) -> None:
+        """`subject` is the site and id of the one whose own values are at fault."""
         super().__init__(message)
+        self.subject = subject
         self.public = message if public is None else public
 
 

@@ -54,7 +54,8 @@ def look_alike_problem(pair: tuple[str, str], column: str) -> tuple[str, str]:
 
 def refuse_look_alikes(levels: Iterable[str], column: str) -> None:
     if pair := look_alikes(levels):
-        raise InputError(*(f"The {text}" for text in look_alike_problem(pair, column)))
+        shown, public = look_alike_problem(pair, column)
+        raise InputError(f"The {shown}", f"The {public}")
 
 
 def merge_orders(orders: Iterable[Sequence[str]], first: Sequence[str] = ()) -> list[str]:

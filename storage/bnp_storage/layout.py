@@ -16,6 +16,8 @@ class Layout:
     site: str | None = None
     """The column of sites. By default `site`, if there is one; `none` reads no sites."""
 
+    subjects: str | None = None
+    """A table with a row per subject, such as their demographics. It is joined by id and site."""
     task: str = "task"
     """The column of task names."""
     count: str = "count"

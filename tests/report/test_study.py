@@ -1,6 +1,7 @@
+from bnp_dask.trajectories.queries.relate import class_sums, relation_table
+
 from bnp_dask.report.study import render_study
 from bnp_dask.runs.changes import Changes
-from bnp_dask.trajectories.queries.relate import class_sums, relation_table
 
 
 def test_a_study_says_what_changed_and_how_the_models_relate(patterns, classes, first_run, words):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ascents import ascent_on, rows_of
+from bnp_dask.trajectories.queries.relate import class_sums, corrected_means
 
 import bnp_dask as bnp
 from bnp_dask.trajectories.evaluation.classification import classify
@@ -11,7 +12,6 @@ from bnp_dask.trajectories.evaluation.uncertainty import uncertainty_of
 from bnp_dask.trajectories.inference.grouping import Grouping
 from bnp_dask.trajectories.inference.local_step import membership_of
 from bnp_dask.trajectories.inference.search import FINAL_CYCLES, FINAL_TOLERANCE, Search
-from bnp_dask.trajectories.queries.relate import class_sums, corrected_means
 from bnp_dask.trajectories.results.classes import name_classes
 from bnp_dask.trajectories.results.draws import N_DRAWS
 from bnp_dask.trajectories.results.tables import class_table, coefficient_table

@@ -49,7 +49,7 @@ def _held(resident: Resident, block: Block, posterior: Posterior) -> np.ndarray:
 
 
 def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
-    block = resident.read()
+    block = posterior.encoding.read(resident)
     given, children, tasks, counts = _hold_out(block, posterior, _held(resident, block, posterior))
     forecast = Forecaster(posterior).forecast(given, children, tasks, counts, LEVELS)
     lower, upper = forecast.quantiles[:, len(COVERAGES) - 1 :: -1], forecast.quantiles[:, len(COVERAGES) :]
@@ -61,7 +61,7 @@ def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
 
 def compare_models(resident: Resident, new: Posterior, old: Posterior, old_share: float) -> np.ndarray:
     """`Job.compare`'s sums. `old` was fitted to about this share of today's cells."""
-    block = resident.read()
+    block = new.encoding.read(resident)
     held = _held(resident, block, new) & _held(resident, block, old)
     (ours, our_optimism), (theirs, their_optimism) = (
         Forecaster(m).waic(*_hold_out(block, m, held)) for m in (new, old)

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary
@@ -12,12 +13,13 @@ from bnp_dask.patterns.mcmc.shard import held_cells
 from bnp_dask.patterns.model.sparse import by_child
 from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_dask.patterns.support import combination_name
-from bnp_dask.runs.members import keep, kept
+from bnp_dask.runs.members import keep, kept, membership_at
 from bnp_dask.runs.per_subject import MEMBERSHIP
 
 MIN_SHARE = 0.02
 MIN_CHILDREN = 10
 MAX_SUBGROUPS = 12
+NEVER_CERTAIN = 1e-3
 
 
 def count_combinations(membership: np.ndarray) -> Counter[bytes]:
@@ -55,6 +57,30 @@ class Subgroups:
         doubt = membership @ signs + self.combinations.sum(axis=1)
         nearest = self.ids[np.argmin(np.nan_to_num(differences + doubt / (len(signs) + 1)), axis=1)]
         return np.where(np.isnan(membership).any(axis=1), 0, nearest)
+
+
+@dataclass(frozen=True)
+class ByPattern:
+    """`relations.relating.Groups`: the children without and with each pattern, and then the subgroups."""
+
+    ids: np.ndarray
+    subgroups: Subgroups
+    needs_rows = False
+
+    @property
+    def divisions(self) -> list[list[dict[str, Any]]]:
+        patterns: list[list[dict[str, Any]]] = [
+            [{"component": k, "has": has} for has in (False, True)] for k in self.ids.tolist()
+        ]
+        return [*patterns, [{"subgroup": k} for k in self.subgroups.ids.tolist()]] if patterns else []
+
+    def classify(self, resident: Resident) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
+        """A rare combination counts toward the subgroups that it is nearest."""
+        membership, has = membership_at(resident), self.subgroups.combinations.T
+        bounded = membership.clip(NEVER_CERTAIN, 1 - NEVER_CERTAIN)
+        by_subgroup = softmax(np.log(bounded) @ has + np.log1p(-bounded) @ ~has, axis=1)
+        divisions = [*(np.column_stack([1 - p, p]) for p in membership.T), by_subgroup]
+        return [(p, p) for p in divisions], np.ones(len(membership))
 
 
 @dataclass(frozen=True)

@@ -173,13 +173,22 @@ def pace_of(strengths: np.ndarray, model: Model) -> float:
     return strengths[0] if model.paced else 1.0
 
 
+@helper
+def median_pace(cells: Cells, n: int, site_paces: np.ndarray, slopes: np.ndarray) -> float:
+    """P exp(x'β): of children at n's site, with n's covariates."""
+    shift = 0.0
+    for j in range(len(slopes)):
+        shift += cells.covariates[n, j] * slopes[j]
+    return site_paces[cells.sites[n]] * math.exp(shift)
+
+
 @routine
 def walk_pace(
-    child: Child, size: int, strengths: np.ndarray, model: Model, site: int, current: float, rng: Generator
+    child: Child, size: int, strengths: np.ndarray, model: Model, median: float, current: float, rng: Generator
 ) -> float:
     """A random walk on log h, which takes the strengths with it. Returns the log likelihood L.
 
-    Its prior is normal about the site's, with precision `level_shape`.
+    Its prior is normal about the log of the `median`, with precision `level_shape`.
     """
     spare, precision, information = len(child.slopes) - 1, model.strength_shapes[0], 0.0
     for j in range(padded(size)):
@@ -189,7 +198,7 @@ def walk_pace(
         step = 2.4 * rng.standard_normal() / math.sqrt(precision + information)
         change = math.expm1(step)
         proposed = log_likelihood(child, size, spare, change, model.poisson)
-        cost = precision * step * (math.log(strengths[0] / model.site_paces[site]) + step / 2)
+        cost = precision * step * (math.log(strengths[0] / median) + step / 2)
         if proposed - current - cost > -rng.standard_exponential():
             shift_rates(child, size, spare, change)
             for j in range(padded(size)):

@@ -13,6 +13,7 @@ from bnp_dask.patterns.mcmc.child_moves import (
     draw_strength,
     flip_patterns,
     load_child,
+    median_pace,
     new_proposals,
     pace_of,
     replace_own_patterns,
@@ -46,7 +47,7 @@ def move_child(
     rungs: np.ndarray,
     strengths: np.ndarray,
     model: Model,
-    site: int,
+    median: float,
     in_order: np.ndarray,
     rules: np.ndarray,
     users: np.ndarray,
@@ -62,7 +63,7 @@ def move_child(
     fit = flip_patterns(child, size, strengths, model, room.proposals, in_order, rules, users, n_subjects, rng)
     if walk:
         fit = walk_strengths(child, size, strengths, model, order, fit, rng)
-    return walk_pace(child, size, strengths, model, site, fit, rng)
+    return walk_pace(child, size, strengths, model, median, fit, rng)
 
 
 @helper
@@ -105,7 +106,8 @@ def move_children(
     for n in range(len(strengths)):
         mine, theirs = strengths[n], rungs[cells.offsets[n] : cells.offsets[n + 1]]
         size, site = load_child(child, cells, n, model, mine), cells.sites[n]
-        fit = move_child(room, theirs, mine, model, site, in_order, rules, users, n_subjects, not split, rng)
+        median = median_pace(cells, n, model.site_paces, model.pace_slopes)
+        fit = move_child(room, theirs, mine, model, median, in_order, rules, users, n_subjects, not split, rng)
         changed = False
         for k in range(len(parents)):
             fresh[k] = 0.0 if rules[k] == TAIL and users[k] == 1 else mine[k]

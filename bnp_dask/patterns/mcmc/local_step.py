@@ -16,6 +16,7 @@ from bnp_dask.patterns.mcmc.ownership import FREE, FROZEN, NO_HOLDER, TAIL, rule
 from bnp_dask.patterns.mcmc.scoring import Scores, score_loadings
 from bnp_dask.patterns.mcmc.shard import Stage, cell_log_densities, cell_means, state_key, strengths_of
 from bnp_dask.patterns.mcmc.state import Chain, ColumnSums, Sweep
+from bnp_dask.patterns.model.cells import Cells
 from bnp_dask.patterns.model.parameters import Parameters
 
 
@@ -27,13 +28,18 @@ class SweepKind(Enum):
 
 
 @kernel
-def sum_children(strengths: np.ndarray, paced: bool, sites: np.ndarray, n_sites: int) -> tuple[np.ndarray, np.ndarray]:
+def sum_children(strengths: np.ndarray, paced: bool, cells: Cells, n_sites: int) -> tuple[np.ndarray, np.ndarray]:
     """By column: the users, and the sums of their f and of its logarithm. Then `Sweep.paces`."""
-    sums, paces = np.zeros((3, strengths.shape[1])), np.zeros((n_sites, 3))
+    terms = np.ones(2 + cells.covariates.shape[1])
+    sums, paces = np.zeros((3, strengths.shape[1])), np.zeros((n_sites, len(terms), len(terms)))
     for n in range(len(strengths)):
         pace = strengths[n, 0] if paced else 1.0
-        for power in range(3):
-            paces[sites[n], power] += log(pace) ** power
+        terms[1] = log(pace)
+        for a in range(2, len(terms)):
+            terms[a] = cells.covariates[n, a - 2]
+        for a in range(len(terms)):
+            for b in range(len(terms)):
+                paces[cells.sites[n], a, b] += terms[a] * terms[b]
         for k in range(strengths.shape[1]):
             present = strengths[n, k] > 0
             sums[0, k] += present
@@ -84,7 +90,7 @@ def sweep_children(
     )
     resident.state[key] = strengths
 
-    (users, total, total_log), paces = sum_children(strengths, stage.paced, local.sites, len(model.site_paces))
+    (users, total, total_log), paces = sum_children(strengths, stage.paced, local, len(model.site_paces))
     next_rank = stage.rank(resident, chain, chain.sweep + 1)
     holders = np.where((users > 0) & (next_rank > 0), next_rank, NO_HOLDER)
     sweep = Sweep(ColumnSums(users, total, total_log, holders, allocated, exposure), noises, paces, totals)

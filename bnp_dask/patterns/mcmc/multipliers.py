@@ -27,21 +27,28 @@ def _draw_about_one(
 
 
 def draw_paces(parameters: Parameters, sums: np.ndarray, priors: Priors, rng: Generator) -> Parameters:
-    """log P ~ Normal(c Σ_n log h / (a + c n), 1 / (a + c n)), by site. With one site, its pace P is 1.
+    """log h ~ Normal(log P + x'β, 1 / c) is a regression. β is drawn with the sites' P summed out, and then each P.
 
-    Then the precisions take steps: `site_shape` a, of log P, and `level_shape` c, of log h. `sums` is `Sweep.paces`.
+    β is standard normal, and log P has the precision a. With one site, P is 1. Then the precisions take steps:
+    `site_shape` a and `level_shape` c. `sums` is `Sweep.paces`.
     """
-    hyper, centres, (children, logs, squares) = dict(parameters.hyper), np.zeros(len(sums)), sums.T
+    hyper, centres, (children, totals) = dict(parameters.hyper), np.zeros(len(sums)), (sums[:, 0, 0], sums[:, 0, 1:])
 
     def update_precision(name: str, count: float, scatter: float) -> None:
         update_hyperparameter(name, hyper, priors, lambda c: (count * math.log(c) - c * scatter) / 2, count / 2, rng, 3)
 
+    level, squares = hyper["level_shape"], sums[:, 1:, 1:].sum(axis=0)
+    precisions = hyper["site_shape"] + level * children
+    within = level * squares - (len(sums) > 1) * level**2 * (totals.T / precisions) @ totals
+    root = np.linalg.cholesky(within[1:, 1:] + np.eye(len(within) - 1))
+    slopes = np.linalg.solve(root.T, np.linalg.solve(root, within[1:, 0]) + rng.standard_normal(len(root)))
+    left = np.append(1, -slopes)
     if len(sums) > 1:
-        precisions = hyper["site_shape"] + hyper["level_shape"] * children
-        centres = rng.normal(hyper["level_shape"] * logs / precisions, precisions**-0.5)
+        centres = rng.normal(level * totals @ left / precisions, precisions**-0.5)
     update_precision("site_shape", len(centres) * (len(sums) > 1), float(centres @ centres))
-    update_precision("level_shape", children.sum(), (squares - 2 * centres * logs + children * centres**2).sum())
-    return parameters.replace(site_paces=np.exp(centres), hyper=hyper)
+    scatter = left @ squares @ left - 2 * centres @ totals @ left + children @ centres**2
+    update_precision("level_shape", children.sum(), scatter)
+    return parameters.replace(site_paces=np.exp(centres), pace_slopes=slopes, hyper=hyper)
 
 
 def draw_site_scales(
@@ -91,8 +98,10 @@ def draw_dispersion(parameters: Parameters, noises: np.ndarray, rng: Generator) 
 
 def stretch_paces(parameters: Parameters, sums: np.ndarray, priors: Priors, rng: Generator) -> float:
     """A Metropolis move to c h and w / c, which the likelihood does not see. Returns c."""
-    precision, children = parameters.hyper["level_shape"], sums[:, 0].sum()
+    precision, children = parameters.hyper["level_shape"], sums[:, 0, 0].sum()
     step = 2.4 * rng.standard_normal() / math.sqrt(precision * children + 4 * len(parameters.task_rates))
-    offset = sums[:, 1].sum() - sums[:, 0] @ np.log(parameters.site_paces)
+    offset = (sums[:, 0, 1:] @ np.append(1, -parameters.pace_slopes)).sum() - sums[:, 0, 0] @ np.log(
+        parameters.site_paces
+    )
     gain = _log_prior_ratio(parameters, -step, priors).sum() - precision * step * (offset + children * step / 2)
     return math.exp(step) if gain > -rng.standard_exponential() else 1.0

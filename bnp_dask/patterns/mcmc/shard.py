@@ -21,7 +21,7 @@ MAX_HELD_HALVES = 20_000
 
 
 def held_cells(resident: Resident, encoding: CountEncoding, block: Block | None = None) -> Cells:
-    return resident.derive("cells", lambda: encoding.known_cells(resident.read() if block is None else block))
+    return resident.derive("cells", lambda: encoding.known_cells(encoding.read(resident) if block is None else block))
 
 
 def count_task_holders(resident: Resident) -> Counter[str]:
@@ -32,7 +32,7 @@ def count_task_holders(resident: Resident) -> Counter[str]:
 def load_counts(resident: Resident, encoding: CountEncoding) -> TaskTotals:
     """Read the shard into memory afresh, and count what it holds."""
     resident.forget()
-    block, n_tasks = resident.read(), len(encoding.tasks)
+    block, n_tasks = encoding.read(resident), len(encoding.tasks)
     cells = held_cells(resident, encoding, block)
     weights = (None, cells.censored, cells.counts, np.log1p(cells.counts))
     observed, in_progress, total, total_log = (np.bincount(cells.tasks, w, n_tasks) for w in weights)
@@ -99,7 +99,8 @@ def mix_columns(strengths: np.ndarray, mixing: np.ndarray) -> np.ndarray:
 
 def strengths_of(resident: Resident, stage: Stage, chain: Chain, cells: Cells) -> np.ndarray:
     if not chain.started:
-        return np.eye(1, len(chain.parameters.labels)) * chain.parameters.site_paces[cells.sites, None]
+        paces = chain.parameters.site_paces[cells.sites] * np.exp(cells.covariates @ chain.parameters.pace_slopes)
+        return np.eye(1, len(chain.parameters.labels)) * paces[:, None]
     stored = resident.state[state_key(stage, chain)]
     return stored.copy() if chain.mixing is None else mix_columns(stored, np.ascontiguousarray(chain.mixing))
 

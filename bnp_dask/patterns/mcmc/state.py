@@ -64,7 +64,7 @@ class Sweep(Summary):
     noises: np.ndarray
     """([cells, struggles, Σ_n log g - g], task)"""
     paces: np.ndarray
-    """(site, [children, Σ log h, Σ log² h])"""
+    """By site, Σ t t' over its children, where t is [1, log h, the covariates]."""
     totals: np.ndarray
     """(site, task): Σ_n x, if the counts were split."""
     log_density: float | None = None

@@ -15,6 +15,8 @@ class Cells(NamedTuple):
     offsets: np.ndarray
     sites: np.ndarray
     """By child: their row of the sites' parameters."""
+    covariates: np.ndarray
+    """(child, inner column)"""
     tasks: np.ndarray
     counts: np.ndarray
     censored: np.ndarray
@@ -27,12 +29,13 @@ SCRATCH_ROWS = 34
 
 def select_cells(cells: Cells, wanted: np.ndarray) -> Cells:
     chosen = np.flatnonzero(wanted)
-    return Cells(np.searchsorted(chosen, cells.offsets), cells.sites, *(column[chosen] for column in cells[2:]))
+    offsets = np.searchsorted(chosen, cells.offsets)
+    return Cells(offsets, cells.sites, cells.covariates, *(column[chosen] for column in cells[3:]))
 
 
 def take_children(cells: Cells, children: np.ndarray) -> Cells:
     rows, offsets = row_positions(cells.offsets, children), np.append(0, np.cumsum(np.diff(cells.offsets)[children]))
-    return Cells(offsets, cells.sites[children], *(column[rows] for column in cells[2:]))
+    return Cells(offsets, cells.sites[children], cells.covariates[children], *(column[rows] for column in cells[3:]))
 
 
 class Child(NamedTuple):

@@ -1,15 +1,18 @@
 """From a block's rows to cells, and what each task holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary
+from bnp_dask.formula.covariates import Covariates
 from bnp_dask.patterns.model.cells import Cells, select_cells
 from bnp_storage.stores.block import Block
 
 LOWEST = OCTAVES = 32
+COLUMNS = ("task", "count", "in_progress")
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,19 @@ class CountEncoding:
     tasks: list[str]
     sites: list[str]
     floor: int
+    covariates: Covariates = field(default_factory=Covariates)
+
+    def read(self, resident: Resident) -> Block:
+        return resident.read(COLUMNS, traits=list(self.covariates.kinds))
 
     def cells(self, block: Block) -> Cells:
         """A task that the fit does not know is -1. One in progress has the least count at which it could end."""
         censored = block.rows["in_progress"].to_numpy(bool, copy=True)
         counts = self.above_floor(block.rows["count"].to_numpy(np.int32), censored)
         codes = task_codes(block.rows["task"], self.tasks)
-        return Cells(block.offsets, self.site_codes(block.sites), codes, counts, censored)
+        return Cells(
+            block.offsets, self.site_codes(block.sites), self.covariates.matrix(block), codes, counts, censored
+        )
 
     def site_codes(self, names: np.ndarray) -> np.ndarray:
         """Every site that the fit does not know shares the place after the last."""

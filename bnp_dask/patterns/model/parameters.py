@@ -24,6 +24,7 @@ class Model(NamedTuple):
     factors: np.ndarray
     """(site, task): the site's scale, times the ladder's lowest rung."""
     site_paces: np.ndarray
+    pace_slopes: np.ndarray
     paced: bool
     """Whether column 0's strength is the child's pace. If not, it scales the background alone, and is gamma."""
     log_odds: np.ndarray
@@ -50,7 +51,9 @@ class Parameters(Record):
     struggle: np.ndarray
     """The odds of a struggle, by task. They are 0 under the Poisson likelihood."""
     site_paces: np.ndarray
-    """By site, its children's median pace."""
+    """By site, the median pace of its children with average covariates."""
+    pace_slopes: np.ndarray
+    """β, by inner column of the covariates: what it adds to a log pace."""
     site_scales: np.ndarray
     """s, by (site, task)."""
     task_rates: np.ndarray
@@ -109,14 +112,14 @@ class Parameters(Record):
         log_odds = np.log(prevalence / (1 - prevalence))
         noise = self.noise(poisson)
         factors = self.site_scales[sites] / mean_rung.py_func(self.struggle)
-        paces = self.site_paces[sites], paced
+        paces = self.site_paces[sites], self.pace_slopes, paced
         # Another layout would compile every kernel again.
         loadings, factors = np.ascontiguousarray(self.loadings), np.ascontiguousarray(factors)
         return Model(loadings, noise, factors, *paces, log_odds, self.strength_shapes, information, poisson)
 
     def mean_pace(self, paced: bool) -> np.ndarray:
-        """By site."""
-        return self.site_paces * np.exp(paced / (2 * self.hyper["level_shape"]))
+        """By site, were the covariates normal, and alike at all sites."""
+        return self.site_paces * np.exp((paced / self.hyper["level_shape"] + self.pace_slopes @ self.pace_slopes) / 2)
 
     def for_the_average_child(self, site_sizes: np.ndarray, paced: bool) -> Self:
         """The same model, with paces and sites' scales that average 1, so that loadings are in learn units."""
@@ -136,7 +139,7 @@ class Parameters(Record):
         return self.replace(loadings=loadings, task_rates=self.task_rates / by_task)
 
 
-def initial_parameters(priors: Priors, task_means: np.ndarray, n_sites: int) -> Parameters:
+def initial_parameters(priors: Priors, task_means: np.ndarray, n_sites: int, n_covariates: int = 0) -> Parameters:
     """The background alone."""
     hyper, ones = priors.medians, np.ones(len(task_means))
     return Parameters(
@@ -147,6 +150,7 @@ def initial_parameters(priors: Priors, task_means: np.ndarray, n_sites: int) -> 
         dispersion=2 * hyper["dispersion_median"] * ones,
         struggle=hyper["struggle_median"] * ones * (not priors.poisson),
         site_paces=np.ones(n_sites),
+        pace_slopes=np.zeros(n_covariates),
         site_scales=np.ones((n_sites, len(ones))),
         task_rates=ones / hyper["loading_mean"],
         hyper=hyper,

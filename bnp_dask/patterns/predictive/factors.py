@@ -34,6 +34,10 @@ class Factors(Record):
     """(site, task)"""
     loadings: np.ndarray
     noise: np.ndarray
+    pace_slopes: np.ndarray
+
+    def _units(self, cells: Cells, children: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        return self.units[cells.sites[children], tasks] * np.exp(cells.covariates @ self.pace_slopes)[children]
 
     def scores(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each child's posterior mean, after a leading 1, and covariance; and each cell's y.
@@ -41,7 +45,7 @@ class Factors(Record):
         That of a task in progress is its expectation above the count so far.
         """
         children = owners(cells)
-        least = np.minimum(np.log1p(cells.counts / self.units[cells.sites[children], cells.tasks]), MAX_LOG)
+        least = np.minimum(np.log1p(cells.counts / self._units(cells, children, cells.tasks)), MAX_LOG)
         slopes, logs, going = self.loadings[:, 1:], least.copy(), np.flatnonzero(cells.censored)
         rank, spread = slopes.shape[1], np.sqrt(self.noise[cells.tasks[going]])
         outer = by_child(cells, len(slopes), 1 / self.noise[cells.tasks]) @ _squares(slopes)
@@ -62,7 +66,7 @@ class Factors(Record):
         for column in range(slopes.shape[1]):  # A matrix for each row would not fit in memory.
             doubt += slopes[:, column] * np.vecdot(covariances[children, column], slopes)
         logs = np.vecdot(means[children], self.loadings[tasks]) + (doubt + self.noise[tasks]) / 2
-        return self.units[cells.sites[children], tasks] * np.expm1(np.clip(logs, 0, MAX_LOG))
+        return self._units(cells, children, tasks) * np.expm1(np.clip(logs, 0, MAX_LOG))
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:
@@ -78,12 +82,15 @@ def sum_scores(resident: Resident, encoding: CountEncoding, factors: Factors) ->
     return outer, by_child(cells, n_tasks, logs).T @ means, np.bincount(cells.tasks, logs**2, n_tasks)
 
 
-def fit_factors(engine: Engine, shards: list[Shard], encoding: CountEncoding, typical: np.ndarray) -> Factors:
+def fit_factors(
+    engine: Engine, shards: list[Shard], encoding: CountEncoding, typical: np.ndarray, pace_slopes: np.ndarray
+) -> Factors:
     """`typical` is the mean count above the floor, by (site, task)."""
     rank = min(RANK, max(len(encoding.tasks) // 2, 1))
     prior = np.pad(np.full((len(encoding.tasks), 1), np.log(2.5)), ((0, 0), (0, rank)))
     start = prior + np.pad(stream("factors").normal(0, 0.05, (len(prior), rank)), ((0, 0), (1, 0)))
-    factors, ridge = Factors(1 + typical / 2, start, np.full(len(prior), 0.2)), np.append(0.01, np.full(rank, RIDGE))
+    factors = Factors(1 + typical / 2, start, np.full(len(prior), 0.2), pace_slopes)
+    ridge = np.append(0.01, np.full(rank, RIDGE))
     for _ in range(ROUNDS):
         outer, products, squares = engine.total(sum_scores, shards, encoding, factors)
         loadings = np.linalg.solve(outer + np.diag(ridge), (products + ridge * prior)[..., None])[..., 0]

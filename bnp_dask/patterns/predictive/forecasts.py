@@ -16,7 +16,7 @@ from bnp_dask.patterns.predictive.quantiles import count_quantiles
 from bnp_dask.patterns.predictive.strengths import Draws, sample_rates
 from bnp_dask.runs.run import INTERVAL
 
-FORECAST_SAMPLES, POPULATION_SAMPLES = 120, 6000
+FORECAST_SAMPLES, COVARIATE_SAMPLES, POPULATION_SAMPLES = 120, 1500, 6000
 """The least numbers of samples of a child's strengths."""
 GUESSED_SHARE = 0.15
 """A forecast is an extrapolation if this much of it comes from `Outlook.guessed`."""
@@ -83,15 +83,17 @@ class Forecaster:
         unknown = np.diff(cells.offsets)[children] == 0
         self._fill(out, np.flatnonzero(~unknown), cells, rows, levels, FORECAST_SAMPLES)
         if len(chosen := np.flatnonzero(unknown)):
-            # At one site they all get one answer, so it can afford many samples.
-            _, first, site = np.unique(cells.sites[children[chosen]], return_index=True, return_inverse=True)
+            # Those who are alike get one answer, so it can afford many samples.
+            kinds = np.column_stack([cells.sites, cells.covariates])[children[chosen]]
+            _, first, site = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
             asked = np.array([children[chosen][first][site], *(column[chosen] for column in rows[1:])])
             distinct, inverse = np.unique(asked, axis=1, return_inverse=True)
             part, rows = (
                 Forecast.blank(distinct.shape[1], len(levels)),
                 Rows(*distinct)._replace(censored=distinct[3] > 0),
             )
-            self._fill(part, np.arange(len(part.mean)), cells, rows, levels, POPULATION_SAMPLES)
+            count = COVARIATE_SAMPLES if cells.covariates.shape[1] else POPULATION_SAMPLES
+            self._fill(part, np.arange(len(part.mean)), cells, rows, levels, count)
             for name, values in vars(part).items():
                 getattr(out, name)[chosen] = values[inverse]
         return Forecast(out.mean + encoding.floor, out.quantiles + encoding.floor, out.log_density, out.extrapolated)

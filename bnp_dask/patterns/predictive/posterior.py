@@ -51,6 +51,11 @@ class Posterior:
         rates = [draw.mean_pace(self.paced)[:, None] * draw.site_scales * draw.mean_rates for draw in self.draws]
         return np.mean(rates, axis=0) + self.encoding.floor
 
+    @property
+    def pace_slopes(self) -> np.ndarray:
+        """(draw, inner column)"""
+        return np.array([draw.pace_slopes for draw in self.draws])
+
     @cached_property
     def _walks(self) -> dict[int, Draws]:
         return {}
@@ -103,6 +108,7 @@ def _lay_out(posterior: Posterior, repeats: int) -> Draws:
         soft_noise=np.array([draw.softened().noise(posterior.poisson) for draw in draws]),
         factors=np.array([model.factors for model in models]),
         site_paces=np.array([model.site_paces for model in models]),
+        pace_slopes=np.array([model.pace_slopes for model in models]),
         paced=posterior.paced,
         log_odds=stack_padded([model.log_odds for model in models], width),
         strength_shapes=stack_padded([model.strength_shapes for model in models], width),

@@ -8,9 +8,7 @@ from numpy.random import Generator
 from bnp_dask.numerics.jit import helper, kernel
 from bnp_dask.numerics.reseeding import reseed
 from bnp_dask.patterns.mcmc.censoring import complete_child
-from bnp_dask.patterns.mcmc.child_moves import (
-    load_child,
-)
+from bnp_dask.patterns.mcmc.child_moves import load_child, median_pace
 from bnp_dask.patterns.mcmc.child_step import Room, move_child, new_room
 from bnp_dask.patterns.model.cells import Cells
 from bnp_dask.patterns.model.parameters import Model
@@ -26,6 +24,7 @@ class Draws(NamedTuple):
     """For the first half of a burn-in: see `Parameters.softened`."""
     factors: np.ndarray
     site_paces: np.ndarray
+    pace_slopes: np.ndarray
     paced: bool
     log_odds: np.ndarray
     strength_shapes: np.ndarray
@@ -47,6 +46,7 @@ def _model(draws: Draws, d: int, soft: bool) -> Model:
         draws.soft_noise[d] if soft else draws.noise[d],
         draws.factors[d],
         draws.site_paces[d],
+        draws.pace_slopes[d],
         draws.paced,
         draws.log_odds[d],
         draws.strength_shapes[d],
@@ -69,13 +69,14 @@ def _walk_child(
     rng: Generator,
 ) -> None:
     """Child n's samples under one draw, from sample `first` on. `filled` gets counts for their tasks in progress."""
-    d, site, censored = draws.draw[first], cells.sites[n], False
+    d, censored = draws.draw[first], False
+    median = median_pace(cells, n, draws.site_paces[d], draws.pace_slopes[d])
     rules, walk = draws.rules[d], np.bool_(True)  # A literal would compile the moves a second time.
     for cell in range(cells.offsets[n], cells.offsets[n + 1]):
         censored |= cells.censored[cell]
     for s in range(first, first + draws.repeats):
         mine = out[n, s]
-        mine[0] = draws.site_paces[d, site]
+        mine[0] = median
         for k in range(len(mine)):
             if draws.sources[s, k] >= 0:
                 mine[k] = out[n, s - 1, draws.sources[s, k]]
@@ -84,7 +85,7 @@ def _walk_child(
             if censored:
                 complete_child(room.child, cells, n, model, mine, filled.counts, rng)
             size = load_child(room.child, filled, n, model, mine)
-            move_child(room, rungs[:size], mine, model, site, model.loadings, rules, users, len(out), walk, rng)
+            move_child(room, rungs[:size], mine, model, median, model.loadings, rules, users, len(out), walk, rng)
 
 
 @kernel
@@ -98,7 +99,7 @@ def infer_strengths(cells: Cells, draws: Draws, seeds: np.ndarray, words: np.nda
     out, streams = np.zeros((len(seeds), samples, columns)), np.zeros((len(seeds), len(words)), np.uint64)
     room = new_room(cells.offsets, columns)
     users, rungs = np.zeros(columns, np.int64), np.zeros(len(room.child.rates), np.int8)
-    filled = Cells(cells.offsets, cells.sites, cells.tasks, cells.counts.copy(), cells.censored)
+    filled = Cells(cells.offsets, cells.sites, cells.covariates, cells.tasks, cells.counts.copy(), cells.censored)
     for first in range(0, samples, draws.repeats):
         for n in range(len(seeds)):
             for i in range(len(words)):

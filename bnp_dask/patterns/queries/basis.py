@@ -5,15 +5,27 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from bnp_dask.patterns.model.cells import Cells
+from bnp_dask.patterns.model.encoding import CountEncoding
 from bnp_dask.wording import counted
+from bnp_storage.stores.block import Block
 
 EXTRAPOLATION, UNKNOWN_CHILD, UNKNOWN_TASK = "extrapolation", "unknown child", "unknown task"
-BASES = ("own counts", EXTRAPOLATION, UNKNOWN_CHILD, UNKNOWN_TASK)
+BASES = ("own counts", EXTRAPOLATION, "covariates", UNKNOWN_CHILD, UNKNOWN_TASK)
 
 
-def basis_codes(extrapolated: np.ndarray, unknown_child: np.ndarray, unknown_task: np.ndarray) -> np.ndarray:
-    """Places in `BASES`. The gravest doubt is the one that is named."""
-    return np.select([unknown_task, unknown_child, extrapolated], [3, 2, 1], 0)
+def basis_codes(
+    extrapolated: np.ndarray,
+    block: Block,
+    cells: Cells,
+    encoding: CountEncoding,
+    children: np.ndarray,
+    tasks: np.ndarray,
+) -> np.ndarray:
+    """By row, places in `BASES`. The gravest doubt is the one that is named."""
+    no_counts = (np.diff(cells.offsets) == 0)[children]
+    described = encoding.covariates.complete(block)[children] & bool(encoding.covariates.names)
+    return np.select([tasks >= len(encoding.tasks), no_counts & ~described, no_counts, extrapolated], [4, 3, 2, 1], 0)
 
 
 def basis_column(codes: np.ndarray) -> pd.Categorical:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from bnp_dask.patterns.model.cells import select_cells
 from bnp_dask.patterns.model.encoding import task_codes
 from bnp_dask.patterns.queries.basis import basis_codes, basis_column
+from bnp_dask.patterns.queries.new_data import as_fitted
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.results.draws import read_forecaster
 from bnp_dask.patterns.syllabus import Syllabus
@@ -73,8 +74,8 @@ class Planner:
         figures, tasks = np.full((len(listed), 6), np.nan), self._codes[listed]
         cells, rows = self._encoding.known_cells(block), np.flatnonzero(tasks >= 0)
         found = self._forecaster.forecast(cells, children[rows], tasks[rows], so_far=spent[rows])
-        unknown = np.diff(cells.offsets)[children[rows]] == 0, tasks[rows] >= len(self._encoding.tasks)
-        basis, typical = basis_codes(found.extrapolated, *unknown), self._typical[cells.sites[children], listed]
+        basis = basis_codes(found.extrapolated, block, cells, self._encoding, children[rows], tasks[rows])
+        typical = self._typical[cells.sites[children], listed]
         figures[rows] = np.column_stack([found.mean, found.quantiles, found.quantiles[:, 1], typical[rows], basis])
         # A task in progress is judged by what the finished ones predict, or its own count would excuse it.
         rows, finished = rows[spent[rows] >= 0], select_cells(cells, ~cells.censored)
@@ -82,6 +83,7 @@ class Planner:
         return figures
 
     def plan(self, block: Block) -> pd.DataFrame:
+        block = as_fitted(block, self._encoding)
         tasks, going = task_codes(block.rows["task"], self._tasks.tolist()), block.rows["in_progress"].to_numpy()
         children, listed, spent = self._choose(block, tasks, going)
         figures = self._forecast(block, children, listed, spent)

@@ -1,9 +1,12 @@
 """The posterior draws, into `model.zarr` and back."""
 
+from dataclasses import asdict
+
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bnp_dask.formula.covariates import Covariates
 from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.evaluation.alignment import aligned
 from bnp_dask.patterns.intake import Intake
@@ -23,7 +26,14 @@ DRAWS = (48, 256)
 DRAW_CELLS, SITE_CELLS = 4e7, 2e6
 """Stored draws times the cohort's cells, since a larger cohort's draws differ less; and times its sites' scales."""
 _PADDED = (schema.LOADINGS, schema.PREVALENCE, schema.USERS, schema.LABELS)
-_UNPADDED = (schema.DISPERSION, schema.STRUGGLE, schema.SITE_PACES, schema.SITE_SCALES, schema.TASK_RATES)
+_UNPADDED = (
+    schema.DISPERSION,
+    schema.STRUGGLE,
+    schema.SITE_PACES,
+    schema.PACE_SLOPES,
+    schema.SITE_SCALES,
+    schema.TASK_RATES,
+)
 
 
 def stored_chains(state: FitState, intake: Intake, seed: int) -> list[list[Parameters]]:
@@ -58,6 +68,7 @@ def store_posterior(posterior: Posterior) -> Stored:
         schema.SITE_NAMES: posterior.encoding.sites,
         schema.SITE_SIZES: posterior.site_sizes.tolist(),
         schema.PACED: posterior.paced,
+        schema.COVARIATES: asdict(posterior.encoding.covariates),
         **{field: getattr(posterior.factors, field.name) for field in schema.OF_THE_FACTORS if posterior.factors},
         schema.COLUMNS: posterior.columns,
         schema.TASKS: posterior.encoding.tasks,
@@ -66,6 +77,11 @@ def store_posterior(posterior: Posterior) -> Stored:
         schema.N_CHAINS: len(posterior.chains),
         schema.HYPER_NAMES: names,
     }
+
+
+def read_encoding(tree: xr.DataTree) -> CountEncoding:
+    covariates = Covariates(**schema.COVARIATES.read(tree))
+    return CountEncoding(schema.TASKS.read(tree), schema.SITE_NAMES.read(tree), schema.FLOOR.read(tree), covariates)
 
 
 def read_posterior(tree: xr.DataTree) -> Posterior:
@@ -77,7 +93,7 @@ def read_posterior(tree: xr.DataTree) -> Posterior:
         draws.append(draw.select(np.flatnonzero(draw.users)))
     length = len(draws) // schema.N_CHAINS.read(tree)
     chains = [draws[start : start + length] for start in range(0, len(draws), length)]
-    encoding = CountEncoding(schema.TASKS.read(tree), schema.SITE_NAMES.read(tree), schema.FLOOR.read(tree))
+    encoding = read_encoding(tree)
     model = schema.POISSON.read(tree), schema.PACED.read(tree), np.array(schema.SITE_SIZES.read(tree))
     factors = {field.name: field.read(tree) for field in schema.OF_THE_FACTORS if field.is_in(tree)}
     return Posterior(encoding, *model, chains, schema.COLUMNS.read(tree), Factors(**factors) if factors else None)

@@ -15,4 +15,5 @@ def remarks(tree: xr.DataTree) -> list[str]:
 
 
 def named_levels(tree: xr.DataTree) -> set[str]:
-    return set(schema.TASKS.read(tree))
+    learned = schema.COVARIATES.read(tree).get("learned", {}).values()
+    return {*schema.TASKS.read(tree), *(level for one in learned for level in one.get("levels", ()))}

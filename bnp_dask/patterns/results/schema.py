@@ -1,6 +1,6 @@
 """Everything that a run of patterns stores, with its dimensions and meaning."""
 
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from bnp_dask.runs.schema import Attribute, Variable
 from bnp_dask.runs.summary import FitSummary, RunSummary
@@ -103,6 +103,7 @@ TASK_RATES = Variable("draws", "task_rates", ("sample", "task"), "The reciprocal
 HYPER = Variable("draws", "hyper", ("sample", "name"), "The hyperparameters")
 STRUGGLE = Variable("draws", "struggle", ("sample", "task"), "The odds of a struggle")
 SITE_PACES = Variable("draws", "site_paces", ("sample", "site"), "The median pace of a site's children")
+PACE_SLOPES = Variable("draws", "pace_slopes", ("sample", "covariate"), "On the covariates' inner columns")
 SITE_SCALES = Variable("draws", "site_scales", ("sample", "site", "task"), "A site's own scale for a task")
 COLUMNS = Variable("draws", "columns", ("sample", "reported"), "A reported pattern's column, or -1")
 TASKS: Attribute[list[str]] = Attribute("draws", "tasks", "The fitted tasks' names")
@@ -110,6 +111,7 @@ FLOOR: Attribute[int] = Attribute("draws", "floor", "Taken from every count")
 STATED_FLOOR: Attribute[int] = Attribute("draws", "stated_floor", "A finished count below it is an error")
 SITE_NAMES: Attribute[list[str]] = Attribute("draws", "sites", "The labels of `site`")
 SITE_SIZES: Attribute[list[int]] = Attribute("draws", "site_sizes", "Their children")
+COVARIATES: Attribute[dict[str, Any]] = Attribute("draws", "covariates", "The fields of `Covariates`")
 PACED: Attribute[bool] = Attribute("draws", "paced", "Whether a child's level scales their patterns too")
 POISSON: Attribute[bool] = Attribute("draws", "poisson", "Whether the likelihood is Poisson")
 N_CHAINS: Attribute[int] = Attribute("draws", "chains", "How many chains share the samples")
@@ -119,7 +121,8 @@ HYPER_NAMES: Attribute[list[str]] = Attribute("draws", "names", "The labels of `
 FACTOR_UNITS = Variable("factors", "units", ("site", "task"), "What a count is divided by. The last site is any other")
 FACTOR_LOADINGS = Variable("factors", "loadings", ("task", "factor"), "The mean, and then each factor's slope")
 FACTOR_NOISE = Variable("factors", "noise", ("task",), "The variance that is left")
-OF_THE_FACTORS = (FACTOR_UNITS, FACTOR_LOADINGS, FACTOR_NOISE)
+FACTOR_SLOPES = Variable("factors", "pace_slopes", ("covariate",), "What the covariates add to a log unit")
+OF_THE_FACTORS = (FACTOR_UNITS, FACTOR_LOADINGS, FACTOR_NOISE, FACTOR_SLOPES)
 
 IDS, TASK_AXIS = _labels("components", **_AXES)
 MEAN = Variable("components", "mean", _LOADING, "A loading's posterior mean")

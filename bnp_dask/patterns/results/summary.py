@@ -28,7 +28,7 @@ def _covers(state: FitState, diagnostics: Diagnostics) -> str:
 
 def _cautions(diagnostics: Diagnostics, intake: Intake) -> list[str]:
     (r_hat, ess), names, tasks = diagnostics.worst, intake.encoding.tasks, intake.tasks
-    cautions = []
+    cautions = list(intake.encoding.covariates.cautions())
     if not diagnostics.converged:
         cautions.append(
             f"The chains do not fully agree (worst R-hat {r_hat:.2f}, least effective sample size {ess:.0f}; "

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from bnp_dask.report.common.canvas import INK, MUTED, WIDTH, Panel
 from bnp_dask.wording import short
@@ -169,3 +169,28 @@ def _heat(
     bar.set_ticks(norm.inverse(np.array([0, 0.5, 1])))
     key.tick_params(labelsize=8)
     key.set_xlabel(unit, size=8)
+
+
+def interval_panel(title: str, what: str, rows: pd.DataFrame, is_ratio: bool = False) -> Panel:
+    """A dot and an interval for each row, whose columns are the estimate and its bounds. Ratios are on a log scale."""
+    labels, (middle, lower, upper) = [short(label, 26) for label in rows.index], rows.to_numpy(float).T
+
+    def draw(axes: Axes) -> None:
+        places = np.arange(len(rows))
+        name_axes(axes, title, what)
+        if is_ratio:
+            ends = np.clip([min(lower.min(), 1) / 1.1, max(upper.max(), 1) * 1.1], 1e-3, 1e3)
+            axes.set(xscale="log", xlim=ends)
+            ticks = LogLocator(subs=(1, 2, 5) if ends[1] < 100 * ends[0] else (1,))
+            axes.xaxis.set(
+                major_locator=MaxNLocator(4) if ends[1] < 5 * ends[0] else ticks,
+                major_formatter="{x:g}",
+                minor_locator=NullLocator(),
+            )
+            axes.axvline(1, color=MUTED, linewidth=0.7, linestyle=":")
+        axes.hlines(places, lower, upper, color=BLUE)
+        axes.plot(middle, places, "o", color=BLUE)
+        axes.set_yticks(places, labels, size=8)
+        axes.set_ylim(len(rows) - 0.5, -0.5)
+
+    return Panel(f"{title}: {what}", draw, height=1.0 + 0.22 * len(rows), left=0.3 + LETTER * max(map(len, labels)))

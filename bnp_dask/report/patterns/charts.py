@@ -14,7 +14,9 @@ from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, MUTED, Chart, Panel
 from bnp_dask.report.common.marks import BLUE, name_axes
+from bnp_dask.report.common.ratios import ratio_chart
 from bnp_dask.report.common.sites import shown_sites
+from bnp_dask.runs.run import table_of
 from bnp_dask.runs.schema import Variable
 from bnp_dask.wording import natural_key, percent, short
 
@@ -186,3 +188,10 @@ def traces(tree: xr.DataTree) -> Chart:
             Panel("Patterns by draw", partial(draw, schema.PATTERNS_TRACE, "Patterns in a draw", "Patterns")),
         ],
     )
+
+
+def pace(tree: xr.DataTree) -> Chart:
+    if (table := table_of(tree, "pace")) is None:
+        return Chart("Nothing was fitted to the pace. Fit with --covariates.")
+    caption = "What one unit of each covariate multiplies a child's learn units by, on every task."
+    return ratio_chart(caption, "Ratio of learn units", {"Pace": table})

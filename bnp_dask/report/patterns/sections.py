@@ -9,6 +9,8 @@ from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.results.tables import supported_loadings
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.document import Item, Opening, Section, SideBySide, Table
+from bnp_dask.report.common.ratios import ratio_table
+from bnp_dask.report.common.relations import relation_methods, relation_sections
 from bnp_dask.report.patterns import charts
 from bnp_dask.runs.run import table_of
 from bnp_dask.wording import counted, decimals, estimates, named, percent, span, whole
@@ -134,6 +136,17 @@ def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Sect
     ]
 
 
+def _pace_sections(tree: xr.DataTree) -> list[Section]:
+    if (pace := table_of(tree, "pace")) is None:
+        return []
+    note = "Each is adjusted for the other terms. Below 1, tasks take fewer learn units. Ranges are 95% intervals."
+    return [
+        Section(
+            "What sets the pace", [charts.pace(tree), ratio_table("Effects on the pace", "Ratio", {"": pace}, note)]
+        )
+    ]
+
+
 def _missing(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Item]:
     shares, going = charts.missing_shares(tree)["all"], int(schema.IN_PROGRESS.read(tree).sum())
     items: list[Item] = []
@@ -158,11 +171,15 @@ def _methods(summary: schema.PatternSummary, paced: bool) -> str:
         paced and len(summary["sites"]) > 1
     )
     recurs = f"A pattern was reported if it had two tasks or more and recurred in {_trials(summary)}. " * bool(halves)
+    covariates = f"The log of the pace was a normal regression on {settings['covariates']}. " * bool(
+        settings["covariates"]
+    )
     return (
         f"Counts{floor} were modelled as {'Poisson' if settings['likelihood'] == 'poisson' else noise}. A child's rate "
         f"on a task is {'a background rate plus ' * settings['background']}the sum of the patterns that the child has, "
-        f"each at the child's own strength{pace}. The number of patterns was learned with a nonparametric prior, "
-        f"by Markov chain Monte Carlo. {recurs}Missing counts were left out of the likelihood, which assumes that "
+        f"each at the child's own strength{pace}. {covariates}The number of patterns was learned with a "
+        f"nonparametric prior, by Markov chain Monte Carlo. {recurs}Missing counts were left out of the "
+        f"likelihood, which assumes that "
         f"they are missing at random. The software was bnp-dask {summary['versions']['bnp-dask']}, with "
         f"seed {settings['seed']} and {'the given' if settings['prior'] else 'default'} priors."
     )
@@ -178,8 +195,10 @@ def sections(tree: xr.DataTree, syllabus: Syllabus | None = None) -> list[Sectio
     )
     return [
         *(_pattern_sections(tree, syllabus) if summary["n_components"] else []),
+        *_pace_sections(tree),
+        *relation_sections(tree),
         Section("What is missing", _missing(tree, syllabus)),
         Section("Forecast checks", [charts.calibration(tree)]),
         Section("Convergence", [convergence, charts.traces(tree)]),
-        Section("Methods", [_methods(summary, schema.PACED.read(tree))]),
+        Section("Methods", [_methods(summary, schema.PACED.read(tree)), *relation_methods(tree)]),
     ]

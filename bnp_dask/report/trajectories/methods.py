@@ -2,8 +2,10 @@
 
 import xarray as xr
 
+from bnp_dask.report.common.relations import relation_methods
 from bnp_dask.report.trajectories.charts import stored_setting
 from bnp_dask.report.trajectories.evidence import evidence_rows
+from bnp_dask.report.trajectories.joint import joint_methods
 from bnp_dask.settings import AUTO, NONE
 from bnp_dask.trajectories.evaluation.recurrence import HALVES
 from bnp_dask.trajectories.inference.grouping import SHALLOW, STANDARD_ERRORS
@@ -101,7 +103,8 @@ def _model(tree: xr.DataTree) -> str:
     if settings["shared"]:
         text.append(f"The coefficients of {settings['shared']} were shared by the whole cohort.")
     text += [*_families(tree, part), *_random_effects(summary, part)]
-    text.append(f"Outcomes were independent given the {part}, and no covariate predicted membership.")
+    unpredicted = ", and no covariate predicted membership" * (not settings["membership"])
+    text.append(f"Outcomes were independent given the {part}{unpredicted}.")
     priors = "set by the authors" if settings["prior"] else "the software's weak defaults"
     return " ".join([*text, f"Priors were {priors}, with a concentration of {summary['alpha']:g} on the shares."])
 
@@ -173,4 +176,12 @@ def _classes(tree: xr.DataTree) -> list[str]:
 
 
 def methods(tree: xr.DataTree) -> list[str]:
-    return [_data(tree), _model(tree), _estimation(tree), *_classes(tree), LEFT_TO_AUTHORS]
+    return [
+        _data(tree),
+        _model(tree),
+        _estimation(tree),
+        *_classes(tree),
+        *joint_methods(tree),
+        *relation_methods(tree),
+        LEFT_TO_AUTHORS,
+    ]

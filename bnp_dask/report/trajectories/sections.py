@@ -8,8 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from bnp_dask.report.common.document import Item, Opening, Section, Table
+from bnp_dask.report.common.relations import relation_sections
 from bnp_dask.report.trajectories import charts, continuum, evidence, parameters
 from bnp_dask.report.trajectories.curves import class_curves
+from bnp_dask.report.trajectories.joint import joint_sections
 from bnp_dask.report.trajectories.methods import methods
 from bnp_dask.runs.run import table_of
 from bnp_dask.trajectories.results import schema, statements
@@ -20,7 +22,7 @@ from bnp_dask.wording import counted, decimals, estimates, joined, named, number
 TITLE = "Trajectory classes"
 CLEAR_ENTROPY, CLEAR_CLASS = 0.8, 0.7
 SMALL_SHARE, SMALL_SIZE = 0.05, 30
-DROPOUT = "that missed visits and dropout depend only on what was observed."
+DROPOUT = "that missed visits and dropout depend only on what was observed"
 
 
 def subtitle(summary: schema.TrajectorySummary) -> str:
@@ -57,8 +59,9 @@ def opening(tree: xr.DataTree) -> Opening:
     sure, cautions = [evidence.count_verdict(tree)], list(summary["cautions"])
     if not summary["converged"]:
         sure.insert(0, "The fit did not converge, so treat these results as provisional.")
+    dropout = DROPOUT + (", or on the class." if summary["settings"]["event"] and len(classes) > 1 else ".")
     if len(classes) == 1:
-        cautions.append(f"Subgroups that are rare, or that overlap heavily, can be missed. The fit assumes {DROPOUT}")
+        cautions.append(f"Subgroups that are rare, or that overlap heavily, can be missed. The fit assumes {dropout}")
         return Opening(found, " ".join(sure), cautions)
     entropy, right = summary["diagnostics"]["entropy"], schema.CONFUSION.read(tree).trace()
     sure.append(
@@ -76,7 +79,7 @@ def opening(tree: xr.DataTree) -> Opening:
         cautions.append(f"Membership of {named('class', vague)} is uncertain: on average below {CLEAR_CLASS:.0%}.")
     if len(small := ids[(classes["share"] < SMALL_SHARE) & (classes["size"] < SMALL_SIZE)]):
         cautions.append(f"Few subjects are in {named('class', small)}, which may not recur in another cohort.")
-    cautions.append(f"Classes summarise the data. They need not be different conditions, and they assume {DROPOUT}")
+    cautions.append(f"Classes summarise the data. They need not be different conditions, and they assume {dropout}")
     return Opening(found, " ".join(sure), cautions)
 
 
@@ -131,6 +134,8 @@ def sections(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str |
     count = summary["n_components"]
     return [
         _curves(tree, at, time),
+        *joint_sections(tree),
+        *relation_sections(tree),
         *([Section("Bands", continuum.about_bands(tree, at, time))] if summary["n_bands"] > count else []),
         Section("Coefficients", parameters.about_parameters(tree)),
         Section("How many classes", evidence.about_the_count(tree)),

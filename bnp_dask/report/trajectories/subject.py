@@ -23,6 +23,7 @@ from bnp_dask.trajectories.design.recipe import DAYS, Recipe
 from bnp_dask.trajectories.evaluation.classification import EFFECTS
 from bnp_dask.trajectories.outcomes.family import Family
 from bnp_dask.trajectories.queries import forecasts
+from bnp_dask.trajectories.queries.new_data import as_fitted
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.curves import CENTILES, centile_table
 from bnp_dask.trajectories.results.posterior import Posterior, read_recipe
@@ -54,7 +55,7 @@ def course_of(run: Run, child: Block, time: str | None) -> Course | None:
     """The forecast ends with the likeliest class's follow-up. Other predictors stay as at the last visit."""
     posterior = Posterior.from_tree(run.tree)
     recipe = posterior.design.recipe
-    setting, history = Setting.of(recipe, run.tree, time=time), read_as(child, recipe.no_rows())
+    setting, history = Setting.of(recipe, run.tree, time=time), read_as(child, recipe.no_rows(), recipe.traits)
     frame = recipe.frame(history)
     if setting.time is None or not recipe.used(frame).any():
         return None
@@ -133,7 +134,7 @@ def _forecast(course: Course) -> list[Item]:
 
 def _own_coefficients(run: Run, child: Block, k: int) -> list[Item]:
     names = Extras.from_attrs(run.require_subjects().attrs).tables.get(EFFECTS)
-    if not names:
+    if not names or EFFECTS not in child.per_subject:
         return []
     own, means = dict(zip(names, child.per_subject[EFFECTS][0], strict=True)), schema.MEAN.labelled(run.tree)[k]
     rows = []
@@ -170,6 +171,9 @@ def _centiles(run: Run, course: Course, k: int) -> list[str]:
 
 def describe_course(run: Run, child: Block, time: str | None) -> tuple[Opening, list[Section]]:
     membership, course = child.per_subject[MEMBERSHIP][0], course_of(run, child, time)
+    if course is None:
+        mixture = Posterior.from_tree(run.tree).mixture
+        membership = mixture.membership(as_fitted(child, mixture.design))[0]
     if np.isnan(membership).any():
         found = "This person has no visit with a target and all the predictors, and so no class."
         return Opening(found, "", [], "Course over time"), []

@@ -11,6 +11,8 @@ import pandas as pd
 from bnp_dask.trajectories.design.recipe import Recipe
 from bnp_dask.trajectories.outcomes.base import Outcome, Visits
 from bnp_dask.trajectories.parameters.base import Basis
+from bnp_dask.trajectories.submodels.follow_up import Refusal
+from bnp_dask.trajectories.submodels.model import Joint, Subjects
 from bnp_storage.io.digests import digest
 from bnp_storage.stores.block import Block
 
@@ -21,6 +23,8 @@ class Rows(NamedTuple):
     """Which rows have all their predictors. The others have no targets."""
     values: np.ndarray
     """(row, target), encoded."""
+    subjects: Subjects | None = None
+    """If the design has submodels."""
 
     @property
     def observed(self) -> np.ndarray:
@@ -33,6 +37,22 @@ class Rows(NamedTuple):
 class Design:
     recipe: Recipe
     outcomes: tuple[Outcome, ...]
+    joint: Joint | None = None
+
+    @cached_property
+    def plain(self) -> Self:
+        """Of the visits alone, with every subject counting once."""
+        return replace(self, joint=None) if self.joint else self
+
+    def subjects(self, block: Block, refusal: Refusal) -> Subjects:
+        assert self.joint is not None
+        submodels = self.joint.submodels
+        return submodels.subjects(block, self.recipe.timeline(block, submodels.time, refusal))
+
+    def informed(self, block: Block, rows: Rows) -> np.ndarray:
+        """Which subjects have a usable visit, or else the predictors of their class."""
+        seen, membership = np.asarray(rows.observed.any(axis=1)), self.joint and self.joint.submodels.membership
+        return seen | membership.complete(block) if membership and membership.names else seen
 
     @cached_property
     def version(self) -> int:
@@ -97,4 +117,4 @@ class Design:
                 offset = np.where(usable, predictors.linear(units.centre, outcome.family), 0)
             y = outcome.inner(np.where(usable & np.isfinite(values), values, np.nan), offset)
             outcomes.append(Visits(block.offsets, inner(fixed, units.fixed), inner(random, units.random), y, offset))
-        return Rows(outcomes, usable, targets)
+        return Rows(outcomes, usable, targets, self.subjects(block, block.error) if self.joint else None)

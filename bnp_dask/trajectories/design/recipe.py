@@ -1,8 +1,8 @@
 """From a block's rows to matrices in the user's units."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from bnp_dask.formula.terms import columns_of, model_matrix
 from bnp_dask.formula.transforms import Learned
 from bnp_dask.trajectories.design.formulas import Formulas
 from bnp_dask.trajectories.outcomes.family import Family
-from bnp_storage.labels import match_column
-from bnp_storage.stores.block import Block
+from bnp_dask.trajectories.submodels.follow_up import Refusal, Timeline
+from bnp_storage.stores.block import Block, as_array, missing, overlay
 
 DAYS = {"years": 365.25, "months": 365.25 / 12, "weeks": 7.0, "days": 1.0}
 
@@ -52,6 +52,10 @@ class Recipe:
     learned: dict[str, Learned]
     families: dict[str, Family]
     """By target, in the outcomes' order."""
+    constant: Sequence[str] = ()
+    """The predictors that have one value for each subject. Given once, it applies to all their visits."""
+    traits: dict[str, str] = field(default_factory=dict)
+    """The kinds of the subjects' own variables that the submodels use."""
     screens: tuple[Callable[[Block], np.ndarray], ...] = ()
     """Only during a fit. Each marks some subjects, whose targets then count as missing."""
 
@@ -75,10 +79,7 @@ class Recipe:
     def read(self, resident: Resident) -> Block:
         """The fit's columns under the formula's spelling."""
 
-        def read() -> Block:
-            names = {str(match_column(name, resident.site.columns)): name for name in self.kinds}
-            block = resident.read(list(names))
-            return replace(block, rows=block.rows.rename(columns=names))
+        read = partial(resident.read, list(self.kinds), traits=list(self.traits))
 
         def screen() -> Block:
             block = replace(self, screens=self.screens[:-1]).read(resident)
@@ -96,15 +97,41 @@ class Recipe:
 
     def frame(self, block: Block, first_visits: pd.DataFrame | None = None) -> pd.DataFrame:
         """The rows, with dates as time since the origin. `first_visits` stands in for the block's own."""
-        rows = block.rows.copy(deep=False)
+        rows = self.filled(block, block).rows
         for name in self.dates:
             if self.time_origin:
-                origin = block.rows[self.time_origin].groupby(block.owners).transform("first")
+                origin = block.first_values(self.time_origin)[block.owners]
             else:
                 firsts = self.first_visits(block) if first_visits is None else first_visits
                 origin = firsts[name].to_numpy()[block.owners]
             rows[name] = (rows[name] - origin) / pd.Timedelta(days=DAYS[self.time_unit])
         return rows
+
+    def filled(self, block: Block, source: Block) -> Block:
+        """With its constant predictors' gaps filled in from the same subjects in `source`."""
+        rows = block.rows.copy(deep=False)
+        for name in self.constant:
+            if rows[name].hasnans:
+                own = source.first_values(name)
+                own = overlay(own, source.traits[name], name) if name in source.traits else own
+                rows[name] = overlay(as_array(rows[name]), own[block.owners], name)
+        return replace(block, rows=rows)
+
+    def timeline(self, block: Block, time: str | None, refusal: Refusal) -> Timeline:
+        frame, traits = self.frame(block), pd.DataFrame(block.traits, pd.RangeIndex(len(block)))
+        used, first, last = self.used(frame), *np.full((2, len(block)), np.nan)
+        times = frame[time].to_numpy(float)[used] if time else np.zeros(used.sum())
+        np.fmin.at(first, block.owners[used], times)
+        np.fmax.at(last, block.owners[used], times)
+        for name in (name for name, kind in self.traits.items() if kind == "date"):
+            origin = block.first_values(self.time_origin) if self.time_origin else self.first_visits(block)[time]
+            traits[name] = (traits[name] - origin) / pd.Timedelta(days=DAYS[self.time_unit])
+        return Timeline(traits, first, last, refusal)
+
+    def used_terms(self, resident: Resident) -> tuple[np.ndarray, np.ndarray]:
+        """The fixed effects' matrix on the rows in use, and where each subject begins in it."""
+        frame, owners = self.used_rows(resident)
+        return self.predictors(frame).fixed.to_numpy(), np.flatnonzero(np.diff(owners, prepend=-1))
 
     def first_visits(self, block: Block) -> pd.DataFrame:
         return block.rows[self.dates].groupby(block.owners).min().reindex(range(len(block)))
@@ -147,5 +174,4 @@ class Recipe:
 
     def no_rows(self) -> pd.DataFrame:
         """With the fit's columns."""
-        types = {"number": float, "date": "datetime64[s]", "category": pd.CategoricalDtype(pd.Index([], dtype=str))}
-        return pd.DataFrame({name: pd.Series([], dtype=types[kind]) for name, kind in self.kinds.items()})
+        return pd.DataFrame({name: missing(kind, 0) for name, kind in self.kinds.items()})

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import Summary
+from bnp_dask.formula.covariates import traits_in
+from bnp_dask.formula.indicators import check_indicators
 from bnp_dask.formula.learning import Learner
 from bnp_dask.formula.operators import MAX_TERMS
 from bnp_dask.formula.terms import columns_of
@@ -21,21 +24,25 @@ from bnp_dask.formula.whitening import QRFactor
 from bnp_dask.privacy import is_few, require_group
 from bnp_dask.settings import TrajectorySettings
 from bnp_dask.trajectories.design.formulas import Formulas
-from bnp_dask.trajectories.design.indicators import check_indicators
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.recipe import Predictors, Recipe
 from bnp_dask.trajectories.design.refusals import RowChecks, undefined
 from bnp_dask.trajectories.design.resolution import count_ties, least_spread
+from bnp_dask.trajectories.design.submodels import learn_submodels
 from bnp_dask.trajectories.design.targets import Targets, candidates, describe_targets
 from bnp_dask.trajectories.design.time_axis import LEVEL_AND_SLOPE, candidate_effects, choose_time, count_varying
 from bnp_dask.trajectories.outcomes.base import Outcome
 from bnp_dask.trajectories.outcomes.family import Family
 from bnp_dask.trajectories.parameters.base import Basis, Units
+from bnp_dask.trajectories.submodels.follow_up import column_or_calculation
+from bnp_dask.trajectories.submodels.model import Submodels
 from bnp_storage.errors import InputError
-from bnp_storage.labels import listed, match_column
-from bnp_storage.stores.block import Block
+from bnp_storage.labels import match_column
+from bnp_storage.stores.block import Block, as_array
 
 MAX_TARGETS, MAX_RANDOM_TERMS, MAX_COEFFICIENTS = 50, 8, 1000
+SLIPS = 0.005
+"""The share of subjects who may have two values of a predictor that still counts as constant."""
 
 
 def needed_columns(settings: TrajectorySettings) -> list[str]:
@@ -45,29 +52,40 @@ def needed_columns(settings: TrajectorySettings) -> list[str]:
     return list(dict.fromkeys([*formulas.target_columns, *formulas.predictors, *filter(None, [settings.time_origin])]))
 
 
+def modelled_traits(settings: TrajectorySettings) -> list[str]:
+    single = (settings.weights, settings.event, settings.event_time, settings.entry)
+    names = columns_of([column_or_calculation(text) for text in single if text])
+    names += [*traits_in(settings.membership, "--membership"), *traits_in(settings.hazard, "--hazard")]
+    return list(dict.fromkeys(names))
+
+
 def _kinds(cohort: Cohort, settings: TrajectorySettings) -> dict[str, str]:
-    kinds = {}
-    for name in needed_columns(settings):
-        stored = match_column(name, cohort.columns)
-        if stored is None:
-            raise InputError(f"The cohort has no column '{name}'. It has: {listed(cohort.columns)}.")
-        found = sorted({site.columns[stored]["kind"] for site in cohort.sites.values()})
-        if len(found) > 1:
-            raise InputError(
-                f"Column '{name}' is a {found[0]} at one site and a {found[1]} at another. Export it alike."
-            )
-        kinds[name] = found[0]
+    kinds = cohort.kinds(needed_columns(settings))
+    for name in Formulas(settings.formula).target_columns:
+        if not match_column(name, cohort.columns):
+            raise InputError(f"The target {name} is in the table of subjects, and must be a column of the visits.")
     if settings.time_origin and kinds[settings.time_origin] != "date":
         raise InputError(f"--time-origin {settings.time_origin} must be a column of dates.")
     return kinds
 
 
+def count_changing(resident: Resident, recipe: Recipe, names: list[str]) -> np.ndarray:
+    """By column: the subjects who have two values of it, and those who have a value and a gap."""
+    block, counts = recipe.read(resident), []
+    for name in names:
+        known = block.rows[name].notna().to_numpy()
+        values, owners = as_array(block.rows[name])[known], block.owners
+        gaps = np.bincount(owners, known, len(block)) % np.maximum(block.sizes, 1)
+        counts.append([count_varying(values, owners[known]), int(np.count_nonzero(gaps))])
+    return np.reshape(counts, (-1, 2))
+
+
 def count_rows(resident: Resident, recipe: Recipe) -> tuple[Counter[str], Targets]:
     block = recipe.read(resident)
     frame = recipe.frame(block)
-    used, complete = recipe.used(frame), recipe.complete(frame)
-    counts = Counter({f"missing {name}": int(frame[name].isna().sum()) for name in recipe.formulas.predictors})
-    counts.update(used=int(used.sum()), incomplete=int((~complete).sum()), empty=int((complete & ~used).sum()))
+    used, measured = recipe.used(frame), frame[recipe.formulas.target_columns].notna().any(axis=1)
+    counts = Counter({f"missing {n}": int((frame[n].isna() & measured).sum()) for n in recipe.formulas.predictors})
+    counts.update(used=int(used.sum()), incomplete=int((measured & ~used).sum()), empty=int((~measured).sum()))
     counts["idle"] = int((np.bincount(block.owners[used], minlength=len(block)) == 0).sum())
     frame, owners = frame[used], block.owners[used]
     counts["repeated"] = count_varying(np.arange(len(owners)), owners)
@@ -123,6 +141,12 @@ class Scan:
         self._blank = Recipe(*formulas, settings.time_unit, settings.time_origin, kinds, {}, {})
         if dated := [name for name in self._blank.formulas.target_columns if kinds[name] == "date"]:
             raise InputError(f"The target {dated[0]} is a date. A target is a number, or yes and no.")
+        self._blank = replace(self._blank, traits=engine.cohort.kinds(modelled_traits(settings), as_traits=True))
+        names = [name for name in kinds if name not in self._blank.formulas.target_columns]
+        changing, filled = engine.total(count_changing, shards, self._blank, names).T
+        constant = changing <= SLIPS * engine.cohort.n_subjects
+        self._blank = replace(self._blank, constant=list(compress(names, constant)))
+        self.filled = {name: int(count) for name, count in zip(names, filled * constant, strict=True) if count}
         self.rows, self.targets = engine.total(count_rows, shards, self._blank)
         self.set_aside, self.has_indicators = 0, False
         if not self.rows["used"]:
@@ -142,6 +166,9 @@ class Scan:
         require_group(self._engine.cohort.n_subjects - idle)
         rest.set_aside = idle - self.rows["idle"]
         return rest
+
+    def submodels(self) -> Submodels | None:
+        return learn_submodels(self._engine, self._shards, self._settings, self._blank, self.time, self._distinct)
 
     def _learner(self, recipe: Recipe) -> Learner:
         return Learner(self._engine, self._shards, recipe, self._distinct)
@@ -163,7 +190,7 @@ class Scan:
         return self._learner(self._blank).extents(self._blank.numeric)
 
     def design(self, recipe: Recipe) -> Design:
-        recipe = replace(recipe, screens=self._blank.screens)
+        recipe = replace(recipe, screens=self._blank.screens, constant=self._blank.constant, traits=self._blank.traits)
         columns = recipe.predictors(recipe.typical_rows(dict.fromkeys(recipe.formulas.predictors, 1.0), 1))
         _check_sizes(columns, len(recipe.targets), 0 if self.chooses_effects else columns.random.shape[1])
         terms, random_terms, order = (
@@ -173,7 +200,9 @@ class Scan:
         )
         found = self._engine.total(factorise, self._shards, recipe)
         whitening, rows = found.fixed.whitening([terms[j] for j in order], "the formula"), found.fixed.rows
-        self.has_indicators = check_indicators(self._engine, self._shards, recipe, terms, found.totals / rows)
+        self.has_indicators = check_indicators(
+            self._engine, self._shards, recipe.used_terms, terms, found.totals / rows
+        )
         fixed = Basis(terms, whitening[np.argsort(order)])
         kept = found.random.independent() if self.chooses_effects else list(range(len(random_terms)))
         kept = kept if len(kept) <= MAX_RANDOM_TERMS else kept[:LEVEL_AND_SLOPE]

@@ -1,13 +1,14 @@
 """Each subject's class, and how clear the classification is."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import entr
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.engine.summary import Summary
-from bnp_dask.runs.members import keep
+from bnp_dask.runs.members import keep, membership_at
 from bnp_dask.runs.per_subject import MEMBERSHIP, NO_GROUP, Extras
 from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.evaluation.own_coefficients import column_names, own_coefficients
@@ -54,6 +55,29 @@ def classify(membership: np.ndarray) -> Classification:
     return Classification(confusion, certainty, entr(known).sum())
 
 
+@dataclass(frozen=True)
+class ByClass:
+    """`relations.relating.Groups`. A trait may be tied to a predictor or to the event, so signals leave those out."""
+
+    ids: np.ndarray
+    mixture: Mixture
+
+    @property
+    def divisions(self) -> list[list[dict[str, Any]]]:
+        return [[{"component": k} for k in self.ids.tolist()]]
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.mixture.design.joint is not None
+
+    def classify(self, resident: Resident) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
+        membership, design = membership_at(resident), self.mixture.design
+        if not self.needs_rows:
+            return [(membership, membership)], np.ones(len(membership))
+        block = design.recipe.read(resident)
+        return [(self.mixture.plain.membership(block), membership)], design.subjects(block, block.error).weights
+
+
 def extras_of(mixture: Mixture) -> Extras:
     return Extras([BAND], {EFFECTS: names} if (names := column_names(mixture)) else {})
 
@@ -61,13 +85,15 @@ def extras_of(mixture: Mixture) -> Extras:
 def assign_subjects(resident: Resident, mixture: Mixture) -> Classification:
     """Those who were set aside too, so that `assign` agrees."""
     design = mixture.design
-    statistics, has_data = statistics_of(resident, design), np.ones((1, 1), bool)
+    statistics = statistics_of(resident, design)
+    informed = has_visits = np.ones(resident.shard.n_subjects, bool)
     if statistics.n_subjects < resident.shard.n_subjects:
-        rows = design.rows(design.unscreened.recipe.read(resident))
-        statistics, has_data = reduce_rows(rows, design), np.asarray(rows.observed.any(axis=1, keepdims=True))
-    in_bands = np.where(has_data, responsibilities_of(statistics, design, mixture.bands)[0], np.nan)
+        rows = design.rows(block := design.unscreened.recipe.read(resident))
+        statistics, informed = reduce_rows(rows, design), design.informed(block, rows)
+        has_visits = np.asarray(rows.observed.any(axis=1))
+    in_bands = np.where(informed[:, None], responsibilities_of(statistics, design, mixture.bands)[0], np.nan)
     keep(resident, MEMBERSHIP, membership := mixture.grouping.total(in_bands))
     keep(resident, BAND, likeliest_band(mixture.grouping, in_bands))
     if column_names(mixture):
         keep(resident, EFFECTS, own_coefficients(mixture, statistics, in_bands))
-    return classify(membership)
+    return classify(membership[has_visits])

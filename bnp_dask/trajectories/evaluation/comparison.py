@@ -16,14 +16,14 @@ def can_read(new: Design, old: Design) -> bool:
 def cross_classify(resident: Resident, new: Mixture, old: Mixture) -> np.ndarray:
     """The joint class probabilities, summed over subjects."""
     block = new.design.recipe.read(resident)
-    ours, theirs = (np.nan_to_num(fit.membership(fit.design.rows(block))) for fit in (new, old))
+    ours, theirs = (np.nan_to_num(fit.plain.membership(block)) for fit in (new, old))
     return ours.T @ theirs
 
 
 def compare_models(resident: Resident, new: Mixture, old: Mixture, optimism: tuple[float, float]) -> np.ndarray:
     """`Job.compare`'s sums. Each model's `optimism` is what a subject's log density owes to having been fitted."""
     block, densities, counted = new.design.recipe.read(resident), [], []
-    for fit, flattery in zip((new, old), optimism, strict=True):
+    for fit, flattery in zip((new.plain, old.plain), optimism, strict=True):
         rows = fit.design.rows(block)
         log_density = responsibilities_of(reduce_rows(rows, fit.design), fit.design, fit.bands)[1]
         for outcome, visits, values in zip(fit.design.outcomes, rows.outcomes, rows.values.T, strict=True):

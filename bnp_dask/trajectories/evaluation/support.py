@@ -7,7 +7,6 @@ import numpy as np
 
 from bnp_dask.engine.resident import Resident
 from bnp_dask.privacy import is_few
-from bnp_dask.trajectories.design.indicators import used_terms
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.evaluation.uncertainty import Uncertainty
 from bnp_dask.trajectories.inference.ascent import Ascent
@@ -20,7 +19,7 @@ from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
 
 def count_support(resident: Resident, design: Design, model: Expectations) -> np.ndarray:
     """(2, band, term): the subjects for whom a term is not zero, and those at the reference level of its category."""
-    x, starts = used_terms(resident, design.recipe)
+    x, starts = design.recipe.used_terms(resident)
     factors = np.array([re.sub(r"\[.*?\]", "", term) for term in design.terms])
     at_reference = x @ (factors[:, None] == factors) != 1
     responsibilities = responsibilities_of(statistics_of(resident, design), design, model)[0]

@@ -57,16 +57,30 @@ def correct(model: Expectations, counts: np.ndarray, information: Information, p
     assert information.across is not None
     changes, precisions = free_parameters(model, prior)
     flat, logits = changes.reshape(-1, changes.shape[-1]), changes[:, -1]
-    # Where it is observed and not expected, a variance near 0 can curve the wrong way.
-    sizes, axes = np.linalg.eigh(flat.T @ (information.complete @ changes).reshape(flat.shape))
-    complete = axes * np.abs(sizes) @ axes.T + np.diag(precisions)
+    complete = positive(flat.T @ (information.complete @ changes).reshape(flat.shape)) + np.diag(precisions)
     complete += logits.T @ (np.diag(counts) - np.outer(counts, counts) / counts.sum()) @ logits
-    missing = flat.T @ ((information.scatter @ changes).reshape(flat.shape) - information.across @ flat)
+    root, identified = observed_root(complete, variance_of_scores(changes, information.scatter, information.across))
+    return Uncertainty(model, changes @ root, identified)
+
+
+def positive(information: np.ndarray) -> np.ndarray:
+    """Where it is observed and not expected, a variance near 0 can curve the wrong way."""
+    sizes, axes = np.linalg.eigh(information)
+    return axes * np.abs(sizes) @ axes.T
+
+
+def variance_of_scores(changes: np.ndarray, scatter: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Over each subject's classes, summed, by free parameter."""
+    flat = changes.reshape(-1, changes.shape[-1])
+    return flat.T @ ((scatter @ changes).reshape(flat.shape) - across @ flat)
+
+
+def observed_root(complete: np.ndarray, missing: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A root of the inverse of their difference, and whether every direction keeps enough information."""
     back = np.linalg.inv(np.linalg.cholesky(complete))
     lost, axes = np.linalg.eigh(back @ missing @ back.T)
     # The symmetric root, since rounding can turn the axes, and would then change every draw.
-    root = back.T @ (axes / np.sqrt(1 - np.clip(lost, 0, MAX_MISSING))) @ axes.T
-    return Uncertainty(model, changes @ root, bool(lost.max() < MAX_MISSING))
+    return back.T @ (axes / np.sqrt(1 - np.clip(lost, 0, MAX_MISSING))) @ axes.T, bool(lost.max() < MAX_MISSING)
 
 
 def measure(ascent: Ascent, fits: Fits) -> tuple[Uncertainty, Information]:

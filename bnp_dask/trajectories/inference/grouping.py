@@ -67,10 +67,18 @@ def _ties(density: Density) -> list[Saddle]:
     return [Saddle(np.inf, j, k) for j, k in combinations(exposed, 2) if density.overlaps[j, k] > OVERLAP]
 
 
-def group(density: Density, anchors: tuple[int, ...] = ()) -> Grouping:
-    """Join bands from the highest saddle down. `anchors` are the first bands' classes, if a prior has set them."""
+def group(
+    density: Density, anchors: tuple[int, ...] = (), start: Grouping | None = None, sizes: np.ndarray | None = None
+) -> Grouping:
+    """Join bands from the highest saddle down. `anchors` are the first bands' classes, if a prior has set them.
+
+    The bands that `start` joins stay joined. `sizes` are the bands' effective ones, if subjects have weights.
+    """
     n_bands, pinned = len(density.counts), len(anchors)
     labels = np.array([*anchors, *range(pinned, n_bands)])
+    if start:
+        labels = start.classes + pinned * (start.classes >= len(set(anchors)))
+    sizes = density.counts if sizes is None else sizes
     heights = density.log_at(density.peaks)
     saddles = [saddle for pair in combinations(range(n_bands), 2) for saddle in density.saddles(*pair)]
     for saddle, j, k in sorted(saddles + _ties(density), reverse=True):
@@ -78,6 +86,6 @@ def group(density: Density, anchors: tuple[int, ...] = ()) -> Grouping:
         if first == second or second < pinned:
             continue
         lower = min((labels == first, labels == second), key=lambda bands: heights[bands].max())
-        if not is_distinct(heights[lower].max() - saddle, density.counts[lower].sum()):
+        if not is_distinct(heights[lower].max() - saddle, sizes[lower].sum()):
             labels[labels == second] = first
     return Grouping(np.unique(labels, return_inverse=True)[1])

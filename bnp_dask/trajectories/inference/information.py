@@ -30,9 +30,10 @@ class Information(Summary):
     """Σ (r s)(r s)', with all the classes' entries side by side."""
 
 
-def _of_tile(
-    statistics: Statistics, tile: slice, design: Design, model: Expectations, weights: np.ndarray, across: bool
-) -> Information:
+def scores_of(
+    statistics: Statistics, tile: slice, design: Design, model: Expectations, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Outcome.information`, for all the outcomes and the share."""
     layout = model.layout
     scores, complete = np.ones((*weights.shape, layout.size)), np.zeros((len(weights), layout.size, layout.size))
     for outcome, held, expected, places in zip(
@@ -41,6 +42,13 @@ def _of_tile(
         entries = np.concatenate(list(places.values()))
         mine = slice(entries[0], entries[-1] + 1)
         scores[..., mine], complete[:, mine, mine] = outcome.information(held, tile, expected, weights)
+    return scores, complete
+
+
+def _of_tile(
+    statistics: Statistics, tile: slice, design: Design, model: Expectations, weights: np.ndarray, across: bool
+) -> Information:
+    scores, complete = scores_of(statistics, tile, design, model, weights)
     weighted = scores * weights[..., None]
     sums = weights.sum(axis=1), complete, weighted.mT @ scores, np.sqrt(weights) @ np.sqrt(weights).T
     if not across:
@@ -54,6 +62,7 @@ def measure_information(resident: Resident, design: Design, model: Expectations,
     statistics, shape = statistics_of(resident, design), (model.n_classes, *[model.layout.size] * 2)
     weights = np.zeros((model.n_classes, statistics.present.size))
     weights[:, : statistics.n_subjects] = responsibilities_of(statistics, design, model)[0].T
+    weights *= 1 if statistics.weights is None else statistics.weights.ravel()
     total = Information(np.zeros(model.n_classes), np.zeros(shape), np.zeros(shape), np.zeros((shape[0],) * 2), None)
     for tile in statistics.tiles(TILE_STRIPS):
         mine = weights[:, tile.start * STRIP : tile.stop * STRIP]

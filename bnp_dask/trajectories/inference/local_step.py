@@ -15,6 +15,8 @@ from bnp_dask.trajectories.design.matrices import Design, Rows
 from bnp_dask.trajectories.inference import kernels
 from bnp_dask.trajectories.inference.state import Expectations, Totals
 from bnp_dask.trajectories.outcomes.base import Arrays
+from bnp_dask.trajectories.submodels.model import Joint, Subjects
+from bnp_storage.stores.block import Block
 
 TILE_NUMBERS = 2**18
 """What a tile may touch, so that it stays in the processor's cache between scoring and adding."""
@@ -25,6 +27,20 @@ class Statistics(NamedTuple):
     present: np.ndarray
     """(strip, STRIP): 1 for a subject, and 0 for the padding after the last."""
     outcomes: tuple[Any, ...]
+    kept: np.ndarray | slice = slice(None)
+    """Which of a block's subjects these are."""
+    weights: np.ndarray | None = None
+    """(strip, STRIP): what each counts for in sums, if not 1."""
+    tilt: np.ndarray | None = None
+    """(strip, band, STRIP): as `Joint.log_tilt` gives it."""
+
+    def under(self, joint: Joint, subjects: Subjects) -> Statistics:
+        weights, tilt = new_strips(len(self.present)), None
+        weights.reshape(-1)[: self.n_subjects] = subjects.weights / joint.unit
+        if joint.submodels.tilts:
+            tilt = np.zeros((len(joint.classes), *self.present.shape))
+            tilt.reshape(len(tilt), weights.size)[:, : self.n_subjects] = joint.log_tilt(subjects)
+        return self._replace(weights=weights, tilt=None if tilt is None else tilt.swapaxes(0, 1))
 
     def tiles(self, n_strips: int) -> Iterator[slice]:
         return (
@@ -37,18 +53,35 @@ def reduce_rows(rows: Rows, design: Design) -> Statistics:
     present = new_strips(count_strips(n_subjects))
     present.reshape(-1)[:n_subjects] = 1
     by_outcome = zip(design.outcomes, rows.outcomes, strict=True)
-    return Statistics(n_subjects, present, tuple(outcome.reduce(visits) for outcome, visits in by_outcome))
+    statistics = Statistics(n_subjects, present, tuple(outcome.reduce(visits) for outcome, visits in by_outcome))
+    return statistics.under(design.joint, rows.subjects) if design.joint and rows.subjects else statistics
 
 
 def statistics_of(resident: Resident, design: Design) -> Statistics:
     """Of the subjects who have a usable row. The others would only pad the classes' sizes."""
 
     def reduce() -> Statistics:
-        rows = design.rows(design.recipe.read(resident))
-        offsets = rows.outcomes[0].offsets[np.append(rows.observed.any(axis=1), True)]
-        return reduce_rows(rows._replace(outcomes=[v._replace(offsets=offsets) for v in rows.outcomes]), design)
+        rows = design.plain.rows(design.recipe.read(resident))
+        offsets = rows.outcomes[0].offsets[np.append(kept := np.asarray(rows.observed.any(axis=1)), True)]
+        rows = rows._replace(outcomes=[visits._replace(offsets=offsets) for visits in rows.outcomes])
+        return reduce_rows(rows, design)._replace(kept=kept)
 
-    return resident.derive("statistics", reduce, design.version)
+    plain, joint = resident.derive("statistics", reduce, design.version), design.joint
+    if joint is None:
+        return plain
+    return resident.derive(
+        "joint", lambda: plain.under(joint, subjects_of(resident, design)), design.version + joint.version
+    )
+
+
+def subjects_of(resident: Resident, design: Design) -> Subjects:
+    """Those of `statistics_of`."""
+
+    def read() -> Subjects:
+        subjects = design.subjects(design.recipe.read(resident), resident.error)
+        return subjects.take(statistics_of(resident, design.plain).kept)
+
+    return resident.derive("subjects", read, design.version)
 
 
 @dataclass(frozen=True)
@@ -92,7 +125,8 @@ class Pass:
         for tile in self.statistics.tiles(self._n_strips):
             present = self._present[tile]
             scores, evidence = all_scores[: len(present)], all_evidence[: len(present)]
-            scores.fill(0)
+            tilt = self.statistics.tilt
+            scores.reshape(len(present), *log_shares.shape, STRIP)[:] = 0 if tilt is None else tilt[tile, None]
             for outcome in self.outcomes:
                 outcome.score(tile, scores)
             kernels.normalise(scores, log_shares, present, evidence, spare, self.evidence, self.counts)
@@ -124,6 +158,8 @@ def _halves(resident: Resident, statistics: Statistics, seeds: np.ndarray) -> np
 
 def sum_subjects(resident: Resident, design: Design, scoring: Scoring, view: View) -> Totals:
     statistics = statistics_of(resident, design)
+    if statistics.weights is not None:
+        return _sum(statistics, design, scoring, statistics.weights[:, None])
     if view.sites is None:
         return _sum(
             statistics, design, scoring, None if view.halves is None else _halves(resident, statistics, view.halves)
@@ -158,7 +194,7 @@ def responsibilities_of(statistics: Statistics, design: Design, model: Expectati
     return out[:-1].T, out[-1]
 
 
-def membership_of(rows: Rows, design: Design, model: Expectations) -> np.ndarray:
-    """The responsibilities, which are NaN for a subject with no usable row."""
-    responsibilities, _ = responsibilities_of(reduce_rows(rows, design), design, model)
-    return np.where(rows.observed.any(axis=1, keepdims=True), responsibilities, np.nan)
+def membership_of(block: Block, design: Design, model: Expectations) -> np.ndarray:
+    """The responsibilities, which are NaN for a subject of whom nothing is known."""
+    responsibilities, _ = responsibilities_of(reduce_rows(rows := design.rows(block), design), design, model)
+    return np.where(design.informed(block, rows)[:, None], responsibilities, np.nan)

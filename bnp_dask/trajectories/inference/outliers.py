@@ -20,7 +20,7 @@ class OutlierRule:
     classes: np.ndarray
 
     def __call__(self, block: Block) -> np.ndarray:
-        return np.isin(membership_of(self.design.rows(block), self.design, self.model).argmax(axis=1), self.classes)
+        return np.isin(membership_of(block, self.design, self.model).argmax(axis=1), self.classes)
 
 
 def find_outliers(design: Design, fits: Fits) -> OutlierRule | None:

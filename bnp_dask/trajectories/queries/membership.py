@@ -1,6 +1,6 @@
 """The classes of new subjects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from bnp_dask.runs import queries
 from bnp_dask.runs.run import Run
 from bnp_dask.trajectories.evaluation import shares
-from bnp_dask.trajectories.evaluation.classification import BAND, likeliest, likeliest_band
+from bnp_dask.trajectories.evaluation.classification import BAND, ByClass, likeliest, likeliest_band
 from bnp_dask.trajectories.evaluation.mixture import Mixture
 from bnp_dask.trajectories.inference.grouping import Grouping
 from bnp_dask.trajectories.inference.local_step import membership_of
@@ -20,7 +20,7 @@ from bnp_storage.stores.ragged import Ragged
 
 
 def _in_bands(mixture: Mixture, block: Block) -> np.ndarray:
-    return membership_of(mixture.design.rows(as_fitted(block, mixture.design.recipe)), mixture.design, mixture.bands)
+    return membership_of(as_fitted(block, mixture.design), mixture.design, mixture.bands)
 
 
 def _members(run: Run, block: Block, grouping: Grouping, in_bands: np.ndarray) -> pd.DataFrame:
@@ -28,11 +28,13 @@ def _members(run: Run, block: Block, grouping: Grouping, in_bands: np.ndarray) -
     return queries.members_table(run, block, membership, likeliest(run.ids, membership), **bands)
 
 
-def assign(run: Run, store: Ragged) -> Iterator[pd.DataFrame]:
+def groups_of(run: Run) -> ByClass:
+    return ByClass(run.ids, Posterior.from_tree(run.tree).mixture)
+
+
+def assign(run: Run, blocks: Iterable[Block]) -> Iterator[pd.DataFrame]:
     mixture = Posterior.from_tree(run.tree).mixture
-    return queries.in_parallel(
-        lambda block: _members(run, block, mixture.grouping, _in_bands(mixture, block)), queries.blocks_of(store)
-    )
+    return queries.in_parallel(lambda block: _members(run, block, mixture.grouping, _in_bands(mixture, block)), blocks)
 
 
 def assign_with_new_shares(run: Run, store: Ragged) -> tuple[pd.DataFrame, pd.DataFrame]:

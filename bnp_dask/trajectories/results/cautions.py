@@ -11,7 +11,9 @@ from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.design.scan import Scan
 from bnp_dask.trajectories.evaluation.residuals import Checks
 from bnp_dask.trajectories.evaluation.separation import SLICES
+from bnp_dask.trajectories.inference.grouping import Grouping
 from bnp_dask.trajectories.inference.state import Fits, Prior
+from bnp_dask.trajectories.joint.fitting import JointFit
 from bnp_dask.trajectories.parameters.precision import RESIDUAL
 from bnp_dask.trajectories.results.classes import Classes
 from bnp_storage.labels import listed
@@ -28,8 +30,10 @@ def about_the_data(design: Design, scan: Scan) -> Iterator[str]:
     if rows["incomplete"]:
         names = ", ".join(name for name in recipe.formulas.predictors if rows[f"missing {name}"])
         yield f"{rows['incomplete']:,} rows were dropped for a missing predictor ({names})."
+    for name, count in scan.filled.items():
+        yield f"{name} is given on only some rows of {count:,} subjects, and was applied to all their visits."
     if rows["idle"]:
-        yield f"Subjects with no usable row have no class, and count in no figure: {rows['idle']:,}."
+        yield f"Subjects with no usable row have no class from visits, and count in no figure: {rows['idle']:,}."
     if scan.set_aside:
         yield (
             f"Subjects who fit no class were left out of the estimates: {scan.set_aside:,}. Look for typing errors "
@@ -93,3 +97,13 @@ def about_the_classes(fits: Fits, prior: Prior, classes: Classes, tables: dict[s
         failed = sites["site"][~sites["holds"] & (sites["subjects"] >= JUDGED_PER_CLASS * len(classes.ids))]
         if len(failed):
             yield f"The classes learned at the other sites do not hold at: {listed(failed)}."
+
+
+def about_the_refit(final: JointFit, unweighted: Grouping) -> Iterator[str]:
+    if not final.converged:
+        yield "The refit with weights, predictors or events was still improving slowly when it stopped."
+    if final.grouping.n_classes < unweighted.n_classes:
+        yield (
+            f"The sample shows {unweighted.n_classes} distinct classes, and under the weights they form "
+            f"{final.grouping.n_classes}. The table of counts is of the sample."
+        )

@@ -1,7 +1,7 @@
 """From the chosen fit's bands to its classes, named and in order, with their uncertainty."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Classes:
     ids: np.ndarray
     grouping: Grouping
     """Of the fit's bands, which the posterior has in another order."""
+    order: np.ndarray
+    """Each one's place among the fit's classes."""
     posterior: Posterior
     uncertainty: Uncertainty
     at_prior: np.ndarray
@@ -38,9 +40,13 @@ def name_classes(
         found = support.measure_support(ascent, bands.model, grouping)
         bands, at_prior = support.withhold(bands, found, ascent), np.asarray(found.at_prior.any(axis=1))
     ids = name(ascent, Mixture(design, fits.expected, grouping), grouping.total(counts))
-    grouping, ids = Grouping(np.argsort(np.argsort(ids))[grouping.classes]), np.sort(ids)
+    by_id = np.argsort(ids)
+    grouping, ids = Grouping(np.argsort(by_id)[grouping.classes]), ids[by_id]
     uncertainty, order = pooling.of_classes(design, bands, grouping), np.lexsort((-counts, grouping.classes))
     outcomes = map_parameters(lambda m, point: m.replace(mean=point.mean), fits.expected.outcomes, bands.model.outcomes)
+    if design.joint:
+        joint = replace(design.joint, classes=grouping.classes[order], entries=design.joint.entries[by_id])
+        design = replace(design, joint=joint.under(fits.expected.log_shares[0, order]))
     posterior = Posterior(
         design.unscreened,
         fits.expected.replace(outcomes=outcomes).with_classes(order),
@@ -50,4 +56,4 @@ def name_classes(
         Grouping(grouping.classes[order]),
         uncertainty.covariances,
     )
-    return Classes(ids, grouping, posterior, uncertainty, np.unique(ids[grouping.classes[at_prior]]))
+    return Classes(ids, grouping, by_id, posterior, uncertainty, np.unique(ids[grouping.classes[at_prior]]))

@@ -23,6 +23,8 @@ def remarks(tree: xr.DataTree) -> list[str]:
 
 
 def named_levels(tree: xr.DataTree) -> set[str]:
-    of_predictors = (learned.get("levels") for learned in schema.RECIPE.read(tree)["learned"].values())
+    submodels = (schema.JOINT.read(tree) or {}).get("submodels", {})
+    sources = [schema.RECIPE.read(tree), *filter(None, map(submodels.get, ("membership", "hazard")))]
+    of_predictors = (learned.get("levels") for source in sources for learned in source["learned"].values())
     of_targets = (outcome["levels"] for outcome in schema.OUTCOMES.read(tree))
     return {level for levels in (*of_predictors, *of_targets) for level in levels or ()}

@@ -21,6 +21,7 @@ from bnp_dask.trajectories.parameters.base import Basis, Units
 from bnp_dask.trajectories.parameters.coefficients import COEFFICIENTS
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.schema import Entry
+from bnp_dask.trajectories.submodels.model import Joint
 
 
 def read_recipe(tree: xr.DataTree) -> Recipe:
@@ -95,6 +96,7 @@ class Posterior:
             schema.SHAPES: [[name, list(values.shape)] for name, values in arrays.items()],
             schema.RECIPE: {key: getattr(self.design.recipe, key) for key in schema.RECIPE_KEYS},
             schema.OUTCOMES: outcomes,
+            schema.JOINT: self.design.joint and self.design.joint.to_json(),
         }
 
     def _entries(self, d: int) -> dict[Entry, Any]:
@@ -141,7 +143,10 @@ class Posterior:
         of_bands, of_classes = (
             tuple(read(d, entry) for d in range(len(outcomes))) for entry in (schema.CORRECTED, schema.OF_CLASSES)
         )
-        design, grouping = Design(recipe, tuple(outcomes)), Grouping(arrays[schema.CLASSES.name].astype(int))
+        grouping, joint = Grouping(arrays[schema.CLASSES.name].astype(int)), schema.JOINT.read(tree)
+        design = Design(
+            recipe, tuple(outcomes), Joint.from_json(joint, grouping.classes, model.log_shares[0]) if joint else None
+        )
         return cls(design, model, arrays[schema.COUNTS.name], of_bands, tuple(strengths), grouping, of_classes)
 
     def coefficients(self) -> tuple[np.ndarray, np.ndarray]:

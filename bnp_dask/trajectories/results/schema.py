@@ -24,7 +24,18 @@ class Diagnostics(TypedDict):
     parameters: int
 
 
+class JointFindings(TypedDict):
+    effective_subjects: float
+    """Kish's, under the sampling weights."""
+    events: dict[str, int]
+    """By cause."""
+    edges: list[float]
+    """Of the hazards' intervals."""
+
+
 class Findings(FitSummary):
+    joint: JointFindings | None
+    """If the classes were refitted with weights, predictors or events. The criteria are of the visits alone."""
     n_bands: int
     time: str | None
     """The predictor that is the time axis."""
@@ -141,7 +152,9 @@ RANGES: Attribute[dict[str, Range]] = Attribute("checks", "predictors", "Of each
 VALUES = Variable("inner", "values", ("entry",), "The arrays that `shapes` lists, one after another")
 SHAPES: Attribute[list[list[Any]]] = Attribute("inner", "shapes", "Each array's name and shape")
 RECIPE: Attribute[dict[str, Any]] = Attribute("inner", "recipe", "`RECIPE_KEYS`: the formulas, and what they learned")
-RECIPE_KEYS = ("formula", "random", "shared", "time_unit", "time_origin", "kinds", "learned")
+RECIPE_KEYS = ("formula", "random", "shared", "time_unit", "time_origin", "kinds", "learned", "constant", "traits")
+JOINT: Attribute[dict[str, Any] | None] = Attribute("inner", "joint", "The submodels, and their entries by class")
+FRAILTY: Attribute[dict[str, Any]] = Attribute("inner", "frailty", "The hazards that give a subject's own risk")
 OUTCOMES: Attribute[list[StoredOutcome]] = Attribute("inner", "outcomes", "Each target's family and terms")
 
 

@@ -36,16 +36,23 @@ def band_table(posterior: Posterior, ids: np.ndarray) -> pd.DataFrame:
 
 
 def class_table(
-    ids: np.ndarray, draws: Expectations, classification: Classification, bands: np.ndarray, recurrence: np.ndarray
+    ids: np.ndarray, posterior: Posterior, draws: Expectations, classification: Classification, recurrence: np.ndarray
 ) -> pd.DataFrame:
     """With the average posterior probability, and the odds of correct classification."""
     confusion = classification.confusion
     assigned, shares = confusion.sum(axis=1), confusion.sum(axis=0) / confusion.sum()
+    bands, joint = np.bincount(posterior.grouping.classes), posterior.design.joint
+    in_population = posterior.grouping.total(posterior.counts / posterior.counts.sum())
     lower, upper = _bounds(np.exp(draws.log_shares))
     with np.errstate(divide="ignore", invalid="ignore"):
         average = np.minimum(np.diag(confusion) / assigned, 1)
         odds = average / (1 - average) * (1 - shares) / shares
-    columns = {"size": assigned.round().astype(int), "share": shares, "lower": lower, "upper": upper}
+    columns = {
+        "size": assigned.round().astype(int),
+        "share": in_population if joint and joint.submodels.weights else shares,
+        "lower": lower,
+        "upper": upper,
+    }
     quality = {"average_probability": average, "odds_of_correct": np.minimum(odds, MAX_ODDS)}
     return pd.DataFrame({"component": ids, **columns, **quality, "bands": bands, "recurrence": recurrence})
 

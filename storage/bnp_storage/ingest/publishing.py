@@ -11,6 +11,7 @@ import numpy as np
 
 from bnp_storage.errors import InputError
 from bnp_storage.ingest.gathering import gather
+from bnp_storage.ingest.listing import Listing, stored_table
 from bnp_storage.io import files
 from bnp_storage.io.digests import digest_json
 from bnp_storage.layout import Layout
@@ -24,7 +25,7 @@ from bnp_storage.stores import commits
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.cohort import ROWS, TRIALS, VERSIONS, check_writable, discard, new_version, open_store
 from bnp_storage.stores.ragged import Ragged, RaggedWriter
-from bnp_storage.stores.rewriting import rewrite, unused_levels
+from bnp_storage.stores.rewriting import without_unused_levels
 from bnp_storage.stores.withdrawn import Withdrawn
 from bnp_storage.tables.sources import Source, file_digests, file_name, open_tables
 
@@ -32,13 +33,15 @@ SHAPES: dict[str, type[Counts | Events | Visits]] = {"counts": Counts, "events":
 
 
 def ingest(
-    kind: Literal["counts", "events", "visits"],
+    kind: str,
     source: Source,
     cohort: files.Address,
     layout: Layout = Layout(),  # noqa: B008 (frozen)
     *,
     columns: Sequence[str] | None = None,
     optional: Sequence[str] = (),
+    traits: Sequence[str] | None = None,
+    listed: Sequence[str] = (),
     site_name: str | None = None,
     replace: bool = False,
     floor: int = 0,
@@ -46,6 +49,8 @@ def ingest(
     """Add the source's rows to a cohort, and return its latest version. A failure changes nothing.
 
     Of visits, only `columns` are read, and the `optional` ones that are there; None reads all.
+    `traits` have one value for each subject; None takes all that the table of subjects has. That table may also hold
+    any of the `columns`, and its `listed` ones are stored with it but not joined to the rows.
     `site_name` puts every row at one site. With `replace`, the new version holds the source alone.
     A finished count below `floor` is refused.
     """
@@ -53,21 +58,22 @@ def ingest(
         raise InputError(f"A cohort holds counts, events or visits, not '{kind}'.")
     check_writable(cohort)
     existed, latest = files.exists(cohort), commits.latest(cohort)
-    request = Request(source, layout, columns, optional, site_name, floor)
+    request = Request(source, layout, columns, optional, site_name, floor, traits, listed)
     origin = _origin(kind, request, cohort) if replace else None
     if origin and latest and latest.get("origin") == origin:
         return open_store(cohort, latest)
     stored = None if latest is None or replace else _rows_to_extend(cohort, latest, kind)
     if latest and stored and not layout.visit:
         layout = dataclasses.replace(layout, visit=latest["visit"])
-    shape = SHAPES[kind](dataclasses.replace(request, layout=layout), stored)
+    withdrawn, earlier = Withdrawn(cohort), None if replace else stored_table(cohort, latest)
+    listing = Listing.of(kind, dataclasses.replace(request, layout=layout), earlier, withdrawn)
+    shape = SHAPES[kind](listing.request, stored)
     version = new_version(latest["number"] + 1 if latest else 1)
-    withdrawn = Withdrawn(cohort)
     try:
         with Sorter(shape.columns, shape.sort_keys) as sorter:
             gather(shape, sorter)
             blocks = _merged(shape, sorter, withdrawn)
-            stores = _write(shape, blocks, files.join(cohort, VERSIONS, version))
+            stores = _write(shape, blocks, listing, files.join(cohort, VERSIONS, version))
         if not latest:
             _check_nobody_erased(cohort, withdrawn)
     except BaseException:
@@ -105,6 +111,8 @@ def _check_nobody_erased(cohort: files.Address, withdrawn: Withdrawn, published:
 def _origin(kind: str, request: Request, cohort: files.Address) -> str | None:
     """All that decides a version that replaces the last, so that unchanged files need not be parsed again."""
     contents, erased = file_digests(request.source), Withdrawn(cohort).names
+    if contents and request.layout.subjects is not None:
+        contents = (listed := file_digests(request.layout.subjects)) and contents + listed
     settings = repr(dataclasses.replace(request, source=None))
     return digest_json([metadata.version("bnp-dask"), kind, settings, contents, erased]) if contents else None
 
@@ -127,36 +135,26 @@ def _merged(shape: Shape, sorter: Sorter, withdrawn: Withdrawn) -> Iterator[Bloc
             yield shape.merge(Overlap(block, places, shape.tables, shape.dropped))
 
 
-def _write(shape: Shape, blocks: Iterator[Block], folder: str) -> dict[str, Ragged]:
+def _write(shape: Shape, blocks: Iterator[Block], listing: Listing, folder: str) -> dict[str, Ragged]:
     attrs: dict[str, dict[str, Any]] = {ROWS: {"kind": "visits" if isinstance(shape, Visits) else "counts"}}
     if isinstance(shape, Events):
         rule = shape.mastery
         attrs[ROWS] |= {"mastery": str(rule)} | ({} if rule.percent else {"floor": rule.length})
         attrs[TRIALS] = {"kind": "trials", "mastery": str(rule), "by_rows": shape.by_rows}
-    writers: dict[str, RaggedWriter] = {}
+    writers, join = dict[str, RaggedWriter](), listing.join()
     for block in blocks:
         writers = writers or {name: RaggedWriter(files.join(folder, name)) for name in attrs}
         if isinstance(shape, Events):
             writers[TRIALS].append(block)
             block = shape.mastery.learn_units(block)
-        writers[ROWS].append(block)
+        writers[ROWS].append(join.onto(block) if join else block)
     if not writers:
         raise shape.tables[0].name.error("every subject here has been erased, so there is nothing to store.")
+    attrs[ROWS] |= {"unmatched": join.unmatched()} if join else {}
     stores = {name: writer.close(**attrs[name]) for name, writer in writers.items()}
-    if shape.stored or shape.dropped["erased subjects"]:
-        return {name: _without_unused_levels(store) for name, store in stores.items()}
-    return stores
-
-
-def _without_unused_levels(store: Ragged) -> Ragged:
-    """A correction or an erased subject can leave a label that no row holds."""
-    unused = unused_levels(store)
-    if not unused:
-        return store
-    draft = rewrite(store, f"{store.address}.draft", -1, unused)
-    final = rewrite(draft, store.address, -1, {})
-    files.remove(draft.address)
-    return final
+    if shape.stored or shape.dropped["erased subjects"] or (join and len(join.waiting)):
+        stores = {name: without_unused_levels(store) for name, store in stores.items()}
+    return stores | listing.write(folder)
 
 
 def _notes(shape: Shape) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class Request:
     optional: Sequence[str]
     site_name: str | None
     floor: int
+    traits: Sequence[str] | None = None
+    listed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class Visits(Shape):
             }
         for name in request.columns or ():
             if not self._is_given_site(name):
-                values[name] = table.require(name)
+                values[name] = table.require(name, "Check its spelling, or give it in a table of --subjects.")
         for name in request.optional:
             if not self._is_given_site(name) and (position := table.find(name)) is not None:
                 values[name] = position

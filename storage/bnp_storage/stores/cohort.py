@@ -1,7 +1,7 @@
 """A cohort: versions of one kind of table, each published by a commit.
 
 commits/<n>.json          names a version, and says what went into it
-versions/<n>-<random>/    rows.zarr, and for an event log trials.zarr
+versions/<n>-<random>/    rows.zarr; for an event log trials.zarr; with a table of subjects, subjects.zarr
 erased/                   who must stay out
 """
 
@@ -9,16 +9,18 @@ import os
 import re
 import uuid
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bnp_storage.errors import InputError, StoreError
 from bnp_storage.io import files
 from bnp_storage.stores import commits, withdrawn
 from bnp_storage.stores.ragged import Ragged
 
-ROWS, TRIALS = "rows.zarr", "trials.zarr"
+ROWS, TRIALS, LISTED = "rows.zarr", "trials.zarr", "subjects.zarr"
 VERSIONS = "versions"
 _VERSION = re.compile(r"([0-9]{6,})-[0-9a-z]+")
 
@@ -60,6 +62,11 @@ def open_store(address: files.Address, commit: commits.Commit, name: str = ROWS)
     if store.fingerprint != commit["stores"][name]:
         raise StoreError(f"{store.address} is not what was committed. Restore it from a backup.")
     return store
+
+
+def open_stores(address: files.Address) -> list[Ragged]:
+    """Every store of every version."""
+    return [open_store(address, commit, name) for commit in commits.history(address) for name in commit["stores"]]
 
 
 def open_cohort(address: files.Address) -> Ragged:
@@ -127,6 +134,8 @@ def describe(source: Ragged | files.Address) -> dict[str, Any]:
         "rows_per_subject": _spread(sizes),
         "sites": {site.name: site.stop - site.start for site in store.sites if site.name},
     }
+    if "unmatched" in store.attrs:
+        summary |= {"traits": _describe_traits(store), "unmatched": store.attrs["unmatched"]}
     details = _describe_counts(store) if store.attrs["kind"] == "counts" else _describe_visits(store)
     cohort = store.address.rpartition(f"/{VERSIONS}/")[0]
     history = commits.history(cohort) if cohort else []
@@ -160,20 +169,31 @@ def _describe_counts(store: Ragged) -> dict[str, Any]:
 
 
 def _describe_visits(store: Ragged) -> dict[str, Any]:
-    absent: Counter[str] = Counter()
-    extremes: dict[str, list] = {name: [] for name in store.columns}
-    for block in store.blocks():
-        for name, entry in store.columns.items():
-            present = block.rows[name].dropna()
-            absent[name] += len(block.rows) - len(present)
+    columns = _describe_columns(store.columns, (block.rows for block in store.blocks(columns=list(store.columns))))
+    return {"columns": columns, "missing": float(np.mean([about["missing"] for about in columns.values()]))}
+
+
+def _describe_traits(store: Ragged) -> dict[str, Any]:
+    blocks = store.blocks(columns=(), traits=list(store.traits))
+    return _describe_columns(store.traits, (pd.DataFrame(block.traits) for block in blocks))
+
+
+def _describe_columns(entries: dict[str, dict[str, Any]], frames: Iterable[pd.DataFrame]) -> dict[str, Any]:
+    absent, size = Counter[str](), 0
+    extremes: dict[str, list] = {name: [] for name in entries}
+    for frame in frames:
+        size += len(frame)
+        for name, entry in entries.items():
+            present = frame[name].dropna()
+            absent[name] += len(frame) - len(present)
             if entry["kind"] != "category" and len(present):
                 extremes[name] += [present.min(), present.max()]
     columns = {}
-    for name, entry in store.columns.items():
-        about = columns[name] = {"kind": entry["kind"], "missing": absent[name] / max(store.n_rows, 1)}
+    for name, entry in entries.items():
+        about = columns[name] = {"kind": entry["kind"], "missing": absent[name] / max(size, 1)}
         if entry["kind"] == "category":
             about["levels"] = entry["levels"]
         elif extremes[name]:
             plain = float if entry["kind"] == "number" else lambda moment: str(moment.date())
             about.update(min=plain(min(extremes[name])), max=plain(max(extremes[name])))
-    return {"columns": columns, "missing": absent.total() / max(store.n_rows * len(columns), 1)}
+    return columns

@@ -1,6 +1,6 @@
 """Subjects and their rows in Zarr, as CF contiguous ragged arrays, so cost follows what was observed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -12,7 +12,8 @@ import zarr
 from zarr.codecs import BloscCodec
 
 from bnp_storage.io import files
-from bnp_storage.stores.block import NO_SITE, Block, row_positions
+from bnp_storage.labels import match_column
+from bnp_storage.stores.block import NO_SITE, OF_TRAITS, Block, row_positions
 from bnp_storage.stores.checked import CheckedStore
 
 SUBJECT_CHUNK = 2**14
@@ -72,6 +73,7 @@ class RaggedWriter:
         self.group = zarr.open_group(self.store, mode="w")
         self.arrays: dict[str, _Appender] = {}
         self.columns: dict[str, dict[str, Any]] = {}
+        self.traits: dict[str, dict[str, Any]] = {}
         self.sites: dict[str, list[int]] = {}
         self.per_subject: list[str] = []
 
@@ -84,6 +86,9 @@ class RaggedWriter:
             self._add(name, values, "subject")
         for name, column in block.rows.items():
             self._add_column(str(name), column)
+        for name, values in block.traits.items():
+            entry = self.traits.setdefault(name, {"array": f"trait_{len(self.traits)}"})
+            self._add_values(entry, name, pd.Series(values), "subject")
         for site, sizes in pd.Series(block.sizes).groupby(block.sites, sort=False):
             totals = self.sites.setdefault(str(site), [0, 0])
             totals[0] += len(sizes)
@@ -92,8 +97,11 @@ class RaggedWriter:
     def _add_column(self, name: str, column: pd.Series) -> None:
         plain = name.isascii() and name.isidentifier() and name.islower() and not name.startswith("_")
         taken = name in ("subject", "site", "row", "row_size", "component", *self.per_subject)
-        array = name if plain and not taken and not name.startswith("column_") else None
+        array = name if plain and not taken and not name.startswith(("column_", "trait_")) else None
         entry = self.columns.setdefault(name, {"array": array or f"column_{len(self.columns)}"})
+        self._add_values(entry, name, column, "row")
+
+    def _add_values(self, entry: dict[str, Any], name: str, column: pd.Series, axis: str) -> None:
         attrs = {"long_name": name}
         if isinstance(column.dtype, pd.CategoricalDtype):
             entry.update(kind="category", levels=column.cat.categories.tolist())
@@ -107,7 +115,7 @@ class RaggedWriter:
         else:
             entry.update(kind="number")
             values = column.to_numpy()
-        self._add(entry["array"], values, "row", **attrs)
+        self._add(entry["array"], values, axis, **attrs)
 
     def _add(self, name: str, values: np.ndarray, axis: str, **attrs: Any) -> None:
         if name not in self.arrays:
@@ -119,6 +127,7 @@ class RaggedWriter:
             appender.flush(sum(map(len, appender.waiting)))
         layout: dict[str, Any] = {
             "columns": [{"name": name, **entry} for name, entry in self.columns.items()],
+            "traits": [{"name": name, **entry} for name, entry in self.traits.items()],
             "sites": [[name, *totals] for name, totals in self.sites.items()],
             "per_subject": self.per_subject,
         }
@@ -138,6 +147,7 @@ class Ragged:
         self._group = zarr.open_group(store, mode="r", use_consolidated=True)
         self.attrs: dict[str, Any] = dict(self._group.attrs)
         self.columns: dict[str, dict[str, Any]] = {entry["name"]: entry for entry in self.attrs["columns"]}
+        self.traits: dict[str, dict[str, Any]] = {entry["name"]: entry for entry in self.attrs.get("traits", ())}
         self.sites: list[SiteRange] = []
         self.n_subjects = self.n_rows = 0
         for name, n_subjects, n_rows in self.attrs["sites"]:
@@ -148,6 +158,12 @@ class Ragged:
     @property
     def has_sites(self) -> bool:
         return any(site.name != NO_SITE for site in self.sites)
+
+    @property
+    def levels(self) -> dict[str, list[str]]:
+        """Under the names of `Block.labelled`."""
+        entries = self.columns | {OF_TRAITS + name: entry for name, entry in self.traits.items()}
+        return {name: entry["levels"] for name, entry in entries.items() if entry["kind"] == "category"}
 
     @cached_property
     def _arrays(self) -> dict[str, Any]:
@@ -166,8 +182,14 @@ class Ragged:
         """Each subject's position in the store, or -1."""
         return self._keys.get_indexer(pd.MultiIndex.from_arrays([sites, subjects]))
 
-    def read(self, subjects: slice | np.ndarray, columns: Sequence[str] | None = None, ids: bool = True) -> Block:
-        """The subjects in a range, or at rising positions, with all their columns or the chosen ones.
+    def read(
+        self,
+        subjects: slice | np.ndarray,
+        columns: Sequence[str] | None = None,
+        ids: bool = True,
+        traits: Sequence[str] = (),
+    ) -> Block:
+        """The subjects in a range, or at rising positions: all of their data, or what `Block.select` would give.
 
         Without `ids`, which are slow to read, positions stand in for them.
         """
@@ -178,27 +200,40 @@ class Ragged:
         else:
             positions, rows = subjects, row_positions(self.offsets, subjects)
         sizes = self.offsets[positions + 1] - self.offsets[positions]
-        table = {name: self._column(name, rows) for name in (self.columns if columns is None else columns)}
+        of_rows, of_subjects = (self.columns, self.traits) if columns is None else self._sources(columns, traits)
+        ids = ids or any(match_column(name, of_subjects) is None for name in traits)  # An error may have to name one.
+        table = {name: self._values(self.columns[name], rows) for name in of_rows}
         site_of = np.searchsorted([site.stop for site in self.sites], positions, side="right")
-        return Block(
+        block = Block(
             subjects=self._arrays["subject"].oindex[subjects].astype(object) if ids else positions,
             sites=np.array([site.name for site in self.sites], dtype=object)[site_of],
             sizes=sizes,
             rows=pd.DataFrame(table, index=pd.RangeIndex(sizes.sum()), copy=False),
             per_subject={name: self._arrays[name].oindex[subjects] for name in self.attrs["per_subject"]},
+            traits={name: self._values(self.traits[name], subjects) for name in of_subjects},
+        )
+        return block if columns is None else block.select(columns, traits)
+
+    def _sources(self, columns: Sequence[str], traits: Sequence[str]) -> tuple[Collection[str], Collection[str]]:
+        in_rows = [*columns, *(name for name in traits if not match_column(name, self.traits))]
+        in_table = [*traits, *(name for name in columns if not match_column(name, self.columns))]
+        return (
+            {held for name in in_rows if (held := match_column(name, self.columns))},
+            {held for name in in_table if (held := match_column(name, self.traits))},
         )
 
-    def _column(self, name: str, rows: slice | np.ndarray) -> Any:
-        entry = self.columns[name]
-        values = self._arrays[entry["array"]].oindex[rows]
+    def _values(self, entry: dict[str, Any], places: slice | np.ndarray) -> Any:
+        values = self._arrays[entry["array"]].oindex[places]
         if entry["kind"] == "category":
             levels = pd.Index(entry["levels"], dtype=str)
             return pd.Categorical.from_codes(values, categories=levels, ordered=entry.get("ordered", False))
         return values.view(SECONDS) if entry["kind"] == "date" else values
 
-    def blocks(self, rows: int = 2**20, columns: Sequence[str] | None = None) -> Iterator[Block]:
+    def blocks(
+        self, rows: int = 2**20, columns: Sequence[str] | None = None, traits: Sequence[str] = ()
+    ) -> Iterator[Block]:
         """Everyone, in blocks of about this many rows."""
         cuts = np.searchsorted(self.offsets, np.arange(rows, self.n_rows, rows))
         bounds = np.unique([0, *cuts, self.n_subjects])
         for start, stop in pairwise(bounds):
-            yield self.read(slice(int(start), int(stop)), columns)
+            yield self.read(slice(int(start), int(stop)), columns, traits=traits)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bnp_storage.errors import InputError
 from bnp_storage.labels import match_column
 from bnp_storage.layout import Layout
 from bnp_storage.tables.codes import CodeWatch
@@ -34,9 +35,17 @@ class Rows:
 
     def where(self, position: int) -> str:
         """The file and line of a row."""
+        table, row = self._place(position)
+        return table.where(row)
+
+    def error(self, position: int, problem: str, public: str | None = None) -> InputError:
+        table, row = self._place(position)
+        return table.name.error(problem, public, table.line(row))
+
+    def _place(self, position: int) -> tuple[Table, int]:
         for table, rows in self._places:
             if position < len(rows):
-                return table.where(int(rows[position]))
+                return table, int(rows[position])
             position -= len(rows)
         raise IndexError(position)
 
@@ -51,19 +60,21 @@ def read_rows(
     progress: str | None = None,
     optional: Sequence[str] = (),
     categories: Sequence[str] = (),
+    as_typed: bool = True,
 ) -> Rows:
     """Read `text` as labels, `values` as the variables of visits are, and `counts` as whole numbers.
 
     A name that is also in `optional` may be absent. Values also in `categories` are never numbers.
     `progress` names a column that marks tasks in progress, which may be absent too.
     A file's empty rows, totals and repeated headers are left out; a DataFrame keeps every row.
+    Without `as_typed`, `raw` is empty and the other columns are not read.
     """
     tables = open_tables(source, layout, [*text, *values, *counts])
     selections = []
     for table in tables:
         labels = _positions(table, text, optional)
         # Every column is selected, so that a row counts as empty only if all of it is.
-        echoed = {f"\0{position}": position for position in range(len(table.header))}
+        echoed = {f"\0{position}": position for position in range(len(table.header) * as_typed)}
         measured = _positions(table, [*values, *counts], optional)
         subject, roles = labels.get(layout.subject), (labels[layout.task],) if layout.task in labels else ()
         selections.append(Selection(table, measured, labels | echoed, subject, ids_required=False, roles=roles))
@@ -72,8 +83,8 @@ def read_rows(
     parser = Parser(selections, layout, kinds)
     watch, raw, parsed, places = CodeWatch(parser), [], [], []
     for selection in selections:
-        batches = (batch for batch, _ in selection.batches())
-        for batch in selection.table.batches(selection.positions) if isinstance(source, pd.DataFrame) else batches:
+        batches, keeps_all = (batch for batch, _ in selection.batches()), as_typed and isinstance(source, pd.DataFrame)
+        for batch in selection.table.batches(selection.positions) if keeps_all else batches:
             columns = {name: _parse(parser, selection, batch, name, counts) for name in selection.values}
             for name, column in columns.items():
                 watch.see(name, column)
@@ -84,7 +95,7 @@ def read_rows(
             if progress and (position := batch.table.find(progress)) is not None:
                 columns[progress] = parser.in_progress(batch, position)
             parsed.append(pd.DataFrame(columns, index=pd.RangeIndex(len(batch))))
-            raw.append(_as_typed(batch, source))
+            raw.append(_as_typed(batch, source) if as_typed else pd.DataFrame())
             places.append((batch.table, batch.rows))
     if not places:
         raise tables[0].name.error("there are no rows with data. Check the export.")

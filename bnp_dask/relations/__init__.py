@@ -1,0 +1,1 @@
+"""Comparing other variables between a fit's groups. It knows neither model."""

@@ -1,0 +1,1 @@
+"""Refitting the chosen classes together with weights, predictors of membership and events."""
