@@ -23,7 +23,8 @@ def _install(name: str, program: Path, *steps: list[object]) -> Path | None:
 
 def rscript() -> Path | None:
     create = [shutil.which("micromamba") or "conda", "create", "-y", "-p", HOME / "r", "-c", "conda-forge"]
-    return _install("R", HOME / "r/bin/Rscript", [*create, "r-base", "r-flexmix", "r-mvtnorm", "r-lme4"])
+    packages = ["r-base", "r-flexmix", "r-mvtnorm", "r-lme4", "r-survival", "r-survey"]
+    return _install("R", HOME / "r/bin/Rscript", [*create, *packages])
 
 
 def bayes_traj() -> Path | None:

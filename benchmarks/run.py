@@ -6,6 +6,7 @@ from pathlib import Path
 
 import accuracy
 import classes
+import explaining
 import features
 import kernels
 import scaling
@@ -42,6 +43,9 @@ BENCHMARKS = {
         classes.classes,
         classes.measures,
         classes.limits,
+        explaining.coverage,
+        explaining.references,
+        explaining.risks,
         kernels.costs,
     )
 }

@@ -40,7 +40,7 @@ def _ideal_means(cohort: SimulatedPatterns, held: np.ndarray, children: int) -> 
     given, asked = (owners < children) & ~held, (owners < children) & held
     offsets, size = np.searchsorted(owners[given], np.arange(children + 1)), given.sum()
     counts = cohort.counts["count"].to_numpy(np.int32)[given]
-    cells = Cells(offsets, np.zeros(children, int), tasks[given], counts, np.zeros(size, bool))
+    cells = Cells(offsets, np.zeros(children, int), np.zeros((children, 0)), tasks[given], counts, np.zeros(size, bool))
     priors = Priors(default_hyperpriors(1), poisson=False, background=True)
     truth = initial_parameters(priors, cohort.background, 1).extend(cohort.loadings.to_numpy())
     truth = truth.replace(

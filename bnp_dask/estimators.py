@@ -173,7 +173,7 @@ class Estimator:
 
     @property
     def relations_(self) -> pd.DataFrame:
-        """Each group's mean of the variables in `relate`."""
+        """Each group's mean of the variables in `compare`."""
         return self._table("relations")
 
     @property

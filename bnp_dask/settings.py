@@ -62,7 +62,7 @@ class PatternSettings:
     """Beside the patterns, give each task a background rate, each child a pace and each site its own scales."""
     covariates: str | None = None
     """Subject variables that scale a child's pace, such as "age + hours"."""
-    relate: tuple[str, ...] = ()
+    compare: tuple[str, ...] = ()
     """Subject variables to compare between the patterns and subgroups. They have no part in the fit."""
     adjust: str | None = None
     """Subject variables to hold equal in those comparisons, such as "age + sex"."""
@@ -76,7 +76,7 @@ class PatternSettings:
         _at_least("max-sweeps", self.max_sweeps, 120)
         if self.likelihood not in ("negative-binomial", "poisson"):
             raise InputError(f"--likelihood is {self.likelihood}. Use negative-binomial or poisson.")
-        _needs(self, covariates="background", adjust="relate")
+        _needs(self, covariates="background", adjust="compare")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +124,7 @@ class TrajectorySettings:
     """When each subject came under observation. By default at their first visit."""
     hazard: str | None = None
     """Subject variables that multiply the hazard in every class, such as "age + arm"."""
-    relate: tuple[str, ...] = ()
+    compare: tuple[str, ...] = ()
     """Subject variables to compare between the classes. They have no part in the fit."""
     adjust: str | None = None
     """Subject variables to hold equal in those comparisons, such as "age + sex"."""
@@ -145,7 +145,7 @@ class TrajectorySettings:
             if value not in ("class", "common"):
                 raise InputError(f"--{name} is {value}. Use class or common.")
         self.families([])
-        _needs(self, event="event_time", adjust="relate")
+        _needs(self, event="event_time", adjust="compare")
         _needs(self, **dict.fromkeys(("event_time", "censored", "entry", "hazard"), "event"))
 
     @property

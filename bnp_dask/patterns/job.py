@@ -53,7 +53,7 @@ class PatternJob(Job):
         super().__init__(settings, earlier)
         self.traits = [
             *traits_in(settings.covariates, "--covariates"),
-            *related_traits(settings.relate, settings.adjust),
+            *related_traits(settings.compare, settings.adjust),
         ]
 
     @property
@@ -67,7 +67,7 @@ class PatternJob(Job):
         shards, run = engine.cohort.shards(SHARD_SIZES), self.earlier or self.prior_run
         settings, distinct = self.settings, layout.distinct_labels
         covariates = Covariates.learn(engine, shards, settings.covariates, "--covariates", distinct)
-        comparison = Comparison.learn(engine, shards, settings.relate, settings.adjust, distinct)
+        comparison = Comparison.learn(engine, shards, settings.compare, settings.adjust, distinct)
         intake = take_in(engine, shards, settings, schema.FLOOR.read(run.tree) if run else 0, covariates)
         names, tasks = intake.encoding.tasks, intake.tasks
         priors, earlier = self._priors(tasks), read_consensus(run.tree, names) if run else Consensus.empty(len(names))

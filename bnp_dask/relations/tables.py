@@ -67,4 +67,4 @@ def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """With the columns that name groups first, whichever tables have them."""
     table = pd.concat(tables, ignore_index=True)
     figures = list(tables[0].loc[:, "mean" if "mean" in table else "difference" :])
-    return pd.concat([table.drop(columns=figures).convert_dtypes(convert_string=False), table[figures]], axis=1)
+    return pd.concat([table.drop(columns=figures).convert_dtypes(), table[figures]], axis=1)

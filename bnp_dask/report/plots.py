@@ -52,7 +52,7 @@ class Plots(ABC):
         return self._figure("common.sites", "site_shares")
 
     def plot_relations(self) -> Figure:
-        """Each group's mean of the variables in `relate`."""
+        """Each group's mean of the variables in `compare`."""
         return self._figure("common.relations", "relation_chart")
 
 

@@ -17,7 +17,7 @@ def upgrade_summary(summary: Json) -> Any:
     if summary["format"] > 1:
         return summary
     summary = summary | {"unmatched": {}}
-    unset: Json = {"relate": [], "adjust": None}
+    unset: Json = {"compare": [], "adjust": None}
     if summary["model"] == "patterns":
         summary = summary | {"settings": unset | {"covariates": None} | summary["settings"]}
         return summary | {"rare_tasks": 0, "diagnostics": summary["diagnostics"] | {"inherited": False, "halves": 0}}

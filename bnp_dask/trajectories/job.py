@@ -71,7 +71,7 @@ class TrajectoryJob(Job):
     def __init__(self, settings: TrajectorySettings, earlier: Run | None = None) -> None:
         super().__init__(settings, earlier)
         self.columns = needed_columns(settings)
-        self.traits = [*modelled_traits(settings), *related_traits(settings.relate, settings.adjust)]
+        self.traits = [*modelled_traits(settings), *related_traits(settings.compare, settings.adjust)]
         self.prior_file = read_toml(settings.prior, PriorFile) if settings.prior and not self.prior_run else PriorFile()
         if (run := self.prior_run) and not (self._same(run, FORMULA_SETTINGS) and self._can_take_effects(run)):
             raise InputError(
@@ -113,7 +113,7 @@ class TrajectoryJob(Job):
     def fit(self, engine: Engine, identity: str, checkpoint_seconds: float, layout: Layout) -> FitResult:
         shards, settings = engine.cohort.shards(SHARD_SIZES), self.settings
         scan = Scan(engine, shards, settings, layout.distinct_labels)
-        comparison = Comparison.learn(engine, shards, settings.relate, settings.adjust, layout.distinct_labels)
+        comparison = Comparison.learn(engine, shards, settings.compare, settings.adjust, layout.distinct_labels)
         submodels = scan.submodels()
         while True:
             recipe, sources = self.choice(engine, scan)

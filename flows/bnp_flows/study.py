@@ -101,7 +101,7 @@ def _flags_of(model: str) -> Any:
     }
     keys |= {
         name: (Annotated[tuple[str, ...], BeforeValidator(as_texts)], ())
-        for name in (*BY_TARGET, "relate", "censored")
+        for name in (*BY_TARGET, "compare", "censored")
         if name in keys
     }
     return Annotated[create_model(model, __base__=Table, **keys) | None, BeforeValidator(_underscored)]

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from support import engine_on
 
+from bnp_dask.formula.covariates import Covariates
 from bnp_dask.patterns.mcmc import local_step
 from bnp_dask.patterns.mcmc.ownership import FREE, KEPT
 from bnp_dask.patterns.mcmc.sampler import Sampler
@@ -37,6 +38,8 @@ MEDIANS = {
     "site_shape": 5.0,
     "site_task_shape": 6.0,
 }
+AGES = np.linspace(-0.2, 0.3, CHILDREN)
+"""A covariate of the pace, which also differs between the sites."""
 SPREAD, THINNING = 0.25, 4
 DEADLINE = 2
 """A task that needs at least this many units is seen only as in progress, in some cells."""
@@ -56,6 +59,8 @@ def statistics(p, strengths, poisson):
         (strengths[:, 1:] ** 2).sum(),
         np.sqrt(p.loadings[:, 1:]).sum(),
         np.log(strengths[:, 0]) @ has.sum(axis=1),
+        np.log(strengths[:, 0]) @ AGES * p.pace_slopes[0],
+        p.pace_slopes[0] ** 2,
         np.log(p.loadings[:, 0] + strengths[:, 1:] @ p.loadings[:, 1:].T).mean(),
         *(
             moment(logs)
@@ -79,11 +84,12 @@ def from_the_prior(poisson, rng):
         hyper=h,
         loadings=np.column_stack([background, patterns]),
         site_paces=rng.lognormal(0, h["site_shape"] ** -0.5, SITES),
+        pace_slopes=rng.normal(size=1),
         site_scales=rng.gamma(h["site_task_shape"], 1 / h["site_task_shape"], (SITES, TASKS)),
         dispersion=h["dispersion_median"] * rng.lognormal(0, h["dispersion_spread"], TASKS),
         struggle=h["struggle_median"] * rng.lognormal(0, h["struggle_spread"], TASKS),
     )
-    pace = np.repeat(p.site_paces, CHILDREN // SITES) * rng.lognormal(0, h["level_shape"] ** -0.5, CHILDREN)
+    pace = np.repeat(p.site_paces, CHILDREN // SITES) * rng.lognormal(AGES * p.pace_slopes, h["level_shape"] ** -0.5)
     strengths = has * rng.gamma(h["strength_shape"], 1 / h["strength_shape"], has.shape)
     return statistics(p, np.column_stack([pace, strengths]), poisson)
 
@@ -105,19 +111,22 @@ def redraw_data(resident, stage, chain, rng):
 def z_scores(folder, poisson, sweeps):
     rng, sites = np.random.default_rng(0), [f"s{site}" for site in range(SITES)]
     cells = [
-        (f"c{n}", sites[n * SITES // CHILDREN], f"t{v}", 1)
+        (f"c{n}", sites[n * SITES // CHILDREN], f"t{v}", 1, AGES[n])
         for n in range(CHILDREN)
         for v in range(TASKS)
         if (n + v) % 4
     ]
-    with engine_on("counts", pd.DataFrame(cells, columns=["subject", "site", "task", "count"]), folder) as engine:
+    table = pd.DataFrame(cells, columns=["subject", "site", "task", "count", "age"])
+    with engine_on("counts", table, folder, traits=["age"]) as engine:
         shards = engine.cohort.shards((CHILDREN // SHARDS,) * 2)
-        encoding = CountEncoding(engine.cohort.levels("task"), sites, 0)
+        encoding = CountEncoding(
+            engine.cohort.levels("task"), sites, 0, Covariates("age", "", {"age": "number"}, {}, ["age"], [0], [[1]])
+        )
         assert len(shards) == SHARDS
         tasks = engine.total(load_counts, shards, encoding)
         priors = Priors({name: (median, SPREAD) for name, median in MEDIANS.items()}, poisson, background=True)
         sampler = Sampler(engine, shards, encoding, tasks, priors, seed=0)
-        chain, visited = Chain(0, initial_parameters(priors, tasks.means, SITES)), []
+        chain, visited = Chain(0, initial_parameters(priors, tasks.means, SITES, 1)), []
         for sweep in range(sweeps):
             (chain,) = sampler.sweep([chain])
             strengths = np.vstack(engine.total(redraw_data, shards, sampler.stage, chain, rng))
@@ -134,7 +143,7 @@ def worst_z_score(folder, poisson, sweeps):
     return np.abs(z_scores(folder, poisson, sweeps)).max()
 
 
-# With 20 batches and 37 statistics, an exact sampler passes this 98 times in 100.
+# With 20 batches and 39 statistics, an exact sampler passes this 98 times in 100.
 LIMIT = 4.3
 
 

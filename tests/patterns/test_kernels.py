@@ -98,9 +98,9 @@ def test_a_tail_and_its_slope_match_scipy(least, rate, r, poisson):
 def test_a_count_is_split_in_proportion_and_its_noise_is_gamma(count):
     children, loadings, r, rng = 20_000, np.array([[1.0, 3.0, 6.0]]), 2.0, stream(2)
     counts, nothing = np.full(children, count, np.int32), np.zeros(children, np.int32)
-    cells = Cells(np.arange(children + 1), nothing.astype(int), nothing, counts, nothing > 0)
+    cells = Cells(np.arange(children + 1), nothing.astype(int), np.zeros((children, 0)), nothing, counts, nothing > 0)
     # A huge shape holds the strengths at 1, so that the exposures are sums of the noise alone.
-    sites, patterns = (np.ones((1, 1)), np.ones(1), True), (np.zeros(3), np.full(3, 1e12), np.ones(3))
+    sites, patterns = (np.ones((1, 1)), np.ones(1), np.zeros(0), True), (np.zeros(3), np.full(3, 1e12), np.ones(3))
     model, rules = Model(loadings, np.array([[r, NEVER]]), *sites, *patterns, False), np.full(3, FROZEN)
     *_, allocated, exposure, _ = move_children(
         cells, model, np.ones((children, 3)), rules, children, rules[:0], draw_uniforms(counts, rng), rng

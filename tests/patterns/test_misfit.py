@@ -129,8 +129,10 @@ def test_real_counts_show_patterns_until_they_are_shuffled():
 
 def test_the_factors_forecast_a_log_normal_count_from_a_related_one():
     """With one factor and equal noise, the closed form; a count in progress says more than its number."""
-    factors = Factors(np.ones((1, 2)), np.array([[2.0, 0.5], [2.0, 0.5]]), np.full(2, 0.25))
-    cells = Cells(np.arange(3), np.zeros(2, int), np.zeros(2, np.int32), np.full(2, 19), np.array([False, True]))
+    factors = Factors(np.ones((1, 2)), np.array([[2.0, 0.5], [2.0, 0.5]]), np.full(2, 0.25), np.zeros(0))
+    cells = Cells(
+        np.arange(3), np.zeros(2, int), np.zeros((2, 0)), np.zeros(2, np.int32), np.full(2, 19), np.array([False, True])
+    )
     finished, going = factors.forecast(cells, np.arange(2), np.ones(2, int))
     assert finished == pytest.approx(np.expm1(2 + (np.log(20) - 2) / 2 + (0.125 + 0.25) / 2))
     assert 1.05 * finished < going < 1.4 * finished

@@ -1,12 +1,16 @@
-from bnp_dask.trajectories.queries.relate import class_sums, relation_table
+import numpy as np
+from support import corrected
 
+from bnp_dask.relations.tables import mean_table
 from bnp_dask.report.study import render_study
 from bnp_dask.runs.changes import Changes
 
 
 def test_a_study_says_what_changed_and_how_the_models_relate(patterns, classes, first_run, words):
     membership = classes.members_.filter(like="p_").to_numpy()
-    relation = relation_table("1", [""], classes.run_.ids, *class_sums(membership, membership[:, :1].round()))
+    relation = mean_table(
+        "1", [""], [{"component": k} for k in classes.run_.ids], corrected(membership, np.round(membership[:, :1]))
+    )
     change = Changes(refitted=True, born=[4, 5], retired=[3], added=12, removed=1, moved=14, compared=140)
     changes = {"patterns": change, "trajectories": first_run}
     page = render_study("<u>early</u>", {"patterns": patterns.run_, "trajectories": classes.run_}, changes, relation)

@@ -1,40 +1,15 @@
 """A site that keeps its rows has a runner and a folder of its own. `flows/test_flow.py` has whole studies."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from clinic import clinic
-from growth import fit, table
+from growth import fit
+from kept import assert_is_the_pooled_fit
 
-from bnp_dask import api
 from bnp_dask.engine.cluster import OnCluster
 from bnp_dask.engine.local import local_cluster
-from bnp_dask.engine.loop import Home
-from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.runner import InProcess
-from bnp_dask.engine.shards import POOLED, Cohort, sites_of
-from bnp_dask.fit.pipeline import fit_cohort
-from bnp_dask.settings import TrajectorySettings
-from bnp_storage.ingest import ingest
-from bnp_storage.layout import Layout
-
-
-def assert_is_the_pooled_fit(pooled, visits, runner, folder, **flags):
-    """With the west's rows kept behind this runner."""
-    east, west = (sites_of(ingest("visits", rows, folder / site))[0] for site, rows in visits.groupby("site"))
-    centre, kept = folder / "centre", folder / "kept"
-    homes = {POOLED: Home(InProcess(), str(centre)), "west": Home(runner, str(kept))}
-    job, cohort = api.job_for(TrajectorySettings(**flags)), Cohort([east, replace(west, home="west")])
-    run = fit_cohort(job, cohort, homes, Layout(), 1e9, Progress(shown=False), api.render_report)
-    assert {path.name for path in kept.glob("*.csv")} == {"members.csv", "effects.csv"}
-    for name in run.tree["tables"].attrs:
-        pd.testing.assert_frame_equal(pd.read_csv(centre / f"{name}.csv"), table(pooled, name))
-    for name in ("members", "effects"):
-        parts = [pd.read_csv(place / f"{name}.csv") for place in (centre, kept)]
-        assert [np.unique(part["site"]).tolist() for part in parts] == [["east"], ["west"]]
-        pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), table(pooled, name))
 
 
 def test_classes_of_several_bands_are_the_pooled_ones_and_own_coefficients_stay(lopsided, banded, tmp_path):

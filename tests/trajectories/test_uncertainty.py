@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from ascents import ascent_on, rows_of
-from bnp_dask.trajectories.queries.relate import class_sums, corrected_means
 
 import bnp_dask as bnp
 from bnp_dask.trajectories.evaluation.classification import classify
@@ -46,38 +45,6 @@ def test_95_percent_intervals_cover(random, tmp_path):
         certainty.append(shares["average_probability"].mean())
     assert np.mean(certainty) < 0.93
     assert np.mean(covered) == pytest.approx(0.95, abs=3 * np.std(covered, ddof=1) / np.sqrt(len(covered)))
-
-
-def test_the_bch_correction_removes_the_bias_of_plain_assignment():
-    rng, plain, corrected, covered, rejected = np.random.default_rng(0), [], [], [], []
-    for _ in range(400):
-        classes = rng.random(800) < 0.35
-        odds = 0.35 / 0.65 * np.exp(1.5 * rng.normal(1.5 * classes) - 1.125)
-        chances, outcome = (np.column_stack([np.ones(800), odds]) / (1 + odds[:, None]), rng.normal(2.0 * classes))
-        means, errors, _ = corrected_means(*class_sums(chances, outcome[:, None]))
-        plain.append(outcome[odds > 1].mean())
-        corrected.append(means[:, 0])
-        covered.append(abs(means[1, 0] - 2) < 1.96 * errors[1, 0])
-        rejected.append(corrected_means(*class_sums(chances, np.eye(3)[rng.integers(3, size=800)]))[2] < 0.05)
-    assert np.mean(plain) < 1.6
-    np.testing.assert_allclose(np.mean(corrected, axis=0), [0, 2], atol=0.025)
-    assert np.mean(covered) > 0.9
-    assert 0.02 < np.mean(rejected) < 0.08
-
-
-@pytest.fixture(scope="module")
-def cohort():
-    return bnp.simulate_trajectories(1200, 6, 2, targets=1, binary=1, random_sd=1, separation=4, seed=1)
-
-
-@pytest.fixture(scope="module")
-def held(cohort):
-    return pd.Series(np.arange(len(cohort.visits)) % 6 == 3)
-
-
-@pytest.fixture(scope="module")
-def model(cohort, held):
-    return bnp.TrajectoryModel(FORMULA, random="1 + time", verbose=False).fit(cohort.visits[~held])
 
 
 def test_forecasts_use_each_subjects_own_effects_and_are_calibrated(model, cohort, held):

@@ -1,6 +1,7 @@
 """Reading further children's counts as the fit read its own."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def as_fitted(block: Block, encoding: CountEncoding) -> Block:
 
 def ingest_new(run: Run, source: Any, cohort: str, layout: Layout) -> Ragged:
     traits, floor = list(traits_of(run)), schema.STATED_FLOOR.read(run.tree)
-    return ingest("counts", source, cohort, layout, traits=traits, optional=traits, floor=floor)
+    return ingest("counts", source, cohort, replace(layout, subjects=None), traits=traits, optional=traits, floor=floor)
 
 
 def check_new(run: Run, store: Ragged, say: Callable[[str], None]) -> None:

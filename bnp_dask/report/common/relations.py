@@ -33,7 +33,7 @@ def _groups(rows: pd.DataFrame, side: str = "") -> list[str]:
 
 def relation_chart(tree: xr.DataTree) -> Chart:
     if (table := table_of(tree, "relations")) is None:
-        return Chart("No variable was compared between the groups. Fit with --relate.")
+        return Chart("No variable was compared between the groups. Fit with --compare.")
     table, adjust = table.dropna(subset="mean"), summary_in(tree)["settings"]["adjust"]
     panels = [
         interval_panel(
@@ -60,9 +60,7 @@ def relation_sections(tree: xr.DataTree) -> list[Section]:
         "Difference": estimates(contrasts, "difference"),
         "p": contrasts["p_holm"].map(p_value),
     }
-    note = (
-        "With 95% intervals. Each p allows for the other pairs (Holm), but not for other variables."
-    )
+    note = "With 95% intervals. Each p allows for the other pairs (Holm), not for other variables."
     table = Table("Differences between groups", columns, ["Variable", "Groups"], note, is_clear.tolist())
     return [
         Section("Other variables", [f"{verdict} An association does not show a cause.", relation_chart(tree), table])
@@ -71,10 +69,10 @@ def relation_sections(tree: xr.DataTree) -> list[Section]:
 
 def relation_methods(tree: xr.DataTree) -> list[str]:
     settings = summary_in(tree)["settings"]
-    if not settings["relate"]:
+    if not settings["compare"]:
         return []
+    adjusted = f", adjusted linearly for {settings['adjust']}" * bool(settings["adjust"])
     return [
-        f"After the fit, we compared {joined(settings['relate'], 50)} between groups"
-        f"{f', adjusted linearly for {settings["adjust"]}' * bool(settings['adjust'])}, by Bolck, Croon and Hagenaars's "
-        "correction for misclassification with proportional assignment, and sandwich standard errors."
+        f"After the fit, we compared {joined(settings['compare'], 50)} between groups{adjusted}, by Bolck, Croon and "
+        "Hagenaars's correction for misclassification with proportional assignment, and sandwich standard errors."
     ]

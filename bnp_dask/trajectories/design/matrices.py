@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     def observed(self) -> np.ndarray:
         """(subject, outcome): the visits with a value."""
         seen = np.column_stack([~np.isnan(visits.y) for visits in self.outcomes])
-        return np.diff(np.vstack([np.zeros_like(seen[:1]), seen]).cumsum(axis=0)[self.outcomes[0].offsets], axis=0)
+        return np.diff(np.pad(seen, ((1, 0), (0, 0))).cumsum(axis=0)[self.outcomes[0].offsets], axis=0)
 
 
 @dataclass(frozen=True)

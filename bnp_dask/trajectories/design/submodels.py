@@ -31,7 +31,7 @@ def timeline_at(resident: Resident, recipe: Recipe, time: str | None) -> Timelin
 
 @dataclass(frozen=True)
 class Followed:
-    """A `RowSource` with a row for each subject who has a visit and follow-up. `event` is the time of any."""
+    """A `RowSource` with a row for each subject who has a visit and follow-up."""
 
     recipe: Recipe
     time: str | None
@@ -42,9 +42,7 @@ class Followed:
     def used_rows(self, resident: Resident) -> tuple[pd.DataFrame, np.ndarray]:
         def read() -> pd.DataFrame:
             table = self.follow_up.table(timeline := timeline_at(resident, self.recipe, self.time))
-            table = table[table["exit"].notna() & ~np.isnan(timeline.first)]
-            censored = table["outcome"].isin(list(filter(self.follow_up.is_censored, table["outcome"].cat.categories)))
-            return table.assign(event=table["exit"].mask(censored))
+            return table[table["exit"].notna() & ~np.isnan(timeline.first)]
 
         table = resident.derive("follow-up", read)
         return table, table.index.to_numpy()

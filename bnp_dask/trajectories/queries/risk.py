@@ -38,8 +38,7 @@ def risks(run: Run, blocks: Iterable[Block], horizons: Sequence[float], at: floa
         if at is not None and time:
             block = block.keep_rows(~(design.recipe.frame(block)[time] > at).to_numpy())
         courses = Courses.of(reduce_rows(design.plain.rows(block), design), design, posterior.model, subjects)
-        has_event = recorded["outcome"].notna() & ~recorded["outcome"].astype(str).map(follow_up.is_censored)
-        over = (has_event & (recorded["exit"] <= start)).to_numpy() | (start < subjects.entry)
+        over = (recorded["event"].to_numpy() <= start) | (start < subjects.entry)
         found = np.stack([frailty.risks(joint, courses, subjects, start, horizon) for horizon in horizons], axis=1)
         found[over] = np.nan
         rows, ahead = np.repeat(np.arange(len(block)), len(horizons)), np.tile(horizons, len(block))

@@ -56,14 +56,12 @@ def tally(resident: Resident, mixture: Mixture) -> Tally:
         mixture.responsibilities(statistics).T,
     )
     table = follow_up.table(timeline).assign(first=timeline.first, last=timeline.last)[statistics.kept]
-    outcomes = table["outcome"][table["exit"].notna()].value_counts()
-    events = sum(count for level, count in outcomes.items() if not follow_up.is_censored(str(level)))
     causes = np.bincount(subjects.cause, minlength=len(follow_up.causes) + 1)[1:]
     return Tally(
         weights,
         chances * w @ (follow_up.exposure(subjects.exit) - follow_up.exposure(subjects.entry)),
         chances @ (table["exit"].to_numpy()[:, None] >= times_of(joint)),
-        np.array([table["exit"].isna().sum(), events - causes.sum(), *causes]),
+        np.array([table["exit"].isna().sum(), table["event"].count() - causes.sum(), *causes]),
         table[["last", "exit"]].sub(table["first"], axis=0).dropna().sum().to_numpy(),
     )
 

@@ -66,15 +66,8 @@ class FollowUp:
     lead: float = 0.0
     """If events can come at entry, as when a first visit is the last, the risk begins this much before."""
 
-    @property
-    def columns(self) -> list[str]:
-        return columns_of([column_or_calculation(text) for text in (self.event, self.event_time, self.entry) if text])
-
-    def is_censored(self, level: str) -> bool:
-        return level.casefold() in {value.casefold() for value in self.censored or NO_EVENT}
-
     def table(self, timeline: Timeline) -> pd.DataFrame:
-        """`entry`, `exit` and `outcome`, as recorded. A subject with no follow-up has only the first."""
+        """`entry`, `exit`, `outcome`, and the time of any `event`. A subject with no follow-up has only the first."""
         traits, first, last, refusal = timeline
         node, ended = column_or_calculation(self.event), numbers_of(self.event_time, traits, "--event-time")
         outcome = level_names(expressions.evaluate(node, traits, {})).copy()
@@ -98,7 +91,11 @@ class FollowUp:
                     shown = shown.replace("{}", f" ({of[i]:.6g})", 1)
                 raise refusal(i, shown, problem.replace("{}", ""))
         ended = np.where(outcome.isna() | ~np.isfinite(ended), np.nan, np.fmax(ended, began))
-        return pd.DataFrame({"entry": began, "exit": ended, "outcome": outcome})
+        no_event = {value.casefold() for value in self.censored or NO_EVENT}
+        censored = outcome.isin([level for level in outcome.categories if level.casefold() in no_event])
+        return pd.DataFrame(
+            {"entry": began, "exit": ended, "outcome": outcome, "event": np.where(censored, np.nan, ended)}
+        )
 
     def spells(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The times between which each subject was at risk, and their cause from 1, or 0."""

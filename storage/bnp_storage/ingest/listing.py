@@ -45,7 +45,7 @@ class Listing:
         if self.table is None or self.request.traits is None:
             return Join(self.table) if self.table else None
         asked = [*self.request.traits, *(self.request.columns or ()), *self.request.optional]
-        return Join(self.table.only(dict.fromkeys(asked)))
+        return Join(self.table.only(dict.fromkeys(asked)), must_match=not self.request.optional)
 
     def write(self, folder: str) -> dict[str, Ragged]:
         if self.table is None:

@@ -88,7 +88,8 @@ class SubjectTable:
 class Join:
     """One pass of a table over blocks, which notes who is missing from either side."""
 
-    def __init__(self, table: SubjectTable) -> None:
+    def __init__(self, table: SubjectTable, must_match: bool = True) -> None:
+        self._must_match = must_match
         self._table, self._matched, self._unlisted = table, np.zeros(len(table.everyone), int), 0
 
     def onto(self, block: Block) -> Block:
@@ -105,7 +106,7 @@ class Join:
         return self._table.everyone.take(np.flatnonzero(self._matched == 0))
 
     def unmatched(self) -> dict[str, int]:
-        if self._unlisted and not self._matched.any():
+        if self._must_match and self._unlisted and not self._matched.any():
             problem = "The table of subjects has none of the data's ids. Case, leading zeros and sites must agree"
             first = self._table.everyone.subjects[:1]
             raise InputError(f"{problem}{''.join(f'; its first id is {id_!r}' for id_ in first)}.", f"{problem}.")
