@@ -98,7 +98,8 @@ class Run:
     @property
     def layout(self) -> Layout:
         """The column names of the fit. How its file was saved says nothing about another file."""
-        named = ("subject", "site", "task", "count", "in_progress", "text", "missing", "real", "distinct_labels")
+        named = ["subject", "site", "task", "program", "alias", "count", "in_progress", "rename"]
+        named += ["text", "missing", "real", "distinct_labels"]
         return Layout(**{name: self.arguments[name] for name in named if name in self.arguments})
 
     @property

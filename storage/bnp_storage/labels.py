@@ -76,3 +76,11 @@ def merge_orders(orders: Iterable[Sequence[str]], first: Sequence[str] = ()) -> 
 def listed(names: Iterable[str], most: int = 30) -> str:
     shown = [name[:60] for name in names if name]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def pairs_of(entries: Iterable[str], flag: str, form: str) -> list[tuple[str, str]]:
+    """Of a flag whose values are written with `=`."""
+    found = [entry.partition("=") for entry in entries]
+    if not all(name.strip() and sign for name, sign, _ in found):
+        raise InputError(f"Write each --{flag} as {form}.")
+    return [(clean_label(name), clean_label(value)) for name, _, value in found]

@@ -20,12 +20,16 @@ class Layout:
     """A table with a row per subject, such as their demographics. It is joined by id and site."""
     task: str = "task"
     """The column of task names."""
+    program: str | None = None
+    """The column of programs, if tasks are targets within them. A task is then named `Program: target`."""
+    alias: tuple[str, ...] = ()
+    """OLD=NEW: a task that has been renamed."""
     count: str = "count"
     """The column of counts."""
     in_progress: str | None = None
     """A yes/no column that marks tasks not yet mastered, whose count is a lower bound."""
     wide: bool | None = None
-    """A row per subject and a column per task. Assumed if there is no task or count column."""
+    """A row per subject, with a column per task or per wave, such as score_t0 and score_t6."""
 
     visit: str | None = None
     """The column that tells a subject's visits apart, so that a later file can correct one."""
@@ -34,14 +38,30 @@ class Layout:
     ignore: tuple[str, ...] = ()
     """Columns to leave out, such as names or ages on a wide sheet."""
 
+    rename: tuple[str, ...] = ()
+    """OLD=NEW: read a column under another name."""
+    where: tuple[str, ...] = ()
+    """COLUMN=VALUE or COLUMN!=VALUE: keep only these rows. Repeat it for several values or columns."""
     correct: str = "correct"
-    """An event log's column of outcomes: 1/0, yes/no, correct/incorrect or +/-."""
+    """An event log's column of outcomes: 1/0, yes/no, correct/incorrect or +/-. With --trials, how many were right."""
+    correct_codes: tuple[str, ...] = ()
+    """Your own codes for a correct trial."""
+    incorrect_codes: tuple[str, ...] = ()
+    """Your own codes for any other trial."""
+    prompt: str | None = None
+    """The column of prompt levels. Only an independent response is correct, and every trial is a learn unit."""
+    independent: tuple[str, ...] = ()
+    """The prompt levels that mean no prompt, if not the usual ones."""
+    trials: str | None = None
+    """Each row is a session. This is the column of its number of trials, or that number if it is always the same."""
+    percent: str | None = None
+    """With --trials, a column of each session's percentage correct, in place of --correct."""
     order: str | None = None
     """The column that orders trials. By default `order`, `trial` or `timestamp`; `rows` is file order."""
     session: str | None = None
     """An event log's column of sessions. By default `session` or `date`, if there is one."""
     mastery: str = "3 in a row"
-    """When a task is mastered: "3 in a row", or "80% over 2 sessions"."""
+    """When a task is mastered: "3 in a row", "80% over 2 sessions", or "80% over 2 sessions of at least 5 trials"."""
 
     sheet: str | None = None
     """A workbook's sheet. By default the one that has the columns."""

@@ -126,8 +126,11 @@ def test_modelling_dropout_mends_the_shares():
     alone, jointly = (fit(visits, components=2, **flags) for flags in ({}, EVENT))
     assert alone.classes_["share"].min() < 0.4
     assert jointly.classes_["lower"].max() < 0.5 < jointly.classes_["upper"].min()
-    steepest = jointly.survival_.groupby("component").apply(lambda t: np.interp(2, t["time"], t["mean"])).min()
-    assert steepest == pytest.approx(0.65**2, abs=0.04)
+    at_two = jointly.survival_.groupby("component").apply(
+        lambda curve: curve[["mean", "lower", "upper"]].apply(lambda of: np.interp(2, curve["time"], of))
+    )
+    steepest = at_two.loc[at_two["mean"].idxmin()]
+    assert steepest["lower"] < 0.65**2 < steepest["upper"] < 0.7
 
 
 def test_predictors_and_events_that_split_a_continuum_make_no_class():

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from bnp_storage.labels import look_alike_problem, look_alikes, match_column, merge_orders
 from bnp_storage.limits import MAX_LEVELS
-from bnp_storage.shapes.shape import Shape, pick
+from bnp_storage.shapes.shape import NOT_ASKED_FOR, Shape, pick
 from bnp_storage.shapes.sorting import BLOCK_CELLS, ROW_BITS, STORED, Codebook, Column, Sorter
 from bnp_storage.stores.block import Block
 from bnp_storage.tables.table import Table
@@ -26,7 +26,8 @@ def gather(shape: Shape, sorter: Sorter) -> None:
                     _check_labels(shape, selection.table, rows, name, column, sorter.codebook(name))
     if not like:
         others = f", nor in the {len(shape.tables) - 1:,} other files" if len(shape.tables) > 1 else ""
-        raise shape.tables[0].name.error(f"there are no rows with data{others}. Check the export.")
+        remedy = "Check the values of --where." if shape.dropped[NOT_ASKED_FOR] else "Check the export."
+        raise shape.tables[0].name.error(f"there are no rows with data{others}. {remedy}")
     for name, column in like.items():
         if isinstance(column, Labels):
             sorter.codebook(name).order = _declared_order(shape, name)

@@ -140,13 +140,18 @@ def _write(shape: Shape, blocks: Iterator[Block], listing: Listing, folder: str)
     if isinstance(shape, Events):
         rule = shape.mastery
         attrs[ROWS] |= {"mastery": str(rule)} | ({} if rule.percent else {"floor": rule.length})
-        attrs[TRIALS] = {"kind": "trials", "mastery": str(rule), "by_rows": shape.by_rows}
+        attrs[TRIALS] = {
+            "kind": "trials",
+            "mastery": str(rule),
+            "by_rows": shape.by_rows,
+            "splits_days": shape.splits_days,
+        }
     writers, join = dict[str, RaggedWriter](), listing.join()
     for block in blocks:
         writers = writers or {name: RaggedWriter(files.join(folder, name)) for name in attrs}
         if isinstance(shape, Events):
             writers[TRIALS].append(block)
-            block = shape.mastery.learn_units(block)
+            block = shape.mastery.learn_units(block, shape.splits_days)
         writers[ROWS].append(join.onto(block) if join else block)
     if not writers:
         raise shape.tables[0].name.error("every subject here has been erased, so there is nothing to store.")

@@ -1,15 +1,18 @@
 """Counts per subject and task, from a long table or a wide sheet."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from bnp_storage.labels import listed
 from bnp_storage.limits import MAX_LEVELS
-from bnp_storage.shapes.merging import Overlap
-from bnp_storage.shapes.shape import Parsed, Request, Shape, is_named, pick
+from bnp_storage.shapes.merging import Overlap, run_starts
+from bnp_storage.shapes.shape import PROGRAM_NAMES, SESSION_NAMES, Parsed, Request, Shape, is_named, pick
+from bnp_storage.shapes.sorting import STORED
 from bnp_storage.shapes.wide import may_not_be_a_task, row_totals
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.ragged import Ragged
@@ -18,7 +21,10 @@ from bnp_storage.tables.parser import Parser, by_missing_words
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.summaries import SUMMARIES, TOTALS
 from bnp_storage.tables.table import Batch, Table
+from bnp_storage.tables.tasks import task_names
 from bnp_storage.tables.text import Labels
+
+CONTEXT = "context"
 
 
 class Counts(Shape):
@@ -28,6 +34,18 @@ class Counts(Shape):
         layout = request.layout
         super().__init__(request, stored, [layout.task, layout.count, layout.in_progress])
         self.columns, self.sort_keys = ["task", "count", "in_progress"], ["task"]
+        # What would tell apart two rows of one task, if the table is a log and not counts.
+        contexts = {
+            one: [at for names in (PROGRAM_NAMES, SESSION_NAMES) if (at := self.unnamed(one, names)) is not None]
+            for one in self.selections
+            if "task" in one.labels
+        }
+        if any(contexts.values()):
+            self.columns.append(CONTEXT)
+            self.selections = [
+                replace(one, labels=one.labels | {f"{CONTEXT}{at}": at for at in contexts.get(one, ())})
+                for one in self.selections
+            ]
         names = (name for selection in self.selections for name in selection.values)
         self.parser = Parser(self.selections, layout, dict.fromkeys(names, "number"))
 
@@ -35,7 +53,7 @@ class Counts(Shape):
         layout = self.layout
         if self._is_wide(table, subject, site):
             return Selection(table, self._task_columns(table, subject, site), {}, subject, site)
-        labels = {"task": table.require(layout.task, "Name the column of tasks with --task.")}
+        labels = self.task_labels(table)
         count = table.require(layout.count, "Name the column of counts with --count.")
         if layout.in_progress:
             labels["in_progress"] = table.require(layout.in_progress, "Check --in-progress.")
@@ -43,8 +61,8 @@ class Counts(Shape):
 
     def _is_wide(self, table: Table, subject: int | None, site: int | None) -> bool:
         layout = self.layout
-        if layout.wide is not None:
-            return layout.wide
+        if layout.wide is not None:  # A site's --wide may be meant for its visits.
+            return layout.wide and (table.find(layout.task) is None or table.find(layout.count) is None)
         named = (layout.task, layout.count, layout.in_progress) != ("task", "count", None)
         if named or table.find("task", "count") is not None:
             return False
@@ -99,7 +117,12 @@ class Counts(Shape):
         return [name for name in tasks if cells[name]["filled"] and not cells[name]["number"]]
 
     def parse(self, selection: Selection, batch: Batch) -> Parsed:
-        return (self._long if "task" in selection.labels else self._wide)(selection, batch)
+        parsed = (self._long if "task" in selection.labels else self._wide)(selection, batch)
+        if CONTEXT in self.columns:
+            parts = [Labels.of(batch.cells[at]) for name, at in selection.labels.items() if name.startswith(CONTEXT)]
+            hashes = [part.spread(pd.util.hash_array(part.distinct.to_numpy(False)) >> 16) for part in parts]
+            parsed.columns[CONTEXT] = sum(hashes, np.zeros(len(batch)))[parsed.picks]
+        return parsed
 
     def _long(self, selection: Selection, batch: Batch) -> Parsed:
         column = selection.values["count"]
@@ -121,7 +144,7 @@ class Counts(Shape):
             self.watch.see(name, counts, pooled=True)
             self._check_floor(batch, column, counts)
         picks, tasks = np.nonzero(~np.isnan(grid.T))
-        names = Labels(pa.array(list(selection.values)), tasks)
+        names = task_names(Labels(pa.array(list(selection.values)), tasks), None, self.layout)
         return self._cells(picks, names, grid[tasks, picks], np.zeros(len(picks), bool), np.isnan(grid).all(axis=0))
 
     def _cells(
@@ -136,4 +159,14 @@ class Counts(Shape):
         batch.refuse(finished < floor, column, problem)
 
     def merge(self, overlap: Overlap) -> Block:
+        if CONTEXT in self.columns:
+            block, origins = overlap.block, overlap.origins
+            differs = ~run_starts(block, ["task"]) & run_starts(block, [CONTEXT])
+            for row in np.flatnonzero(differs[1:] & (origins[1:] == origins[:-1]) & (origins[1:] != STORED))[:1]:
+                problem = (
+                    "has two rows, of different sessions or programs. If each row is a session, read the file as "
+                    "events, with --trials. If tasks are targets within programs, name those with --program."
+                )
+                raise overlap.clash([row, row + 1], ["task"], problem)
+            overlap = replace(overlap, block=replace(block, rows=block.rows.drop(columns=CONTEXT)))
         return overlap.latest_per_key(["task"], "has two different counts. Keep the right one.")

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bnp_storage.errors import InputError
+from bnp_storage.limits import MAX_COUNT
 from bnp_storage.shapes.merging import run_starts
+from bnp_storage.shapes.sessions import BY_SESSION, BY_TIME
 from bnp_storage.stores.block import Block
 
 
@@ -17,45 +19,62 @@ class Mastery:
 
     length: int
     percent: float | None = None
+    least_trials: int = 1
+    """A shorter session adds its learn units, but neither passes nor fails."""
 
     @classmethod
     def parse(cls, text: str) -> Mastery:
         words = " ".join(text.lower().split())
         if found := re.fullmatch(r"([1-9]\d*) (?:correct )?in a row", words):
             return cls(int(found[1]))
-        found = re.fullmatch(r"(\d+\.?\d*) ?% (?:over|across|in) ([1-9]\d*) (?:consecutive )?sessions?", words)
+        sessions = r"(\d+\.?\d*) ?% (?:over|across|in) ([1-9]\d*) (?:consecutive )?sessions?"
+        found = re.fullmatch(rf"{sessions}(?: (?:of|with) at least ([1-9]\d*) trials?)?", words)
         if found and 0 < float(found[1]) <= 100:
-            return cls(int(found[2]), float(found[1]))
-        raise InputError(f"--mastery '{text}' is not a rule. Write '3 in a row' or '80% over 2 sessions'.")
+            return cls(int(found[2]), float(found[1]), int(found[3] or 1))
+        raise InputError(
+            f"--mastery '{text}' is not a rule. Write '3 in a row', '80% over 2 sessions', "
+            "or '80% over 2 sessions of at least 5 trials'."
+        )
 
     def __str__(self) -> str:
         if self.percent is None:
             return f"{self.length} in a row"
-        return f"{self.percent:g}% over {self.length} sessions"
+        return f"{self.percent:g}% over {self.length} sessions" + f" of at least {self.least_trials} trials" * (
+            self.least_trials > 1
+        )
 
-    def learn_units(self, trials: Block) -> Block:
+    def learn_units(self, log: Block, splits_days: str | None) -> Block:
         """Trials up to mastery for each subject and task, or all so far if it is still in progress."""
-        opens_cell = run_starts(trials, ["task"])
-        cells = np.flatnonzero(opens_cell)
-        correct = trials.rows["correct"].to_numpy()
+        opens_cell, size = run_starts(log, ["task"]), len(log.rows)
+        cells, correct = np.flatnonzero(opens_cell), log.rows["correct"].to_numpy()
+        spent = np.append(0, np.cumsum(log.rows["trials"])) if "trials" in log.rows else np.arange(size + 1)
         # A step is what passes or fails: one trial, or one session.
         if self.percent is None:
-            steps, passed = np.arange(len(correct)), correct
+            ends, passed, cell = np.arange(1, size + 1), correct, np.cumsum(opens_cell) - 1
         else:
-            steps = np.flatnonzero(run_starts(trials, ["task", "session"]))
-            scores = 100 * np.add.reduceat(correct, steps, dtype=np.int64)
-            passed = scores >= self.percent * np.diff(steps, append=len(correct))
-        index = np.arange(len(steps))
-        last_break = np.maximum.accumulate(np.where(passed, np.where(opens_cell[steps], index - 1, -1), index))
-        never = len(correct) + 1
-        ends = np.where(index - last_break >= self.length, np.append(steps[1:], len(correct)), never)
-        mastered_at = np.minimum.reduceat(ends, np.flatnonzero(opens_cell[steps]))
+            bounds = np.append(np.flatnonzero(_opens_session(log, splits_days)), size)
+            counted = (trials := np.diff(spent[bounds])) >= self.least_trials
+            passed = (100 * np.add.reduceat(correct, bounds[:-1], dtype=float) >= self.percent * trials - 1e-6)[counted]
+            ends, cell = bounds[1:][counted], np.searchsorted(cells, bounds[:-1][counted], side="right") - 1
+        index = np.arange(len(ends))
+        last_break = np.maximum.accumulate(np.where(passed, np.where(np.diff(cell, prepend=-1), index - 1, -1), index))
+        done, last = np.flatnonzero(index - last_break >= self.length)[::-1], np.append(cells[1:], size)
+        last[cell[done]] = ends[done]  # The earliest is written last.
         rows = pd.DataFrame(
             {
-                "task": trials.rows["task"].array[cells],
-                "count": (np.minimum(mastered_at, np.append(cells[1:], len(correct))) - cells).astype(np.int32),
-                "in_progress": mastered_at == never,
+                "task": log.rows["task"].array[cells],
+                "count": np.minimum(spent[last] - spent[cells], MAX_COUNT).astype(np.int32),
+                "in_progress": np.bincount(cell[done], minlength=len(cells)) == 0,
             }
         )
-        sizes = np.add.reduceat(opens_cell, trials.offsets[:-1], dtype=np.int64)
-        return Block(trials.subjects, trials.sites, sizes, rows)
+        return Block(log.subjects, log.sites, np.add.reduceat(opens_cell, log.offsets[:-1], dtype=np.int64), rows)
+
+
+def _opens_session(log: Block, splits_days: str | None) -> np.ndarray:
+    if "trials" in log.rows:
+        return np.ones(len(log.rows), bool)
+    opens = run_starts(log, ["task", "session", *["within"] * (splits_days == BY_SESSION)])
+    if splits_days == BY_TIME:
+        order = log.rows["order"].to_numpy()
+        opens[1:] |= order[1:] <= order[:-1]
+    return opens

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bnp_storage.labels import clean_label, match_column
+from bnp_storage.labels import clean_label, column_matches, match_column
 from bnp_storage.layout import Layout
 from bnp_storage.shapes.merging import Overlap
 from bnp_storage.shapes.roster import Roster
@@ -19,6 +19,7 @@ from bnp_storage.shapes.sorting import ROW_BITS, Column
 from bnp_storage.stores.block import NO_SITE, Block
 from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.codes import CodeWatch
+from bnp_storage.tables.conditions import conditions_of
 from bnp_storage.tables.ids import refuse_rounded_ids
 from bnp_storage.tables.kinds import Kind
 from bnp_storage.tables.parser import Parser
@@ -26,8 +27,12 @@ from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.sources import Source, file_stem, open_tables
 from bnp_storage.tables.summaries import TOTALS, is_labelled
 from bnp_storage.tables.table import Batch, Table
+from bnp_storage.tables.tasks import task_names
 from bnp_storage.tables.text import MISSING, Labels
 
+NOT_ASKED_FOR = "rows outside --where"
+PROGRAM_NAMES = ("program", "programme", "program name", "goal")
+SESSION_NAMES = ("session", "session date", "date")
 CONTEXT_CELLS = 2**18
 """About this much of a cohort shows what is usual in a column, which a small new file cannot."""
 
@@ -88,10 +93,19 @@ class Shape(ABC):
         self.dropped: Counter[str] = Counter()
         self.notes: dict[str, Any] = {}
         names = [self.layout.subject, self.layout.site or "site", *filter(None, expected)]
-        self.tables = open_tables(request.source, self.layout, names, blank_subjects=bool(self.blank_rows))
+        tables = open_tables(request.source, self.layout, names, blank_subjects=bool(self.blank_rows))
+        self.tables = [self.arranged(table) for table in tables]
         self.numbers = {table: number for number, table in enumerate(self.tables)}
         self.roster = Roster()
         self.selections = [self.select(table, *self._keys(table)) for table in self.tables]
+
+    def arranged(self, table: Table) -> Table:
+        """With a row for each of this shape's rows."""
+        met = [condition for _, condition in table.conditions]
+        for condition in conditions_of(self.layout.where):
+            if condition not in met:
+                table.require(condition.column, "Check --where.")
+        return table
 
     @abstractmethod
     def select(self, table: Table, subject: int | None, site: int | None) -> Selection: ...
@@ -145,6 +159,7 @@ class Shape(ABC):
                     batch.refuse(used & sites.among([""]), selection.site, "needs a site. Fill it in.")
                 picks = parsed.picks
                 yield pick(sites, picks), pick(subjects, picks), batch.rows[picks], parsed.columns
+        self.dropped[NOT_ASKED_FOR] += selection.table.left_out
         if selection is self.selections[-1]:
             self._check_codes()
 
@@ -187,7 +202,25 @@ class Shape(ABC):
         batch.refuse(filled & tasks.among([""]), selection.labels["task"], "needs a task. Fill it in.")
         totals = filled & tasks.among(TOTALS)
         self.dropped["totals rows"] += int(totals.sum())
-        return tasks, filled & ~totals
+        programs = Labels.of(batch.cells[selection.labels["program"]]) if self.layout.program else None
+        if programs:
+            batch.refuse(
+                filled & ~totals & programs.among([""]), selection.labels["program"], "needs a program. Fill it in."
+            )
+        return task_names(tasks, programs, self.layout), filled & ~totals
+
+    def task_labels(self, table: Table) -> dict[str, int]:
+        labels = {"task": table.require(self.layout.task, "Name the column of tasks with --task.")}
+        return labels | (
+            {"program": table.require(self.layout.program, "Check --program.")} if self.layout.program else {}
+        )
+
+    def unnamed(self, selection: Selection, names: Sequence[str]) -> int | None:
+        """The first of these columns that the table has, and that no flag has dealt with."""
+        table = selection.table
+        taken = {*selection.positions, *(column for column, _ in table.conditions)}
+        found = (column for name in names for column in column_matches(name, table.header) if column not in taken)
+        return next((column for column in found if not match_column(table.header[column], self.layout.ignore)), None)
 
 
 def stored_kinds(found: dict[str, Kind], stored: Ragged | None) -> dict[str, Kind]:

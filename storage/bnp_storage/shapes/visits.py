@@ -16,6 +16,7 @@ from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.parser import Parser
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.table import Batch, Table
+from bnp_storage.tables.waves import Waves, wave_name
 
 TIME_NAMES = (
     "visit(id|no|number)?",
@@ -60,6 +61,13 @@ class Visits(Shape):
         rest = [] if self.visit else [name for name in self.columns if name != self.time]
         self.sort_keys = [self.time, *rest] if self.time else rest
 
+    def arranged(self, table: Table) -> Table:
+        table, request = super().arranged(table), self.request
+        if not self.layout.wide:
+            return table
+        wanted = None if request.columns is None else [*request.columns, *request.optional]
+        return Waves(table, table.find(self.layout.subject), wanted, self.layout.ignore)
+
     def select(self, table: Table, subject: int | None, site: int | None) -> Selection:
         request, values = self.request, {}
         if request.columns is None:
@@ -70,7 +78,11 @@ class Visits(Shape):
             }
         for name in request.columns or ():
             if not self._is_given_site(name):
-                values[name] = table.require(name, "Check its spelling, or give it in a table of --subjects.")
+                waves = (found.stem for column in table.header if (found := wave_name(column)))
+                remedy = "Check its spelling, or give it in a table of --subjects."
+                values[name] = table.require(
+                    name, "For a column per wave, pass --wide." if match_column(name, waves) else remedy
+                )
         for name in request.optional:
             if not self._is_given_site(name) and (position := table.find(name)) is not None:
                 values[name] = position

@@ -20,6 +20,7 @@ from bnp_storage.tables.text import MISSING, Labels, among, is_date, is_number, 
 
 MEND_NUMBER = "Correct it, list it under --missing, or read the column as categories with --text."
 IF_A_CODE = "If it is a code for missing, list it under --missing."
+NO_ANSWER = f"is neither yes nor no. Write 1 or 0. {IF_A_CODE}"
 NO_CENTURY = "has a two-digit year whose century is in doubt, as {}. Export the dates with four-digit years."
 
 
@@ -142,13 +143,15 @@ class Parser:
         batch.refuse(counts > MAX_COUNT, column, f"is above the largest count, {MAX_COUNT:,}. {remedy}")
         return counts
 
-    def answers(self, batch: Batch, column: int, yes: Sequence[str] = (), no: Sequence[str] = ()) -> np.ndarray:
+    def answers(
+        self, batch: Batch, column: int, yes: Sequence[str] = (), no: Sequence[str] = (), problem: str = NO_ANSWER
+    ) -> np.ndarray:
         """1, 0 or NaN. `yes` and `no` add to the usual words."""
         labels = Labels.of(batch.cells[column])
         true = among(labels.distinct, [*YES, *yes, "y", "t", "1", "1.0", "1,0"])
         false = among(labels.distinct, [*NO, *no, "n", "f", "0", "0.0", "0,0"])
         bad = ~(true | false | among(labels.distinct, self._missing(batch, column).words))
-        batch.refuse(labels.spread(bad), column, f"is neither yes nor no. Write 1 or 0. {IF_A_CODE}")
+        batch.refuse(labels.spread(bad), column, problem)
         return labels.spread(np.select([true, false], [1.0, 0.0], np.nan))
 
     def in_progress(self, batch: Batch, column: int) -> np.ndarray:

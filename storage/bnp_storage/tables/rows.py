@@ -17,6 +17,7 @@ from bnp_storage.tables.parser import Parser
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.sources import Source, open_tables
 from bnp_storage.tables.table import Batch, Table
+from bnp_storage.tables.tasks import task_names
 from bnp_storage.tables.text import Labels, as_text
 
 __all__ = ["Rows", "match_column", "read_rows"]
@@ -76,6 +77,8 @@ def read_rows(
         # Every column is selected, so that a row counts as empty only if all of it is.
         echoed = {f"\0{position}": position for position in range(len(table.header) * as_typed)}
         measured = _positions(table, [*values, *counts], optional)
+        if layout.program and layout.task in labels and (program := table.find(layout.program)) is not None:
+            labels[layout.program] = program
         subject, roles = labels.get(layout.subject), (labels[layout.task],) if layout.task in labels else ()
         selections.append(Selection(table, measured, labels | echoed, subject, ids_required=False, roles=roles))
     kinds: dict[str, Kind] = dict.fromkeys(categories, "category")
@@ -91,7 +94,7 @@ def read_rows(
             if selection.subject is not None:
                 refuse_rounded_ids(batch, selection.subject, Labels.of(batch.cells[selection.subject]))
             for name in filter(selection.labels.__contains__, text):
-                columns[name] = Labels.of(batch.cells[selection.labels[name]]).to_arrow().to_pandas()
+                columns[name] = _labels(selection, batch, name, layout).to_arrow().to_pandas()
             if progress and (position := batch.table.find(progress)) is not None:
                 columns[progress] = parser.in_progress(batch, position)
             parsed.append(pd.DataFrame(columns, index=pd.RangeIndex(len(batch))))
@@ -112,6 +115,13 @@ def read_rows(
 def _positions(table: Table, names: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
     found = {name: table.find(name) if name in optional else table.require(name) for name in names}
     return {name: position for name, position in found.items() if position is not None}
+
+
+def _labels(selection: Selection, batch: Batch, name: str, layout: Layout) -> Labels:
+    labels, program = Labels.of(batch.cells[selection.labels[name]]), selection.labels.get(layout.program or "")
+    if name != layout.task:
+        return labels
+    return task_names(labels, None if program is None else Labels.of(batch.cells[program]), layout)
 
 
 def _parse(parser: Parser, selection: Selection, batch: Batch, name: str, counts: Sequence[str]) -> object:

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow.compute as pc
 
 from bnp_storage.tables.numerals import NUMBER_LIKE
 from bnp_storage.tables.summaries import NAMES, SUMMARIES, TOTALS, is_labelled, subjects_named_like_summaries
 from bnp_storage.tables.table import Batch, Table
-from bnp_storage.tables.text import Labels, matches
+from bnp_storage.tables.text import MISSING, Labels, matches
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,12 @@ class Selection:
                 subjects = subjects and Labels(subjects.distinct, subjects.codes[kept])
             if len(batch):
                 yield batch, subjects
+
+    def distinct(self, column: int) -> set[str]:
+        """A column's labels, in lower case and without those for missing."""
+        wider = replace(self, labels=self.labels | {"\0": column})
+        found = (pc.utf8_lower(Labels.of(batch.cells[column]).distinct) for batch, _ in wider.batches())
+        return {label for labels in found for label in labels.to_pylist()} - set(MISSING)
 
     @property
     def required(self) -> list[int]:

@@ -13,8 +13,10 @@ from fsspec.core import has_magic
 from bnp_storage.errors import InputError, UserError
 from bnp_storage.io import files
 from bnp_storage.io.digests import digest_file
+from bnp_storage.labels import pairs_of
 from bnp_storage.layout import Layout
 from bnp_storage.tables import statistics, typed
+from bnp_storage.tables.conditions import Condition, conditions_of
 from bnp_storage.tables.delimited import COMPRESSIONS, DelimitedTable
 from bnp_storage.tables.table import Name, Table
 
@@ -33,19 +35,29 @@ def open_tables(source: Source, layout: Layout, expected: Sequence[str], blank_s
     parts = _parts(source)
     if not parts:
         raise InputError("No input was given. Name at least one file.")
-    tables: list[Table] = []
-    seen: set[str] = set()
-    for part in parts:
-        if not isinstance(part, str | os.PathLike):
-            tables.append(_open_object(part, layout, blank_subjects))
-            continue
-        for address in _expand(str(part)):
-            if files.absolute(address) not in seen:
-                seen.add(files.absolute(address))
-                alone = len(parts) == 1 and address == str(part) and not layout.subject_from_name
-                name = Name(_without_secrets(address), _without_secrets(address) if alone else "An input file")
-                tables.append(_open_file(address, name, layout, expected))
+    renamed = pairs_of(layout.rename, "rename", "OLD=NEW")
+    expected = [*expected, *(old for old, _ in renamed)]
+    tables = [_open_object(part, layout, blank_subjects) for part in parts if not isinstance(part, str | os.PathLike)]
+    named = [str(part) for part in parts if isinstance(part, str | os.PathLike)]
+    addresses = list({files.absolute(address): address for part in named for address in _expand(part)}.values())
+    places = {address: place for place, address in enumerate(sorted(addresses), 1)}
+    is_plain = len(parts) == 1 and addresses == named and not layout.subject_from_name
+    for address in addresses:
+        shown = _without_secrets(address)
+        name = Name(shown, shown if is_plain else f"Input file {places[address]} of {len(addresses)} by name")
+        tables.append(_open_file(address, name, layout, expected))
+    for table in tables:
+        _as_asked(table, renamed, conditions_of(layout.where))
     return tables
+
+
+def _as_asked(table: Table, renamed: list[tuple[str, str]], conditions: list[Condition]) -> None:
+    """Either is for whichever tables have the column, under its old name or its new one."""
+    places = [table.find(condition.column) for condition in conditions]
+    new_names = {table.find(old): new for old, new in renamed}
+    table.header = [new_names.get(position, name) for position, name in enumerate(table.header)]
+    places = [table.find(one.column) if at is None else at for at, one in zip(places, conditions, strict=True)]
+    table.conditions = [(at, one) for at, one in zip(places, conditions, strict=True) if at is not None]
 
 
 def _parts(source: Source) -> list[Any]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from bnp_storage.errors import InputError
 from bnp_storage.labels import column_matches, folded, listed
+from bnp_storage.tables.conditions import Condition
 from bnp_storage.tables.text import as_meant
 
 BATCH_CELLS = 2**20
@@ -39,6 +40,10 @@ class Table(ABC):
     usual_decimal: str | None = "."
     """The decimal mark to assume if no cell settles it."""
     certain_decimal: str | None = None
+    conditions: Sequence[tuple[int, Condition]] = ()
+    """On the columns at these positions. Rows that fail one are never seen."""
+    left_out = 0
+    """How many those are, once the table has been read to its end."""
 
     @abstractmethod
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
@@ -56,13 +61,17 @@ class Table(ABC):
         return f"{self.name.shown}, {self.line(row)}"
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        positions, start = sorted(set(columns)), 0
+        positions, start, left_out = sorted({*columns, *(column for column, _ in self.conditions)}), 0, 0
         try:
             for arrays in self.read(positions):
                 stop = start + len(arrays[0])
-                if stop > start:
-                    yield Batch(self, np.arange(start, stop), dict(zip(positions, arrays, strict=True)))
-                start = stop
+                batch = Batch(self, np.arange(start, stop), dict(zip(positions, arrays, strict=True)))
+                for column, condition in self.conditions:
+                    batch = batch.keep(condition.holds(batch.cells[column]))
+                if len(batch):
+                    yield batch
+                start, left_out = stop, left_out + stop - start - len(batch)
+            self.left_out = left_out
             return
         except (OSError, UnicodeError, pa.ArrowException) as error:
             failure = self.name.unreadable(error)
