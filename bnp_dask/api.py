@@ -1,8 +1,8 @@
 """A fit, and everything that can be asked of its run. The command, the estimators and the flows all call these."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
@@ -15,6 +15,7 @@ from bnp_dask.runs import queries
 from bnp_dask.runs.run import Run
 from bnp_dask.settings import Compute
 from bnp_storage.errors import InputError
+from bnp_storage.ingest import guess_kind
 from bnp_storage.io import files
 from bnp_storage.labels import listed, match_column
 from bnp_storage.layout import Layout
@@ -27,8 +28,48 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from bnp_dask.relations.relating import Groups
+    from bnp_dask.report.common.pages import Reading
 
 Say = Callable[[str], None]
+
+
+def to_terminal(message: str) -> None:
+    Progress().say(message)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The runs that a command reads, with what a study's publication adds to them."""
+
+    runs: list[Run]
+    syllabus: Any = None
+    limit: int | None = None
+    names: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    publication: str | None = None
+    listed: Callable[[Run], pd.DataFrame | None] = lambda _: None
+    """A run's table of subjects."""
+    say: Say = to_terminal
+
+    def run(self, model: str | None) -> Run:
+        """The only one, or else that of this model."""
+        found = [run for run in self.runs if model in (None, run.model)]
+        if len(found) > 1:
+            raise InputError(f"The study has both models. Choose one with --model {' or --model '.join(MODELS)}.")
+        if not found and (self.publication or not self.runs):
+            raise InputError(f"This needs a run of {model or 'some model'}, and the publication has none here.")
+        return (found or self.runs)[0]
+
+    def layout(self, run: Run, given: Layout) -> Layout:
+        return given if given.subjects else replace(given, subjects=self.listed(run))
+
+    def reading(self, syllabus: Any = None, names: Mapping[str, str] | None = None, **flags: Any) -> Reading:
+        """`names` are those of the first run's components."""
+        from bnp_dask.report.page import reading_for
+
+        has_tasks = any(run.model == PATTERNS.name for run in self.runs)
+        found = reading_for(self.runs, syllabus or (self.syllabus if has_tasks else None), names, **flags)
+        merged = {model: {**self.names.get(model, {}), **found.names.get(model, {})} for model in MODELS}
+        return replace(found, names=merged, limit=self.limit, publication=self.publication)
 
 
 class Queries(Protocol):
@@ -76,6 +117,10 @@ def render_report(tree: xr.DataTree) -> str:
 
 def _queries(run: Run) -> Queries:
     return MODELS[run.model].load("queries")
+
+
+def traits_of(run: Run) -> dict[str, str]:
+    return _queries(run).variables_of(run).kinds
 
 
 def layout_for(run: Run, given: Layout | None) -> Layout:
@@ -132,6 +177,14 @@ def assign_with_new_shares(run: Run, data: Any, layout: Layout | None, say: Say)
         return membership.assign_with_new_shares(run, store)
 
 
+def model_asked_about(runs: Sequence[Run], rows: Any, layout: Layout) -> str | None:
+    """Of a study's two, the patterns if the rows name tasks."""
+    if len(runs) < 2:
+        return None
+    how = layout_for(next(run for run in runs if run.model == PATTERNS.name), layout)
+    return (TRAJECTORIES if guess_kind(rows, how) == "visits" else PATTERNS).name
+
+
 def predict(run: Run, rows: Any, given: Any, layout: Layout | None, say: Say, syllabus: Any = None) -> pd.DataFrame:
     layout = layout_for(run, layout)
     if syllabus is not None:
@@ -182,4 +235,8 @@ def relate(
     with showing_guesses():
         sources = ((data, layout), (layout.subjects, table_layout(layout)))
         tables = [read_subjects(source, how, names) for source, how in sources if source is not None]
-    return relate_store(run.require_subjects(), tables, groups, variables, adjust, layout.distinct_labels)
+    store = run.require_subjects()
+    if store.has_sites and (by_site := match_column(layout.site or "site", names)):
+        everyone = store.read(slice(0, store.n_subjects), columns=())
+        tables.append(SubjectTable.of(everyone.sites, everyone.subjects, {by_site: pd.Categorical(everyone.sites)}))
+    return relate_store(store, tables, groups, variables, adjust, layout.distinct_labels)

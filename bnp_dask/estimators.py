@@ -20,7 +20,7 @@ from bnp_dask.report.plots import PatternPlots, TrajectoryPlots
 from bnp_dask.runs.per_subject import SubjectTables, text_keys, with_integer_keys
 from bnp_dask.runs.run import Run, table_of
 from bnp_dask.runs.summary import RunSummary
-from bnp_dask.settings import Compute, TrajectorySettings, as_texts
+from bnp_dask.settings import Compute, TrajectorySettings, as_repeated, as_texts
 from bnp_dask.trajectories.results.schema import summary_of
 from bnp_storage.io import files
 from bnp_storage.layout import Layout
@@ -34,9 +34,9 @@ class NotFittedError(ValueError, AttributeError):
 
 
 def _build(kind: type, values: dict[str, Any]) -> Any:
-    def plain(value: Any, default: Any) -> Any:
+    def plain(name: str, value: Any, default: Any) -> Any:
         if isinstance(default, tuple):
-            return as_texts(value)
+            return as_repeated(name, value)
         if isinstance(value, Estimator):
             return value.run_.address
         return (
@@ -47,7 +47,7 @@ def _build(kind: type, values: dict[str, Any]) -> Any:
             else value
         )
 
-    return kind(**{f.name: plain(values[f.name], f.default) for f in fields(kind) if f.name in values})
+    return kind(**{f.name: plain(f.name, values[f.name], f.default) for f in fields(kind) if f.name in values})
 
 
 class Estimator:
@@ -97,7 +97,8 @@ class Estimator:
         from bnp_dask.report.page import run_page
 
         (opening,) = run_page(self.run_.tree).openings
-        words = "".join(f"<p>{html.escape(text)}</p>" for text in (opening.found, opening.sure))
+        lines = [f"{group.name}: {group.share} {group.meaning}" for group in opening.groups]
+        words = "".join(f"<p>{html.escape(text)}</p>" for text in (opening.found, *lines, opening.sure, opening.advice))
         cautions = "".join(f"<li>{html.escape(text)}</li>" for text in opening.cautions)
         table = self._shown().to_html(index=False, float_format="{:.3g}".format, border=0)
         return f"{heading}{words}<ul>{cautions}</ul>{table}"

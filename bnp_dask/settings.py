@@ -11,8 +11,6 @@ from typing import Any, Literal
 from bnp_storage.errors import InputError
 
 AUTO, NONE = "auto", "none"
-BY_TARGET = ("family", "bounds", "levels")
-"""Settings that Python and a study may also give as a mapping."""
 
 
 def as_texts(given: Any) -> tuple[str, ...]:
@@ -25,6 +23,13 @@ def as_texts(given: Any) -> tuple[str, ...]:
     if isinstance(given, Mapping):
         return tuple(f"{target}={','.join(parts(value))}" for target, value in given.items())
     return () if given is None else tuple(parts(given))
+
+
+def as_repeated(flag: str, given: Any) -> tuple[str, ...]:
+    """Where a column may have several values, each is a flag of its own."""
+    if flag in ("where", "missing", "real") and isinstance(given, Mapping):
+        return tuple(f"{column}={value}" for column, values in given.items() for value in as_texts(values))
+    return as_texts(given)
 
 
 def _lists(flag: str, pairs: tuple[str, ...], form: str) -> dict[str, list[str]]:

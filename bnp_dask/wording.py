@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-PLURALS = {"child": "children", "class": "classes"}
+PLURALS = {"child": "children", "class": "classes", "pass": "passes"}
 MISSING = "–"
 
 

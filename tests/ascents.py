@@ -46,6 +46,6 @@ def random_start(ascent, candidates, classes, rng):
     return start.moved(rng.normal(0, 0.5, (candidates, classes, start.layout.size)))
 
 
-def rows_of(ascent):
+def block_of(ascent):
     (shard,) = ascent.shards
-    return ascent.engine.total(lambda resident: ascent.design.rows(ascent.design.recipe.read(resident)), [shard])
+    return ascent.engine.total(lambda resident: ascent.design.recipe.read(resident), [shard])

@@ -24,13 +24,21 @@ VISITS = bnp.simulate_trajectories(
 SUMMARIES = {"patterns": "PatternSummary", "trajectories": "TrajectorySummary"}
 
 
+def with_traits(table):
+    numbers = table["subject"].cat.codes
+    return table.assign(age=numbers % 7, cause=numbers % 3, ended=20 + numbers % 11)
+
+
 @pytest.fixture(scope="module", params=MODELS)
 def run(request):
     if request.param == "patterns":
         counts = bnp.simulate_patterns(80, 12, 2, sites=2).counts
-        return bnp.PatternModel(max_sweeps=120, chains=2, workers=1, verbose=False).fit(counts).run_
+        flags = {"covariates": "age", "compare": "age", "max_sweeps": 120, "chains": 2}
+        return bnp.PatternModel(workers=1, verbose=False, **flags).fit(with_traits(counts)).run_
     flags = {"random": "1", "random_variance": "class", "components": 2}  # These store all that is optional.
-    return bnp.TrajectoryModel("y1 + b1 + negbin1 ~ time", workers=1, verbose=False, **flags).fit(VISITS).run_
+    flags |= {"membership": "age", "compare": "age", "event": "cause", "event_time": "ended"}
+    model = bnp.TrajectoryModel("y1 + b1 + negbin1 ~ time", workers=1, verbose=False, **flags)
+    return model.fit(with_traits(VISITS)).run_
 
 
 def schema_of(run):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bnp_dask.cli.shared import JsonFlag, show, show_json
+from bnp_dask.cli.shared import JsonFlag, is_study, show, show_json
 
 
 def erase(
@@ -29,7 +29,7 @@ def erase(
     from bnp_dask.erasure.result import describe
     from bnp_storage.errors import InputError
 
-    if not store.lower().endswith(".toml"):
+    if not is_study(store):
         result = erase_subject(store, subject, site, forget)
     elif forget:
         raise InputError("--forget is for a cohort or a run. A study keeps its own list of runs.")

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, Switch, say, show_table
+from bnp_dask.cli.shared import DEFAULT_LAYOUT, JsonFlag, LayoutFlags, ModelName, Switch, say, show_table, with_runs
+from bnp_dask.models import PATTERNS
 
 
 def assign(
@@ -48,25 +49,32 @@ def predict(
     out: str,
     given: str | None = None,
     syllabus: str | None = None,
+    model: ModelName = None,
+    at_site: str | None = None,
     layout: LayoutFlags = DEFAULT_LAYOUT,
 ) -> None:
     """Add each row's expected value and central 90% interval.
 
     Args:
-        run: A run folder, or its model.zarr.
+        run: A run folder, its model.zarr, or a study file.
         rows: A table of subjects with tasks, or with predictors.
         out: The CSV file to write.
         given: Subjects' data to condition on, in place of their data in the fit.
         syllabus: For patterns, a table of task and area. A task with too few counts borrows from its area.
+        model: Which of a study's models to use. By default the patterns, if the rows name tasks.
+        at_site: A study's site that keeps its rows. The command runs there, on that site's own paths.
     """
     from bnp_dask import api
     from bnp_dask.runs import outputs
-    from bnp_dask.runs.run import Run
     from bnp_storage.tables.csv_out import write_csv
 
-    fitted = Run(run)
-    outputs.prepare(out, fitted, rows, given, syllabus, layout.subjects)
-    write_csv(out, api.predict(fitted, rows, given, layout, say, syllabus))
+    def work(source: api.Source) -> None:
+        fitted = source.run(model or api.model_asked_about(source.runs, rows, layout))
+        outputs.prepare(out, fitted, rows, given, syllabus, layout.subjects)
+        order = syllabus or (source.syllabus if fitted.model == PATTERNS.name else None)
+        write_csv(out, api.predict(fitted, rows, given, source.layout(fitted, layout), source.say, order))
+
+    with_runs(run, at_site, work)
 
 
 def plan(
@@ -77,25 +85,30 @@ def plan(
     syllabus: str | None = None,
     given: str | None = None,
     limit: int | None = None,
+    at_site: str | None = None,
     layout: LayoutFlags = DEFAULT_LAYOUT,
 ) -> None:
     """List each child's next tasks, and the learn units that each should take.
 
     Args:
-        run: A run of patterns.
+        run: A run of patterns, or a study file, whose syllabus and limit are then the default.
         out: The CSV file to write.
         syllabus: A table of task, area and prerequisites.
         given: Plan for the children in this table, not for those of the fit.
         limit: The most new tasks to list for a child, in the syllabus's order.
+        at_site: A study's site that keeps its rows. The command runs there, on that site's own paths.
     """
     from bnp_dask import api
     from bnp_dask.runs import outputs
-    from bnp_dask.runs.run import Run
     from bnp_storage.tables.csv_out import write_csv
 
-    fitted = Run(run)
-    outputs.prepare(out, fitted, syllabus, given, layout.subjects)
-    write_csv(out, api.plan(fitted, syllabus, given, limit, layout, say))
+    def work(source: api.Source) -> None:
+        fitted, most = source.run(PATTERNS.name), source.limit if limit is None else limit
+        outputs.prepare(out, fitted, syllabus, given, layout.subjects)
+        how = layout if given else source.layout(fitted, layout)
+        write_csv(out, api.plan(fitted, syllabus or source.syllabus, given, most, how, source.say))
+
+    with_runs(run, at_site, work)
 
 
 def risk(

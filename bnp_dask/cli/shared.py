@@ -2,7 +2,9 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -13,11 +15,13 @@ from bnp_storage.layout import Layout
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bnp_dask.api import Source
     from bnp_dask.runs.run import Run
     from bnp_dask.runs.summary import Overview
 
 LayoutFlags = Annotated[Layout, Parameter(name="*", group="Reading the table")]
 ComputeFlags = Annotated[Compute, Parameter(name="*", group="Where it runs")]
+ModelName = Literal["patterns", "trajectories"] | None
 Switch = Annotated[bool, Parameter(negative=())]
 JsonFlag = Annotated[bool, Parameter(name="--json", negative=(), help="Print the result as JSON.")]
 DEFAULT_LAYOUT, DEFAULT_COMPUTE = Layout(), Compute()
@@ -25,6 +29,30 @@ DEFAULT_LAYOUT, DEFAULT_COMPUTE = Layout(), Compute()
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def is_study(address: str) -> bool:
+    return address.lower().endswith(".toml")
+
+
+def publication(study_file: str) -> Any:
+    return entry_points(group="bnp_dask.publications")["study"].load()(study_file)
+
+
+def with_runs(address: str, site: str | None, work: Callable[[Source], None], other: str | None = None) -> None:
+    """On a run, or on a study's publication: at this site if it keeps its rows, and else on the pooled ones."""
+    from bnp_dask.api import Source
+    from bnp_dask.runs.run import Run
+
+    if not is_study(address):
+        return work(Source([Run(one) for one in filter(None, (address, other))]))
+    published = publication(address)
+    published.call(site, work)
+    if site in (apart := published.kept_apart()):
+        say(f"It was written at {site}, which keeps its rows.")
+    elif apart and not site:
+        say(f"Note: the children of {', '.join(apart)} stay at their own site, and are not included.")
+    return None
 
 
 def show(text: str) -> None:

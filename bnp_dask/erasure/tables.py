@@ -11,8 +11,12 @@ from bnp_storage.errors import StoreError
 from bnp_storage.io import files
 from bnp_storage.io.formula_guard import guard
 
-PLAN, MOVED = "plan.csv", "moved.csv"
-LISTS = {PLAN: {"subject", "task", "status", "so_far", "expected"}, MOVED: {"subject", "before", "after"}}
+PLAN, MOVED, OPEN_FORECASTS = "plan.csv", "moved.csv", "open-forecasts.csv"
+LISTS = {
+    PLAN: {"subject", "task", "status", "so_far", "expected"},
+    MOVED: {"subject", "before", "after"},
+    OPEN_FORECASTS: {"subject", "task", "expected", "baseline"},
+}
 """What a study writes about single subjects, beside `members.csv`, and columns that tell each from a namesake."""
 
 

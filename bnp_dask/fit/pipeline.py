@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from datetime import date, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from bnp_dask.engine.placement import pooled_runner
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.fit.job import FitResult, Job
-from bnp_dask.fit.reading import locating, read, unmatched
+from bnp_dask.fit.reading import locating, read, saved_at, unmatched
 from bnp_dask.models import MODELS
 from bnp_dask.runs import folders, outputs
 from bnp_dask.runs.members import write_subjects
@@ -57,7 +58,7 @@ def fit(
                 outputs.spare_inputs(files.join(out, name), data, layout.subjects)
             began_as = is_cohort(data) and open_cohort(data).fingerprint
             cohort = Cohort(sites_of(read(job, data, files.join(out, WORK, "cohort"), layout)))
-            identity = identify(job, cohort)
+            identity, saved = identify(job, cohort), saved_at(data)
             held = Run(out).summary["identity"] if is_finished(out) and not overwrite else None
             if held not in (None, identity):
                 raise InputError(
@@ -76,7 +77,7 @@ def fit(
                 folders.check_checkpoints(out)
                 with pooled_runner(compute, job.memory(cohort), out, progress) as runner:
                     locations = {POOLED: Home(runner, out)}
-                    fit_cohort(job, cohort, locations, layout, compute.checkpoint_seconds, progress, render)
+                    fit_cohort(job, cohort, locations, layout, compute.checkpoint_seconds, progress, render, saved)
         except UserError:
             folders.release(out)
             if record and not folders.is_ours(out):
@@ -121,7 +122,9 @@ def fit_cohort(
     checkpoint_seconds: float,
     progress: Progress,
     render: Renderer,
+    saved: datetime | None,
 ) -> Run:
+    """`saved` is when the newest of the data's files was."""
     out, identity, start = locations[POOLED].run, identify(job, cohort), time.monotonic()
     with folders.staging(out) as stage, Engine(cohort, locations, job.model, progress, type(job).__module__) as engine:
         engine.reserve(job.memory(cohort))
@@ -130,7 +133,7 @@ def fit_cohort(
         tables = SubjectTables(MODELS[job.model], result.ids.tolist(), result.extras)
         write_subjects(engine, result.shards, tables, result.label, stage)
         engine.report("finished")
-        summary = _summarise(job, cohort, result, engine, layout, time.monotonic() - start)
+        summary = _summarise(job, cohort, result, engine, layout, time.monotonic() - start, saved)
         _write(stage, result, json.loads(json.dumps(summary)), render)
     folders.install(out)
     for name, location in locations.items():
@@ -141,7 +144,7 @@ def fit_cohort(
 
 
 def _summarise(
-    job: Job, cohort: Cohort, result: FitResult, engine: Engine, layout: Layout, seconds: float
+    job: Job, cohort: Cohort, result: FitResult, engine: Engine, layout: Layout, seconds: float, saved: datetime | None
 ) -> RunSummary:
     return {
         "format": files.FORMAT,
@@ -155,6 +158,7 @@ def _summarise(
         **result.summary,
         "cautions": [*unmatched(cohort), *result.summary["cautions"]],
         "unmatched": dict(cohort.unmatched),
+        "dates": {"data": str(saved.astimezone().date()) if saved else None, "fitted": str(date.today())},
         "rounds": engine.round,
         "resumed_from_round": engine.resumed_from_round,
         "seconds": {"fit": round(seconds, 2), "rounds": round(engine.round_seconds, 2)},

@@ -4,6 +4,7 @@ import posixpath
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from bnp_dask.engine.loop import Engine, Home
@@ -17,9 +18,10 @@ from bnp_storage.io import files
 from bnp_storage.io.threads import cores
 from bnp_storage.layout import Layout
 from bnp_storage.shapes.subjects import located, read_subjects, table_layout
-from bnp_storage.stores.cohort import ROWS, is_cohort, open_cohort
+from bnp_storage.stores.cohort import ROWS, is_cohort, latest_commit, open_cohort
 from bnp_storage.stores.ragged import Ragged
 from bnp_storage.tables.encoding import showing_guesses
+from bnp_storage.tables.sources import last_saved
 
 
 def open_data(model: Model, data: Any, ingest: Callable[[], Ragged]) -> Ragged:
@@ -41,6 +43,10 @@ def read(job: Job, data: Any, scratch: str, layout: Layout) -> Ragged:
     with showing_guesses():
         table = read_subjects(layout.subjects, table_layout(layout), wanted)
     return joined_copy(store, table, files.join(scratch, ROWS))
+
+
+def saved_at(data: Any) -> datetime | None:
+    return datetime.fromisoformat(latest_commit(data)["time"]) if is_cohort(data) else last_saved(data)
 
 
 @contextmanager

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+MAX_R_HAT, MIN_ESS = 1.05, 100
+"""What the chains must reach to count as converged."""
+
 CLEAR_OF_ZERO, MATTERS = 0.1, 0.05
 """A task's interval must start above these shares of its loading and of its background."""
 

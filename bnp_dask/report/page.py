@@ -10,26 +10,26 @@ from bnp_dask.models import PATTERNS
 from bnp_dask.patterns.results.schema import TASKS
 from bnp_dask.patterns.syllabus import Syllabus, read_syllabus
 from bnp_dask.report.common.document import Page
-from bnp_dask.report.common.pages import pages_of
-from bnp_dask.report.common.sites import site_sections
+from bnp_dask.report.common.names import dateline, presented
+from bnp_dask.report.common.pages import Reading, pages_of
+from bnp_dask.report.common.sites import site_sections, site_verdict
 from bnp_dask.runs import folders, outputs
 from bnp_dask.runs.run import REPORT, Run
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
 from bnp_storage.stores import uses
 
+SITES = "Sites"
+
 
 def run_page(
-    tree: xr.DataTree,
-    syllabus: Syllabus | None = None,
-    at: Mapping[str, Any] | None = None,
-    time: str | None = None,
-    with_sites: bool = True,
+    tree: xr.DataTree, syllabus: Syllabus | None = None, at: Mapping[str, Any] | None = None, time: str | None = None
 ) -> Page:
+    tree = presented(tree, syllabus)
     page = pages_of(tree).run_page(tree, syllabus, at, time)
-    *findings, methods = page.parts[""]
-    sites = site_sections(tree) if with_sites else []
-    return replace(page, parts={"": [*findings, *sites, methods]})
+    (opening,), (*findings, methods) = page.openings, page.parts[""]
+    parts = {"": [*findings, *site_sections(tree, SITES), methods]}
+    return replace(page, openings=[replace(opening, sites=site_verdict(tree))], parts=parts, dated=dateline(tree))
 
 
 def render_run(
@@ -38,33 +38,34 @@ def render_run(
     return run_page(tree, syllabus, at, time).html()
 
 
-def rewrite_report(run: Run, syllabus: Syllabus | None = None) -> None:
-    files.write_bytes(run.path(REPORT), render_run(run.tree, syllabus).encode())
+def tree_of(run: Run, reading: Reading) -> xr.DataTree:
+    return presented(run.tree, reading.syllabus, reading.names.get(run.model), reading.publication)
 
 
-def syllabus_for(runs: Sequence[Run], source: Any) -> Syllabus | None:
-    """A table of tasks, read in the spelling of whichever run is one of patterns."""
-    if source is None:
-        return None
-    run = next((run for run in runs if run.model == PATTERNS.name), runs[0])
-    run.require(PATTERNS.name, "A syllabus")
-    return read_syllabus(source, TASKS.read(run.tree))
+def reading_for(
+    runs: Sequence[Run], syllabus: Any = None, names: Mapping[Any, str] | None = None, **flags: Any
+) -> Reading:
+    """The syllabus is read in the spelling of whichever run is one of patterns. `names` are the first run's."""
+    order = None
+    if syllabus is not None:
+        run = next((run for run in runs if run.model == PATTERNS.name), runs[0])
+        run.require(PATTERNS.name, "A syllabus")
+        order = read_syllabus(syllabus, TASKS.read(run.tree))
+    return Reading(syllabus=order, source=syllabus, names={runs[0].model: names or {}}, **flags)
 
 
-def write_report(
-    run: Run, out: files.Address | None, syllabus: Any, at: Mapping[str, Any] | None, time: str | None
-) -> str:
+def write_report(run: Run, out: files.Address | None, reading: Reading) -> str:
     """To `out`, or else over the run's own report. Returns the file's address."""
     if out is None and run.address == run.model_address:
         raise InputError(f"{run.address} is only the model, and has no place for a report. Give --out.")
     address = run.path(REPORT) if out is None else page_address(out)
     if uses.real(address) != uses.real(run.path(REPORT)):
-        outputs.check_output(address, syllabus)
+        outputs.check_output(address, reading.source)
     elif folders.study_of(run.address):
         raise InputError(f"{run.address} is a study's published run, which never changes. Give --out, outside it.")
     else:
-        outputs.spare_inputs(address, syllabus)
-    files.write_bytes(address, render_run(run.tree, syllabus_for([run], syllabus), at, time).encode())
+        outputs.spare_inputs(address, reading.source)
+    files.write_bytes(address, render_run(tree_of(run, reading), reading.syllabus, reading.at, reading.time).encode())
     return address
 
 

@@ -1,15 +1,16 @@
-"""One child's page: their patterns and plan, and their curve and forecast. It is never kept in a run."""
+"""Children's own pages: their plan and patterns, and their curve and forecast. They are never kept in a run."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bnp_dask.report.common.document import Opening, Page
-from bnp_dask.report.common.pages import pages_of
-from bnp_dask.report.page import page_address, syllabus_for
+from bnp_dask.report.common.names import dateline
+from bnp_dask.report.common.pages import Portrait, Reading, pages_of
+from bnp_dask.report.page import page_address, tree_of
 from bnp_dask.runs import outputs
 from bnp_dask.runs.per_subject import MEMBERSHIP
 from bnp_dask.runs.queries import subject_table
@@ -18,82 +19,87 @@ from bnp_storage.erasure import sites_of
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed
+from bnp_storage.shapes.subjects import SubjectTable
 from bnp_storage.stores import uses
 from bnp_storage.stores.block import NO_SITE, Block
 
 PRIVATE = "This page is about one person. Keep it with their record: erasing them from a cohort does not remove it."
 
 
-def find_subject(run: Run, subject: str, site: str | None, subjects: Any = None) -> Block | None:
-    """With their traits in the table of `subjects`, which may be all that is known of them."""
-    child, table = _in_run(run, subject, site), subject_table(run, replace(run.layout, subjects=subjects))
-    if table is None:
-        return child
-    if child is None:
-        place = table.find(np.array([site or NO_SITE], object), np.array([clean_label(subject)], object))
-        unknown = {MEMBERSHIP: np.full((1, len(run.ids)), np.nan)}
-        return replace(table.everyone.take(place), per_subject=unknown) if place[0] >= 0 else None
-    return table.onto(child)
+def _blocks(run: Run, table: SubjectTable | None, sites: np.ndarray, subjects: np.ndarray) -> Iterator[tuple]:
+    """Those who are in the run, then those who are only in the table; each with their places among `subjects`."""
+    store = run.require_subjects()
+    positions = store.find(sites if store.has_sites else np.full(len(sites), NO_SITE, object), subjects)
+    if len(fitted := np.flatnonzero(positions >= 0)):
+        fitted = fitted[np.argsort(positions[fitted])]
+        yield fitted, table.onto(store.read(positions[fitted])) if table else store.read(positions[fitted])
+    if table and len(waiting := np.flatnonzero((positions < 0) & ((rows := table.find(sites, subjects)) >= 0))):
+        unknown = {MEMBERSHIP: np.full((len(waiting), len(run.ids)), np.nan)}
+        yield waiting, replace(table.everyone.take(rows[waiting]), sites=sites[waiting], per_subject=unknown)
 
 
-def _in_run(run: Run, subject: str, site: str | None) -> Block | None:
-    if run.subjects is None:
-        raise InputError(f"{run.address} holds no subjects, only the model. Use the whole run folder.")
-    subject = clean_label(subject)
-    sites = sites_of(run.subjects, subject, site)
-    if len(sites) > 1:
-        raise InputError(f"The id '{subject}' is used at the sites {listed(sites)}. Choose one with --site.")
-    if not sites:
-        return None
-    return run.subjects.read(run.subjects.find(np.array(sites, object), np.array([subject], object)))
-
-
-def require_subject(run: Run, subject: str, site: str | None, subjects: Any = None) -> Block:
-    if (child := find_subject(run, subject, site, subjects)) is None:
-        where = f" at the site '{site}'" if site else ""
-        raise InputError(f"{run.address} has no subject '{subject}'{where}. Ids are as in its members.csv.")
-    return child
-
-
-def render_subject(
+def subject_pages(
     runs: Sequence[Run],
-    subject: str,
-    site: str | None = None,
-    syllabus: Any = None,
-    time: str | None = None,
-    subjects: Any = None,
-) -> str:
-    if len({run.model for run in runs}) < len(runs):
-        raise InputError(f"Both runs are of {runs[0].model}. --with takes a run of the other model.")
-    # The same id at another site is another person, so the second run is held to the first one's site.
-    site = require_subject(runs[0], subject, site, subjects).sites[0] or site
-    openings, sections, order = [], [], syllabus_for(runs, syllabus)
-    for run in sorted(runs, key=lambda run: run.model):
-        if (child := find_subject(run, subject, site, subjects)) is None:
-            openings.append(Opening(f"This child is not in the run of {run.model}."))
-            continue
-        opening, parts = pages_of(run.tree).describe_subject(run, child, order, time)
-        openings.append(opening)
-        sections += parts
-    return Page(subject, f"An individual page{f' · {site}' if site else ''}", openings, {"": sections}, PRIVATE).html()
+    tables: Sequence[SubjectTable | None],
+    sites: np.ndarray,
+    subjects: np.ndarray,
+    reading: Reading,
+) -> Iterator[tuple[Page, list[Portrait]]]:
+    """Each run has its table of subjects, whose traits come before those of the fit."""
+    columns, trees = [], []
+    for run, table in sorted(zip(runs, tables, strict=True), key=lambda pair: pair[0].model):
+        trees.append(tree := tree_of(run, reading))
+        columns.append([Portrait(Opening(f"This child is not in the run of {run.model}."), [], {})] * len(subjects))
+        for places, block in _blocks(run, table, sites, subjects):
+            described = pages_of(tree).describe_subjects(run, tree, block, reading)
+            for place, portrait in zip(places, described, strict=True):
+                columns[-1][place] = portrait
+    dated = dateline(*trees)
+    for site, subject, *portraits in zip(sites, subjects, *columns, strict=True):
+        openings, sections = [one.opening for one in portraits], [part for one in portraits for part in one.sections]
+        subtitle = f"An individual page{f' · {site}' if site else ''}"
+        yield Page(subject, subtitle, openings, {"": sections}, PRIVATE, dated), portraits
+
+
+def locate(runs: Sequence[Run], tables: Sequence[SubjectTable | None], subject: str, site: str | None) -> str:
+    """The subject's site. The same id at another site is another person, so the first run that has it decides."""
+    for run, table in zip(runs, tables, strict=True):
+        if run.subjects is None:
+            raise InputError(f"{run.address} holds no subjects, only the model. Use the whole run folder.")
+        sites = sites_of(run.subjects, subject, site)
+        if len(sites) > 1:
+            problem = f"is used at the sites {listed(sites)}. Choose one with --site."
+            raise InputError(f"The id '{subject}' {problem}", f"The id {problem}")
+        if sites:
+            return sites[0] or site or NO_SITE
+        keys = (np.array([name], object) for name in (site or NO_SITE, subject))
+        if table and (place := table.find(*keys)[0]) >= 0:
+            return table.everyone.sites[place] or site or NO_SITE
+    where, remedy = f" at the site '{site}'" if site else "", "Ids are as in its members.csv."
+    shown = f"{runs[0].address} has no subject '{subject}'{where}. {remedy}"
+    raise InputError(shown, f"The run has no such subject. {remedy}")
+
+
+def require_subject(run: Run, subject: str, site: str | None) -> Block:
+    keys = (locate([run], [None], subject := clean_label(subject), site), subject)
+    return next(_blocks(run, None, *(np.array([name], object) for name in keys)))[1]
 
 
 def write_subject_page(
-    runs: Sequence[Run],
-    subject: str,
-    out: files.Address,
-    site: str | None = None,
-    syllabus: Any = None,
-    time: str | None = None,
-    subjects: Any = None,
+    runs: Sequence[Run], subject: str, out: files.Address, site: str | None, reading: Reading, subjects: Sequence[Any]
 ) -> None:
-    address = page_address(out)
+    """`subjects` has each run's table of subjects, or None."""
+    address, subject = page_address(out), clean_label(subject)
     place = uses.real(address)
     if any(place.startswith(f"{uses.real(run.address)}/") for run in runs) or is_run(posixpath.dirname(place)):
         raise InputError(
             f"--out {out} is inside a run folder, where erasure would miss this child's page. Put it elsewhere."
         )
-    outputs.check_output(address, syllabus, subjects)
-    page = render_subject(runs, subject, site, syllabus, time, subjects)
-    outputs.note_output(address, list(runs), subject=clean_label(subject))
-    files.write_bytes(address, page.encode())
+    if len({run.model for run in runs}) < len(runs):
+        raise InputError(f"Both runs are of {runs[0].model}. --with takes a run of the other model.")
+    outputs.check_output(address, reading.source, *subjects)
+    tables = [subject_table(run, replace(run.layout, subjects=of)) for run, of in zip(runs, subjects, strict=True)]
+    sites, ids = np.array([[locate(runs, tables, subject, site)], [subject]], object)
+    page, _ = next(subject_pages(runs, tables, sites, ids, reading))
+    outputs.note_output(address, list(runs), subject=subject)
+    files.write_bytes(address, page.html().encode())

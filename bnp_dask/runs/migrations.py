@@ -16,7 +16,7 @@ Json = dict[str, Any]
 def upgrade_summary(summary: Json) -> Any:
     if summary["format"] > 1:
         return summary
-    summary = summary | {"unmatched": {}}
+    summary = summary | {"unmatched": {}, "dates": {}}
     unset: Json = {"compare": [], "adjust": None}
     if summary["model"] == "patterns":
         summary = summary | {"settings": unset | {"covariates": None} | summary["settings"]}

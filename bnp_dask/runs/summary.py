@@ -35,6 +35,8 @@ class RunSummary(FitSummary):
     """Each site's subjects."""
     unmatched: dict[str, int]
     """Subjects who are `not_listed` in the table of subjects, and those who are there `without_rows`."""
+    dates: dict[str, str | None]
+    """The day on which the newest file of `data` was saved, if they came from files, and the day it was `fitted`."""
     rounds: int
     resumed_from_round: int
     seconds: Seconds

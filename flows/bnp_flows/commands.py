@@ -39,12 +39,27 @@ def run(file: str, /, *, accept: Switch = False) -> None:
 
     Args:
         file: The study file.
-        accept: Publish even if a site's data has shrunk, the new model fits worse, or it was rolled back.
+        accept: Publish even if a gate fails, or these data were rolled back.
     """
+    from bnp_flows.attempts import told_if_failing
     from bnp_flows.launch import run_once
     from bnp_flows.study import Study
 
-    run_once(Study(file), accept)
+    with told_if_failing(file):
+        opened = Study(file)
+    run_once(opened, accept)
+
+
+@study.command
+def caseloads(file: str, /) -> None:
+    """Write each therapist's page and their children's, from the publication in force."""
+    from bnp_flows.caseloads import write_caseloads
+    from bnp_flows.ledger import exclusively
+    from bnp_flows.study import Study
+
+    opened = Study(file)
+    with exclusively(opened.store):
+        show("\n".join(write_caseloads(opened)))
 
 
 @study.command
@@ -71,16 +86,17 @@ def status(file: str, /, *, as_json: JsonFlag = False) -> None:
     opened = Study(file)
     ledger = Ledger(opened.store)
     models = {model: ledger.status(model) for model in opened.models}
+    attempt = ledger.last_attempt
     if as_json:
-        return show_json(models)
+        return show_json(models | {"last_attempt": attempt and attempt.model_dump()})
     if ledger.current is None:
-        return show(f"{opened.name} has published nothing yet.")
+        return show(f"{opened.name} has published nothing yet.{f' {attempt}' * bool(attempt)}")
     lines = []
     for one in ledger.state.publications:
         lines.append(f"{one.number}: {one.time}{' (in force)' * (one == ledger.current)}")
         lines += [f"   {line}" for line in describe(one)]
     lines += [f"{model.capitalize()}: {about['latest'] or 'no run yet'}" for model, about in models.items()]
-    return show("\n".join([*lines, f"Report: {ledger.report(ledger.current.name)}"]))
+    return show("\n".join([*lines, f"Report: {ledger.report(ledger.current.name)}", *[str(attempt)] * bool(attempt)]))
 
 
 @study.command
@@ -91,12 +107,16 @@ def rollback(file: str, /, *, to: int | None = None) -> None:
         file: The study file.
         to: Its number in `study status`. By default the one that the current one was built on.
     """
+    from bnp_flows.caseloads import write_caseloads
     from bnp_flows.ledger import exclusively
     from bnp_flows.locations import settle
+    from bnp_flows.store import has_caseloads
     from bnp_flows.study import Study
 
     opened = Study(file)
     with exclusively(opened.store) as ledger:
         target = ledger.roll_back(to)
         notes = settle(opened, ledger)
+        if opened.file.caseloads or has_caseloads(opened.store):
+            notes += write_caseloads(opened)
     show("\n".join([f"Publication {target.number} of {target.time} is in force.", *notes]))

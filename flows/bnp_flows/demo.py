@@ -12,9 +12,10 @@ from bnp_dask.erasure.tables import PLAN
 from bnp_dask.fit.matching import match
 from bnp_dask.runs.run import Run
 from bnp_flows.demo_cohort import CLASSES, PATTERNS, SITES, DemoCohort, simulate_cohort
+from bnp_flows.demo_exports import exports_of
 from bnp_flows.launch import run_once
 from bnp_flows.ledger import Ledger
-from bnp_flows.store import REPORT, run_folder
+from bnp_flows.store import CASELOADS, REPORT, run_folder
 from bnp_flows.study import Study
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
@@ -43,6 +44,8 @@ def run_demo(out: str) -> None:
     places = {"Report": files.join(study.store, REPORT), "Study file, to edit": study.path}
     if study.file.plan:
         places["Each child's plan"] = runs[models.PATTERNS.name].path(PLAN)
+    if study.file.caseloads:
+        places["Caseloads"] = files.join(study.store, CASELOADS, next(iter(study.sites)), "index.html")
     show("\n" + "\n".join(f"{name}: {path}" for name, path in places.items()))
 
 
@@ -57,9 +60,8 @@ def write_study(folder: Path, cohort: DemoCohort) -> None:
         raise InputError(f"{folder} holds something that is not the demo. Choose another --out.")
     write_csv(folder / PLANTED, cohort.truth.reset_index())
     write_csv(folder / "syllabus.csv", cohort.syllabus)
-    for site in SITES:
-        for name, table in (("counts", cohort.counts), ("visits", cohort.visits)):
-            write_csv(folder / site / f"{name}.csv", table[table["subject"].map(cohort.truth["site"]) == site])
+    for name, table in exports_of(cohort).items():
+        write_csv(folder / name, table)
     files.write_bytes(folder / STUDY, (package_files("bnp_flows") / "demo.toml").read_bytes())
 
 

@@ -63,10 +63,11 @@ def _counts(rng: np.random.Generator, syllabus: pd.DataFrame, has: pd.DataFrame)
     )
 
 
-def _visits(rng: np.random.Generator, classes: pd.Series) -> pd.DataFrame:
+def _visits(rng: np.random.Generator, classes: pd.Series, on_schedule: pd.Series) -> pd.DataFrame:
     sizes = rng.integers(4, 8, len(classes))
     owners = np.repeat(np.arange(len(classes)), sizes)
-    months = np.concatenate([4 * np.arange(size) for size in sizes]) + rng.uniform(0, 1.5, len(owners)).round(1)
+    months = np.concatenate([4 * np.arange(size) for size in sizes])
+    months = months + rng.uniform(0, 1.5, len(owners)).round(1) * ~on_schedule.to_numpy()[owners]
     own = np.array([CLASSES[name] for name in classes]) + rng.normal(0, [3, 0.1], (len(classes), 2))
     scores = own[owners, 0] + own[owners, 1] * months + rng.normal(0, 3, len(owners))
     return pd.DataFrame({"subject": classes.index[owners], "months": months.round(1), "score": scores.round()})
@@ -80,4 +81,4 @@ def simulate_cohort(seed: int = 0) -> DemoCohort:
     burden = has["Speaking"] * 1.2 + has["Listening"] * 0.8 + rng.normal(0, 0.8, count)
     classes = pd.qcut(burden, [0, 0.35, 0.8, 1], list(CLASSES)).astype(str)
     truth = has.assign(site=np.repeat(list(SITES), list(SITES.values())), trajectory=classes)
-    return DemoCohort(syllabus, _counts(rng, syllabus, has), _visits(rng, classes), truth)
+    return DemoCohort(syllabus, _counts(rng, syllabus, has), _visits(rng, classes, truth["site"] == "central"), truth)

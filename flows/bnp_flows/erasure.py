@@ -1,18 +1,22 @@
 """Erasing a subject from a study: from their site's cohorts, and from every run that lists them."""
 
+from contextlib import suppress
+from itertools import product
+
 from bnp_dask.engine.shards import POOLED
 from bnp_dask.erasure.everywhere import outside_files
 from bnp_dask.erasure.from_runs import erase_from_run, model_keeps_a_trace, run_holds
 from bnp_dask.erasure.result import Erasure
 from bnp_dask.models import MODELS
 from bnp_dask.runs.run import SUBJECTS
-from bnp_flows import store
+from bnp_flows import store, transfers
+from bnp_flows.caseloads import write_caseloads
 from bnp_flows.ledger import Ledger, exclusively
 from bnp_flows.locations import call_at, location_of, store_of
 from bnp_flows.renames import Names
 from bnp_flows.study import Study
 from bnp_storage.erasure import erase, sites_of
-from bnp_storage.errors import InputError, StoreError
+from bnp_storage.errors import InputError, StoreError, UserError
 from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed
 from bnp_storage.stores import commits
@@ -31,7 +35,11 @@ def erase_from_study(study_file: str, subject: str, site: str | None) -> Erasure
         aliases = names.aliases(site, sorted({site, *pooled}))
         location = location_of(study, site) if named and site in study.sites else POOLED
         here = [name for name in aliases if name in pooled or location == POOLED]
-        results = [_erase_under(study.store, subject, here)]
+        links = transfers.stated_links(study.store, pooled)
+        others = transfers.same_child(links, [(name, subject) for name in here])[len(here) :]
+        # A link goes with the row that states it, so the farthest go first, and a repeat finds the rest.
+        results = [_erase_under(study.store, other, [at]) for at, other in reversed(others) if at in pooled]
+        results.append(_erase_under(study.store, subject, here))
         if location != POOLED:
             results.append(call_at(study, location, erase_at_site, store_of(study, location), subject, site))
         else:
@@ -42,6 +50,10 @@ def erase_from_study(study_file: str, subject: str, site: str | None) -> Erasure
                     f"The subject may also be in the store of {listed(unasked)}. Name that with --site and erase again."
                 )
             _check_all_pooled(study, ledger, site)
+        for at in {POOLED, location} if any(results) else ():
+            with suppress(UserError, OSError):  # The pages are gone, and the next night writes them again.
+                if call_at(study, at, store.has_caseloads, store_of(study, at)):
+                    write_caseloads(study, [at])
     if not (done := [result for result in results if result]):
         problem = "Check the id: case and leading zeros matter."
         raise InputError(f"{site} has no subject '{subject}'. {problem}", f"{site} has no such subject. {problem}")
@@ -121,8 +133,10 @@ def _erase_under(address: str, subject: str, sites: list[str]) -> Erasure | None
     """From one store, under each name of the subject's site. None if it never had them."""
     if not any(knows(address, subject, site) for site in sites):
         return None
-    cohorts = [(store.cohort_folder(address, site, model), site) for site in sites for model in MODELS]
-    versions = sum(erase(cohort, subject, site, missing_ok=True) for cohort, site in cohorts)
+    for site, model in product(sites, MODELS):  # First of all, so that no night brings them back meanwhile.
+        Withdrawn(store.cohort_folder(address, site, model)).add(subject, site)
+    store.drop_caseloads(address)
+    store.drop_linked(address)
     store.drop_work(address)
     runs = 0
     for run in _runs(address):
@@ -130,6 +144,8 @@ def _erase_under(address: str, subject: str, sites: list[str]) -> Erasure | None
             runs += any([erase_from_run(run, subject, site) for site in sites])  # noqa: C419 (no short cut)
         else:
             files.remove(run)  # Half a copy, which was never published.
+    cohorts = [(store.cohort_folder(address, site, model), site) for site in sites for model in MODELS]
+    versions = sum(erase(cohort, subject, site, missing_ok=True) for cohort, site in cohorts)
     kept = _runs(address)
     if left := [run for run in kept if any(run_holds(run, subject, site) for site in sites)]:
         raise StoreError(f"The subject is still in {listed(left)}. Erase again.")

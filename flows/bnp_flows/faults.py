@@ -9,7 +9,13 @@ from bnp_storage.errors import UserError
 LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT)
 
 
+class StageError(Exception):
+    """A failure in words that are safe to store."""
+
+
 def public_words(error: Exception) -> str:
+    if isinstance(error, StageError):
+        return str(error)
     if isinstance(error, UserError):
         return error.public
     if isinstance(error, WorkerLostError):

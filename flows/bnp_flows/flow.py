@@ -12,17 +12,14 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed, Failed
 
 from bnp_dask.engine.progress import Progress
-from bnp_flows.faults import is_transient, public_words
+from bnp_flows.attempts import conclude, told_if_failing
+from bnp_flows.faults import StageError, is_transient, public_words
 from bnp_flows.night import Outcome, run_night
 from bnp_flows.study import Study
-from bnp_flows.wording import describe
+from bnp_flows.wording import NOT_PUBLISHED
 
 at_terminal: ContextVar[list[tuple[str, Exception]]] = ContextVar("at_terminal")
 """A caller at a terminal sets this to receive each stage's error in full, and then prints the result itself."""
-
-
-class StageError(Exception):
-    """A failure in words that are safe to store."""
 
 
 class TransientError(StageError):
@@ -80,26 +77,28 @@ def _print_if_unattended(lines: list[str]) -> None:
         Progress().say("\n".join(lines))
 
 
-@flow(name="bnp-dask-study", persist_result=False)
+def _crashed(flow: Any, flow_run: Any, state: State) -> None:
+    conclude(flow_run.parameters["study_file"], "failed", "The run was interrupted, or its process was killed.")
+
+
+@flow(name="bnp-dask-study", persist_result=False, on_crashed=[_crashed])
 def study_flow(study_file: str, accept: bool = False) -> State:
     """Ingest each site, fit, check, update the plans, report and publish.
 
     Args:
         study_file: The study's TOML file.
-        accept: Publish even if a site's data has shrunk or the new model fits worse.
+        accept: Publish even if a gate fails.
     """
     name = "study"
     try:
-        study = _guarded("read the study file", lambda: Study(study_file))
+        with told_if_failing(study_file):
+            study = _guarded("read the study file", lambda: Study(study_file))
         name = study.name
         outcome = _guarded("start", lambda: _night(study, accept))
     except StageError as error:
-        lines, final = ["Nothing was published.", str(error)], Failed
+        lines, final = [NOT_PUBLISHED, str(error)], Failed
     else:
-        lines, final = ["Nothing has changed, so nothing was published."], Completed
-        if outcome.publication:
-            lines = [f"Published number {outcome.publication.number}.", *describe(outcome.publication)]
-        lines += outcome.notes
+        lines, final = outcome.lines, Completed
     get_run_logger().info(" ".join(lines))
     _print_if_unattended(lines)
     key = "-".join(["study", *re.findall("[a-z0-9]+", name.lower())])

@@ -1,8 +1,11 @@
 """The reasons for which a night is not published unless the user accepts them."""
 
 import math
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
+
+from bnp_storage.labels import listed
 
 STANDARD_ERRORS = 3
 
@@ -21,6 +24,31 @@ def shrinkage(
         if falls:
             reasons.append(f"The data of {site} for the {model} shrank: {', and '.join(falls)}.")
     return reasons
+
+
+def disappearance(model: str, site: str, lost: int, before: int, tolerance: float) -> list[str]:
+    if lost <= math.ceil(tolerance * before):
+        return []
+    return [
+        f"Of the {before:,} subjects of {site} in the {model}, {lost:,} are no longer in its export (`gates.gone`)."
+    ]
+
+
+def staleness(site: str, kind: str, saved: datetime | None, most_days: float) -> list[str]:
+    if saved is None or (days := (datetime.now(UTC) - saved) / timedelta(days=1)) <= most_days:
+        return []
+    return [
+        f"The newest file of `sites.{site}.{kind}` is {days:.1f} days old, and `gates.max_age_days` is {most_days:g}."
+    ]
+
+
+def task_changes(site: str, vanished: list[str], unlisted: list[str]) -> list[str]:
+    """Either is how a renamed task shows, which would have children start again what they have mastered."""
+    reasons = [f"At {site}, most children no longer have these tasks: {listed(vanished, 5)}."] * bool(vanished)
+    reasons += [f"{site} has tasks that the syllabus lacks: {listed(unlisted, 5)}."] * bool(unlisted)
+    return [" ".join([*reasons, "If a task was renamed, add its other name to the syllabus's `aliases`."])] * bool(
+        reasons
+    )
 
 
 def worse_fit(model: str, sums: np.ndarray | None, tolerance: float) -> list[str]:

@@ -1,16 +1,22 @@
 """Starting the flow from a terminal: once, or on the study's schedule."""
 
 import os
+from contextlib import ExitStack
 
 from bnp_dask.cli.shared import say, show
+from bnp_flows.attempts import told_if_failing
 from bnp_flows.faults import is_transient, public_words
+from bnp_flows.notify import check_addresses
 from bnp_flows.server import prefect_api
 from bnp_flows.study import Study
+from bnp_flows.wording import NOT_PUBLISHED
 from bnp_storage.errors import InputError, UserError
 
 
 def run_once(study: Study, accept: bool = False) -> None:
-    with prefect_api():
+    with ExitStack() as stack:
+        with told_if_failing(study.path):
+            stack.enter_context(prefect_api())
         from bnp_flows import flow
 
         faults: list[tuple[str, Exception]] = []
@@ -24,13 +30,14 @@ def run_once(study: Study, accept: bool = False) -> None:
     if not isinstance(error, UserError | OSError) and not is_transient(error):
         raise error
     reason = str(error) if isinstance(error, UserError) else public_words(error)
-    raise UserError(f"Nothing was published. Could not {stage}. {reason}")
+    raise UserError(f"{NOT_PUBLISHED} Could not {stage}. {reason}")
 
 
 def serve(study: Study, port: int) -> None:
     schedule = study.file.schedule
     if schedule is None:
         raise InputError(f'{study.path}: `schedule` is missing. Add `[schedule]` with `cron = "0 2 * * *"`.')
+    check_addresses(study.file.notify)
     chosen_login = "PREFECT_API_AUTH_STRING" in os.environ
     with prefect_api(ui_port=port) as embedded:
         from prefect.schedules import Cron

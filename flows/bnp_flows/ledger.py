@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TypedDict
+from html import escape
+from typing import Literal, TypedDict
 
 from pydantic import BaseModel, Field
 
@@ -25,6 +26,24 @@ class Entry(BaseModel):
     sizes: dict[str, tuple[int, int]]
 
 
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+Result = Literal["published", "unchanged", "failed"]
+
+
+class Attempt(BaseModel):
+    time: str = Field(default_factory=_now)
+    outcome: Result
+    reason: str
+
+    def __str__(self) -> str:
+        when = datetime.fromisoformat(self.time).strftime("%Y-%m-%d %H:%M UTC")
+        told = {"published": "published", "unchanged": "found nothing new", "failed": f"failed. {self.reason}"}
+        return f"The last attempt, at {when}, {told[self.outcome].removesuffix('.')}."
+
+
 class Publication(BaseModel):
     number: int
     name: str
@@ -32,7 +51,7 @@ class Publication(BaseModel):
     runs: dict[str, Entry]
     changes: dict[str, Changes]
     accepted: list[str]
-    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    time: str = Field(default_factory=_now)
 
 
 class State(BaseModel):
@@ -109,9 +128,26 @@ class Ledger:
         self._append(self.state.model_copy(update={"current": target.number, "rejected": rejected}))
         return target
 
+    @property
+    def last_attempt(self) -> Attempt | None:
+        address = files.join(self.store, store.ATTEMPT)
+        return Attempt(**files.read_json(address)) if files.exists(address) else None
+
+    def note(self, attempt: Attempt) -> None:
+        files.write_json(files.join(self.store, store.ATTEMPT), attempt.model_dump() | {"format": files.FORMAT})
+        self._show_report()
+
+    def _show_report(self) -> None:
+        if self.current is None:
+            return
+        page = files.read_bytes(self.report(self.current.name)).decode()
+        if attempt := self.last_attempt:
+            banner = f'<p class="attempt {attempt.outcome}" role="status">{escape(str(attempt))}</p>'
+            page = page.replace("<main>", f"<main>{banner}", 1)
+        files.write_bytes(files.join(self.store, REPORT), page.encode())
+
     def settle_reports(self) -> None:
-        if self.current:
-            files.write_bytes(files.join(self.store, REPORT), files.read_bytes(self.report(self.current.name)))
+        self._show_report()
         kept = [f"{one.name}.html" for one in self.state.publications]
         store.remove_unnamed(files.join(self.store, REPORTS), kept, self.number)
 

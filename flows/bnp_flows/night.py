@@ -1,7 +1,9 @@
 """A night's stages in their order. Each can be repeated, and only `publish` changes the study."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -9,23 +11,35 @@ import pandas as pd
 
 from bnp_dask import api
 from bnp_dask.engine.progress import Progress
-from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Site
+from bnp_dask.engine.shards import MIN_SAMPLE_SIZE, POOLED, Site, sites_of
 from bnp_dask.engine.summary import add_all
 from bnp_dask.models import PATTERNS, TRAJECTORIES
-from bnp_dask.patterns.syllabus import Syllabus
+from bnp_dask.patterns.syllabus import Syllabus, read_aliases
 from bnp_dask.relations.correction import Regressions, corrected_means
 from bnp_dask.relations.tables import mean_table
 from bnp_dask.runs.changes import Changes
-from bnp_dask.runs.run import Run
-from bnp_flows import at_site, renames, store
-from bnp_flows.ledger import Entry, Ledger, Publication, exclusively
+from bnp_dask.runs.run import REPORT, Run
+from bnp_flows import at_site, gates, renames, store, transfers
+from bnp_flows.attempts import conclude, told_if_failing
+from bnp_flows.caseloads import write_caseloads
+from bnp_flows.faults import public_words
+from bnp_flows.ledger import Entry, Ledger, Publication, Result, exclusively
 from bnp_flows.locations import call_at, location_of, locations_of, reach, settle, store_of
+from bnp_flows.notify import check_addresses
+from bnp_flows.published import stamp
+from bnp_flows.record import read_record
 from bnp_flows.refit import Refit
-from bnp_flows.study import Study
+from bnp_flows.study import Study, naming_keys
+from bnp_flows.wording import describe
 from bnp_storage.errors import UserError
 from bnp_storage.io import files
+from bnp_storage.layout import Layout
 from bnp_storage.stores.cohort import new_version
+from bnp_storage.stores.ragged import Ragged
 from bnp_storage.stores.withdrawn import Lists
+from bnp_storage.tables.sources import last_saved
+
+NIGHTLY_MAX_AGE = 7
 
 Stage = Callable[[str, Callable[[], Any]], Any]
 """Runs a piece of work under a name. The flow makes a Prefect task of it."""
@@ -42,10 +56,19 @@ class Outcome:
     publication: Publication | None
     notes: list[str]
 
+    @property
+    def lines(self) -> list[str]:
+        if self.publication is None:
+            return ["Nothing has changed, so nothing was published.", *self.notes]
+        return [f"Published number {self.publication.number}.", *describe(self.publication), *self.notes]
+
 
 def run_night(study: Study, stage: Stage, progress: Progress, accept: bool = False) -> Outcome:
-    with exclusively(study.store) as ledger:
-        return Night(study, ledger, stage, progress, accept).run()
+    with told_if_failing(study.path), exclusively(study.store) as ledger:
+        night = Night(study, ledger, stage, progress, accept)
+        outcome = night.run()
+    result: Result = "failed" if night.lacks_pages else "published" if outcome.publication else "unchanged"
+    return replace(outcome, notes=[*outcome.notes, *conclude(study.path, result, " ".join(outcome.lines))])
 
 
 class Night:
@@ -55,6 +78,8 @@ class Night:
         self.accepted: list[str] = []
         self.notes: list[str] = []
         self.syllabus: Syllabus | None = None
+        self.saved: dict[tuple[str, str], datetime | None] = {}
+        self.lacks_pages = False
 
     def run(self) -> Outcome:
         found = [self.stage(f"ingest {site}", partial(self.ingest, site)) for site in self.study.sites]
@@ -65,25 +90,37 @@ class Night:
                 self.stage(f"fit the {refit.name}", partial(refit.fit, self.progress))
             self.stage("check the fits", lambda: self.gate([why for r in refits for why in r.worse_fit()]))
             for refit in refits:
-                if refit.plan:
+                if refit.name == PATTERNS.name:
                     self.stage("update the plans", refit.write_plans)
             publication = self.stage("report", lambda: self.prepare(refits))
             self.stage("publish", lambda: self.publish(publication, refits))
         self.stage("tidy", self.tidy)
+        if self.study.file.caseloads and self.ledger.current:
+            try:
+                self.notes += self.stage("write the caseloads", partial(write_caseloads, self.study))
+            except Exception as error:  # What was published stands, but someone must be told.
+                self.notes.append(public_words(error))
+                self.lacks_pages = True
         return Outcome(publication, self.notes)
 
     def ingest(self, site: str) -> dict[str, Site]:
         location, found = location_of(self.study, site), {}
         address = store_of(self.study, location)
         store.claim(self.study.store, self.study.name, POOLED)
-        erased = self.erased_elsewhere(site, location)
-        with reach(self.study, location) as runner:
+        check_addresses(self.study.file.notify)
+        erased, models = self.erased_elsewhere(site, location), self.study.models
+        aliases = tuple(f"{old}={new}" for old, new in read_aliases(self.study.syllabus).items())
+        with reach(self.study, location) as runner, naming_keys(f"sites.{site}", Layout):
             runner.call(store.claim, address, self.study.name, location)
             runner.call(renames.keep_out, address, site, erased, location != POOLED)
-            for name, model in self.study.models.items():
-                if export := model.exports.get(site):
-                    job, cohort = api.job_for(model.settings), store.cohort_folder(address, site, name)
+            exports = runner.call(at_site.where_it_applies, self.study.exports_of(site), self.study.sites[site].where)
+            for name, export in zip([m for m in models if site in models[m].exports], exports, strict=True):
+                if name == PATTERNS.name:
+                    export = replace(export, layout=replace(export.layout, alias=(*aliases, *export.layout.alias)))
+                job, cohort = api.job_for(models[name].settings), store.cohort_folder(address, site, name)
+                with naming_keys(name, type(models[name].settings)):
                     found[name] = runner.call(at_site.ingest_export, job, export, cohort, site, location)
+                self.saved[site, name] = runner.call(last_saved, export.paths)
         return found
 
     def erased_elsewhere(self, site: str, location: str) -> Lists:
@@ -99,9 +136,15 @@ class Night:
 
     def choose(self, found: list[dict[str, Site]]) -> list[Refit]:
         """The models whose data or settings have changed."""
-        due = []
+        due, reasons, children = [], self.staleness(), self.transfers()
         for name in self.study.models:
-            refit = Refit(self.study, self.ledger, name, [sites[name] for sites in found if name in sites])
+            ingested = {sites[name].name: sites[name] for sites in found if name in sites}
+            pooled = {site: Ragged(one.store) for site, one in ingested.items() if one.home == POOLED}
+            linked = transfers.link(self.study.store, name, pooled, children)
+            sites = [one for site, one in ingested.items() if site not in linked]
+            sites += [one for rows in linked.values() for one in sites_of(rows)]
+            saved = max(filter(None, (self.saved[site, name] for site in ingested)), default=None)
+            refit = Refit(self.study, self.ledger, name, sites, saved)
             self.syllabus = self.syllabus or refit.syllabus
             if refit.last and refit.last.inputs == refit.inputs:
                 continue
@@ -109,8 +152,25 @@ class Night:
                 self.notes.append(f"The {name} of this data were rolled back. --accept fits them again.")
                 continue
             due.append(refit)
-        self.gate([reason for refit in due for reason in refit.shrinkage()])
+            reasons += refit.doubts(ingested)
+        self.gate(reasons)
         return due
+
+    def staleness(self) -> list[str]:
+        """By default only a study that is in nightly use must have fresh exports."""
+        is_nightly, models = self.study.file.schedule and self.ledger.current, self.study.models
+        most = self.study.file.gates.max_age_days or (NIGHTLY_MAX_AGE if is_nightly else math.inf)
+        ages = [(site, models[name].exports[site].kind, saved) for (site, name), saved in self.saved.items()]
+        return [reason for age in ages for reason in gates.staleness(*age, most)]
+
+    def transfers(self) -> list[list[transfers.Who]]:
+        pooled = [site for site in self.study.sites if location_of(self.study, site) == POOLED]
+        links = transfers.stated_links(self.study.store, pooled)
+        if elsewhere := sum(site not in pooled for site, _ in links.values()):
+            self.notes.append(
+                f"Children whose `previous_site` is no pooled site of the study start afresh: {elsewhere}."
+            )
+        return transfers.histories({now: before for now, before in links.items() if before[0] in pooled})
 
     def gate(self, reasons: list[str]) -> None:
         if reasons and not self.accept:
@@ -119,19 +179,29 @@ class Night:
 
     def prepare(self, refits: list[Refit]) -> Publication:
         """Put the runs and the report in their final places, where nothing names them yet."""
+        from bnp_dask.report.common.names import presented
+        from bnp_dask.report.page import run_page
         from bnp_dask.report.study import render_study
 
         number = self.ledger.number + 1
         name = new_version(number)
         entries = {model: entry for model, entry in self.ledger.latest.items() if model in self.study.models}
         changes = {model: Changes() for model in self.study.models}
+        folders = {m: self._folder(POOLED, m, entries) for m in entries} | {r.name: r.work(POOLED) for r in refits}
+        runs, trees = {model: Run(folders[model]) for model in self.study.models}, {}
+        for model, run in runs.items():
+            trees[model] = presented(
+                run.tree, self.syllabus, self.study.names(model, run.ids), stamp(self.study, number)
+            )
+        pages = {model: run_page(tree, self.syllabus) for model, tree in trees.items()}
         for refit in refits:
+            files.write_bytes(runs[refit.name].path(REPORT), pages[refit.name].html().encode())
             changes[refit.name] = refit.changes()
             entry = entries[refit.name] = Entry(name=name, inputs=refit.inputs, sizes=refit.sizes)
             for location in refit.locations:
                 call_at(self.study, location, store.stage_run, refit.work(location), refit.published(location, entry))
-        runs = {model: Run(self._folder(POOLED, model, entries)) for model in self.study.models}
-        page = render_study(self.study.name, runs, changes, self.relate(runs, entries), self.syllabus)
+        relation, record = self.relate(runs, entries), read_record(folders.get(PATTERNS.name))
+        page = render_study(self.study.name, trees, pages, changes, relation, record)
         files.write_bytes(self.ledger.report(name), page.encode())
         return Publication(
             number=number,

@@ -4,6 +4,8 @@ owner.json                     which study, and which site
 cohorts/<site>/<model>/        what was ingested
 work/<model>-<key>/            the run being made, and its checkpoints
 runs/<model>/<n>-<random>/     a published run
+linked/<model>/                the rows of sites between which children moved, while they are fitted
+caseloads/<site>/              therapists' and children's pages
 latest.json                    the runs in force
 """
 
@@ -21,7 +23,10 @@ from bnp_storage.stores.cohort import is_cohort, prune
 
 OWNER, LATEST = "owner.json", "latest.json"
 REPORTS, REPORT, SITE_NAMES = "reports", "report.html", "site-names.json"
-FOLDERS = ("cohorts", "work", "runs", "commits", REPORTS)
+CASELOADS, ATTEMPT, SYLLABUS = "caseloads", "last-attempt.json", "syllabus.csv"
+FOLDERS = ("cohorts", "work", "runs", "commits", "linked", REPORTS)
+OURS = ".bnp-dask"
+"""Marks a folder of caseloads as written by a study."""
 STAGED = ".whole"
 """Written last in a copy of a run. A site's part of a run has no summary to say so."""
 
@@ -32,6 +37,10 @@ def cohort_folder(store: str, site: str, model: str) -> str:
 
 def work_folder(store: str, model: str, key: str) -> str:
     return files.join(store, "work", f"{model}-{key}")
+
+
+def linked_folder(store: str, model: str) -> str:
+    return files.join(store, "linked", model)
 
 
 def run_folder(store: str, model: str, name: str) -> str:
@@ -94,6 +103,40 @@ def drop_work(store: str, models: Collection[str] = MODELS, spared: str | None =
             files.remove(files.join(store, "work", name))
 
 
+def drop_linked(store: str) -> None:
+    for model in MODELS:
+        files.remove(linked_folder(store, model))
+
+
+def has_caseloads(store: str) -> bool:
+    return files.exists(files.join(store, CASELOADS, OURS))
+
+
+def claim_caseloads(store: str) -> str:
+    folder = files.join(store, CASELOADS)
+    if files.names(folder) and not has_caseloads(store):
+        raise StoreError(f"{folder} holds files that the study did not write. Move them away.")
+    files.write_bytes(files.join(folder, OURS), b"")
+    return folder
+
+
+def drop_caseloads(store: str, spared: Collection[str] = ()) -> None:
+    """The pages, whole or half written. Anything else that people have put beside them stays."""
+
+    def clear(folder: str) -> None:
+        system, _ = files.locate(folder)
+        for address in (files.join(folder, name) for name in files.names(folder)):
+            if system.isdir(files.locate(address)[1]):
+                clear(address)
+                if not files.names(address):
+                    files.remove(address)
+            elif ".html" in address.rpartition("/")[2] and address not in spared:
+                files.remove(address)
+
+    if has_caseloads(store):
+        clear(files.join(store, CASELOADS))
+
+
 def stage_run(work: str, run: str) -> None:
     """Copy a finished run to a folder that nobody else writes, and read the copy back."""
     files.copy_tree(work, run, last=SUMMARY)
@@ -114,6 +157,7 @@ def settle(store: str, latest: dict[str, str], kept: dict[str, list[str]], numbe
     """Bring a store into line with commit `number`."""
     files.write_json(files.join(store, LATEST), {m: f"runs/{m}/{name}" for m, name in latest.items()})
     drop_work(store)
+    drop_linked(store)
     for model in MODELS:
         remove_unnamed(files.join(store, "runs", model), kept.get(model, ()), number)
         for site in sites_in(store):

@@ -2,8 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields, replace
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Self, get_type_hints
 from zoneinfo import available_timezones
 
@@ -11,7 +14,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
 from bnp_dask.models import MODELS, PATTERNS, TRAJECTORIES, Settings
-from bnp_dask.settings import BY_TARGET, Compute, as_texts
+from bnp_dask.settings import Compute, as_repeated
 from bnp_dask.toml import Table, read_toml
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
@@ -55,11 +58,43 @@ class Certificates(Table):
     key: str
 
 
-class SiteTable(Table):
+def _keys_of(*groups: Any) -> dict[str, Any]:
+    """A study's keys are the flags of a fit, with hyphens or underscores. One that repeats takes a list or a table."""
+    keys: dict[str, Any] = {}
+    for group in groups:
+        for key in fields(group):
+            kind = get_type_hints(group)[key.name]
+            if isinstance(key.default, tuple):
+                kind = Annotated[kind, BeforeValidator(partial(as_repeated, key.name))]
+            elif key.name == "trials":
+                kind = Annotated[kind, BeforeValidator(str)]
+            keys[key.name] = (kind, ... if key.default is MISSING else key.default)
+    return keys
+
+
+def _underscored(table: Any) -> Any:
+    return {key.replace("-", "_"): v for key, v in table.items()} if isinstance(table, dict) else table
+
+
+def _table(name: str, keys: dict[str, Any]) -> Any:
+    return Annotated[create_model(name, __base__=Table, **keys) | None, BeforeValidator(_underscored)]
+
+
+_NAMES: dict[str, Any] = {"names": (dict[str, str], {})}
+PatternFlags: Any = _table(PATTERNS.name, _keys_of(PATTERNS.settings, Layout, Compute) | _NAMES)
+TrajectoryFlags: Any = _table(TRAJECTORIES.name, _keys_of(TRAJECTORIES.settings, Layout, Compute) | _NAMES)
+OwnReading: Any = _table("reading", _keys_of(Layout))
+_Reading: Any = create_model("site", __base__=Table, **_keys_of(Layout))
+
+
+class SiteTable(_Reading):
+    """With the reading flags for all of the site's exports, and in a table of its name for one model's."""
+
+    patterns: OwnReading = None
+    trajectories: OwnReading = None
     counts: Paths = Field([])
     events: Paths = Field([])
     visits: Paths = Field([])
-    subjects: str | None = None
     scheduler: str | None = None
     tls: Certificates | None = None
     store: str | None = None
@@ -90,47 +125,44 @@ class Plan(Table):
 class Gates(Table):
     shrink: float = Field(default=0.2, ge=0, le=1)
     log_density: float = Field(default=0.01, ge=0)
+    gone: float = Field(default=0.02, ge=0, le=1)
+    max_age_days: float | None = Field(default=None, gt=0)
+    tasks: bool = True
 
 
-def _flags_of(model: str) -> Any:
-    """A model's table has the keys of the fit's flags, with hyphens or underscores."""
-    keys: dict[str, Any] = {
-        key.name: (get_type_hints(group)[key.name], ... if key.default is MISSING else key.default)
-        for group in (MODELS[model].settings, Layout, Compute)
-        for key in fields(group)
-    }
-    keys |= {
-        name: (Annotated[tuple[str, ...], BeforeValidator(as_texts)], ())
-        for name in (*BY_TARGET, "compare", "censored")
-        if name in keys
-    }
-    return Annotated[create_model(model, __base__=Table, **keys) | None, BeforeValidator(_underscored)]
+class Caseloads(Table):
+    therapist: str = "therapist"
+    name: str | None = None
 
 
 def _pick(group: Any, flags: dict[str, Any]) -> Any:
     return group(**{key.name: flags[key.name] for key in fields(group)})
 
 
-def _underscored(table: Any) -> Any:
-    return {key.replace("-", "_"): v for key, v in table.items()} if isinstance(table, dict) else table
+def _own_reading(table: Any) -> dict[str, Any]:
+    return {
+        key.name: getattr(table, key.name) for key in fields(Layout) if table and key.name in table.model_fields_set
+    }
 
 
-PatternFlags: Any = _flags_of(PATTERNS.name)
-TrajectoryFlags: Any = _flags_of(TRAJECTORIES.name)
-
-
-class StudyFile(Table):
+class Contact(Table):
     name: Name
     store: str
+    notify: Paths = Field([])
+    notify_published: bool = False
+
+
+class StudyFile(Contact):
     keep: int = Field(30, ge=1)
     retries: int = Field(2, ge=0)
     retry_seconds: float = Field(30, ge=0)
     schedule: Schedule | None = None
     gates: Gates = Gates()
-    sites: dict[Name, SiteTable] = Field(min_length=1)
+    sites: dict[Name, Annotated[SiteTable, BeforeValidator(_underscored)]] = Field(min_length=1)
     patterns: PatternFlags = None
     trajectories: TrajectoryFlags = None
     plan: Plan | None = None
+    caseloads: Caseloads | None = None
 
 
 @dataclass(frozen=True)
@@ -150,6 +182,28 @@ class StudyModel:
     exports: dict[str, Export]
 
 
+def resolve(study_file: str, path: str) -> str:
+    if not files.is_local(path) or path.startswith("file://"):
+        return files.absolute(path)
+    return files.absolute(os.path.join(os.path.dirname(files.absolute(study_file)), os.path.expanduser(path)))
+
+
+@contextmanager
+def naming_keys(table: str, *groups: Any, before: str = "") -> Iterator[None]:
+    """An error that names one of these groups' flags names the key of this table instead."""
+    known = {key.name for group in groups for key in fields(group)}
+
+    def key(flag: re.Match) -> str:
+        name = flag[1].replace("-", "_")
+        return f"`{table}.{name}`" if name in known else flag[0]
+
+    try:
+        yield
+    except InputError as error:
+        shown, public = (before + re.sub(r"`?--([a-z-]+)`?", key, text) for text in (str(error), error.public))
+        raise InputError(shown, public, error.subject) from None
+
+
 class Study:
     def __init__(self, path: files.Address) -> None:
         self.path = files.absolute(path)
@@ -163,28 +217,39 @@ class Study:
             raise InputError(f"{path}: `plan` needs `[patterns]`. Add that table, or remove this one.")
 
     def resolve(self, path: str) -> str:
-        if not files.is_local(path) or path.startswith("file://"):
-            return files.absolute(path)
-        return files.absolute(os.path.join(os.path.dirname(self.path), os.path.expanduser(path)))
+        return resolve(self.path, path)
 
-    def _export(self, site: SiteTable, kind: str, paths: list[str], layout: Layout) -> Export:
+    @property
+    def syllabus(self) -> str | None:
+        return self.resolve(self.file.plan.syllabus) if self.file.plan and self.file.plan.syllabus else None
+
+    def exports_of(self, site: str) -> list[Export]:
+        return [model.exports[site] for model in self.models.values() if site in model.exports]
+
+    def names(self, model: str, ids: Iterable[int]) -> dict[str, str]:
+        """The user's, of those components that the run still has."""
+        given = flags.names if (flags := getattr(self.file, model)) else {}
+        return {key: given[key] for key in map(str, ids) if key in given}
+
+    def _export(self, site: SiteTable, model: str, kind: str, layout: Layout) -> Export:
         """A site that keeps its rows names its files as its own workers see them."""
-        resolve, subjects = str if site.scheduler else self.resolve, site.subjects or layout.subjects
-        return Export(kind, list(map(resolve, paths)), replace(layout, subjects=subjects and resolve(subjects)))
+        layout = replace(layout, **_own_reading(site) | _own_reading(getattr(site, model)))
+        resolve, subjects = str if site.scheduler else self.resolve, layout.subjects
+        return Export(
+            kind, [*map(resolve, getattr(site, kind))], replace(layout, subjects=subjects and resolve(subjects))
+        )
 
     def _model(self, name: str) -> StudyModel:
         flags = dict(getattr(self.file, name))
         flags["prior"] = flags["prior"] and self.resolve(flags["prior"])
-        try:
-            settings, layout, compute = (_pick(group, flags) for group in (MODELS[name].settings, Layout, Compute))
-        except InputError as error:
-            problem = re.sub(r"--([\w-]+)", lambda flag: f"`{name}.{flag[1].replace('-', '_')}`", str(error))
-            raise InputError(f"{self.path}: {problem}") from None
+        groups = (MODELS[name].settings, Layout, Compute)
+        with naming_keys(name, *groups, before=f"{self.path}: "):
+            settings, layout, compute = (_pick(group, flags) for group in groups)
         exports = {
-            site: self._export(table, kind, paths, layout)
+            site: self._export(table, name, kind, layout)
             for site, table in self.sites.items()
             for kind in MODELS[name].exports
-            if (paths := getattr(table, kind))
+            if getattr(table, kind)
         }
         if not exports:
             wanted = " or ".join(f"`{kind}`" for kind in MODELS[name].exports)

@@ -3,6 +3,8 @@
 from bnp_dask.runs.changes import Changes
 from bnp_flows.ledger import Publication
 
+NOT_PUBLISHED = "Nothing was published."
+
 
 def describe_changes(model: str, changes: Changes) -> str:
     if not changes.refitted:

@@ -7,6 +7,8 @@ import pytest
 
 import bnp_dask as bnp
 from bnp_dask.cli.app import app
+from bnp_dask.report.page import run_page
+from bnp_dask.report.study import render_study
 from bnp_dask.runs.changes import Changes
 
 SCRIPT = "</script><script>console.error('ran')</script><img src=x>"
@@ -89,6 +91,15 @@ def words():
 @pytest.fixture(scope="session")
 def command():
     return lambda *words: app([str(word) for word in words], result_action="return_value", exit_on_error=False)
+
+
+@pytest.fixture(scope="session")
+def study_page():
+    def render(name, models, changes, *more):
+        trees = {model.run_.model: model.run_.tree for model in models}
+        return render_study(name, trees, {model: run_page(tree) for model, tree in trees.items()}, changes, *more)
+
+    return render
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import bnp_dask as bnp
-from bnp_dask.report.study import render_study
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 
@@ -41,11 +40,11 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def pages(patterns, classes, continuum, syllabus, first_run, tmp_path_factory):
-    folder, runs = tmp_path_factory.mktemp("pages"), {"patterns": patterns.run_, "trajectories": classes.run_}
+def pages(patterns, classes, continuum, syllabus, first_run, study_page, tmp_path_factory):
+    folder, changes = tmp_path_factory.mktemp("pages"), dict.fromkeys(("patterns", "trajectories"), first_run)
     patterns.report(folder / "patterns.html", syllabus=syllabus)
     patterns.subject_report("child007", folder / "child.html", other=classes, syllabus=syllabus)
-    (folder / "study.html").write_text(render_study("early", runs, dict.fromkeys(runs, first_run), None))
+    (folder / "study.html").write_text(study_page("early", [patterns, classes], changes))
     continuum.report(folder / "one.html")
     visits = bnp.simulate_trajectories(400, components=20, separation=8).visits
     bnp.TrajectoryModel("y1 + y2 ~ time", components=20, verbose=False).fit(visits).report(folder / "twenty.html")

@@ -18,11 +18,13 @@ def model(request):
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_every_figure_shows_and_saves(model):
     names = {name for name in dir(model) if name.startswith("plot")} - {"plot_prior", "plot_subject"}
+    unasked = {"plot_relations", "plot_pace", "plot_membership", "plot_survival", "plot_hazards"}
     assert len(names) >= 5
     for name in names:
         figure, pdf = getattr(model, name)(), io.BytesIO()
         figure.savefig(pdf, format="pdf")
-        assert figure.axes[0].has_data()
+        assert figure.axes[0].has_data() != (name in unasked)
+        assert name not in unasked or "--" in figure.axes[0].texts[0].get_text()
         assert pdf.getvalue().startswith(b"%PDF")
     assert model.plot()._repr_png_().startswith(b"\x89PNG")
     assert not plt.get_fignums()

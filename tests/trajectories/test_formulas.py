@@ -135,7 +135,7 @@ def learn(terms, frame, shards=1):
     source = SimpleNamespace(kinds=kinds, learned={}, used_rows=lambda rows: (rows, rows["subject"].to_numpy()))
     engine = SimpleNamespace(
         total=lambda step, parts, *args: add_all([step(part, *args) for part in parts]),
-        cohort=SimpleNamespace(columns=[], sites={}),
+        cohort=SimpleNamespace(entries=lambda *_: [], sites={}),
     )
     parts = [rows for _, rows in frame.groupby(frame["subject"] * shards // (frame["subject"].max() + 1))]
     parsed = parse_terms(terms, "--formula")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ascents import ascent_on, random_start, rows_of
+from ascents import ascent_on, block_of, random_start
 from scipy import stats
 from scipy.special import gammaln, logsumexp
 
@@ -15,7 +15,7 @@ def test_the_elbo_is_a_tight_bound_on_the_exact_evidence(tmp_path):
     """With one class, the evidence is a one-dimensional integral over the residual precision."""
     ascent = ascent_on(bnp.simulate_trajectories(30, 4, 1).visits, tmp_path, formula="y1 ~ time", shared="I(time**2)")
     fits = ascent.climb(ascent.start(random_start(ascent, 1, 1, np.random.default_rng(0))), 50, 1e-9)
-    (visits,), (priors,) = rows_of(ascent).outcomes, ascent.prior.outcomes
+    (visits,), (priors,) = ascent.design.rows(block_of(ascent)).outcomes, ascent.prior.outcomes
     spread, gamma, logs = visits.x @ priors["coefficients"].roots[0], priors["residual"], np.linspace(-1.5, 1.5, 151)
     joint = [
         stats.multivariate_normal.logpdf(visits.y, cov=spread @ spread.T + np.eye(120) / np.exp(log))

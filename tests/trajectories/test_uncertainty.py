@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from ascents import ascent_on, rows_of
+from ascents import ascent_on, block_of
 
 import bnp_dask as bnp
 from bnp_dask.trajectories.evaluation.classification import classify
@@ -23,11 +23,11 @@ def two_classes(cohort, folder, random):
     ascent = ascent_on(cohort.visits, folder, formula=FORMULA, random=random)
     fits = Search(ascent.engine, ascent.design, lambda _: ascent.prior, 2).sketch()
     fits = ascent.climb(fits, FINAL_CYCLES, FINAL_TOLERANCE)
-    likeliest = membership_of(rows_of(ascent), ascent.design, fits.expected).argmax(axis=1)
+    likeliest = membership_of(block_of(ascent), ascent.design, fits.expected).argmax(axis=1)
     ids = np.array([1, 2] if np.mean(1 + likeliest == cohort.classes) > 0.5 else [2, 1])
     classes = name_classes(ascent, fits, uncertainty_of(ascent, fits), Grouping.one_each(2), False, lambda *_: ids)
     draws = classes.uncertainty.draw(N_DRAWS, np.random.default_rng(0))
-    sorting = classify(classes.posterior.mixture.membership(rows_of(ascent)))
+    sorting = classify(classes.posterior.mixture.membership(block_of(ascent)))
     return coefficient_table(classes.posterior, classes.ids), class_table(classes.ids, draws, sorting, *np.ones((2, 2)))
 
 
@@ -45,6 +45,21 @@ def test_95_percent_intervals_cover(random, tmp_path):
         certainty.append(shares["average_probability"].mean())
     assert np.mean(certainty) < 0.93
     assert np.mean(covered) == pytest.approx(0.95, abs=3 * np.std(covered, ddof=1) / np.sqrt(len(covered)))
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return bnp.simulate_trajectories(1200, 6, 2, targets=1, binary=1, random_sd=1, separation=4, seed=1)
+
+
+@pytest.fixture(scope="module")
+def held(cohort):
+    return pd.Series(np.arange(len(cohort.visits)) % 6 == 3)
+
+
+@pytest.fixture(scope="module")
+def model(cohort, held):
+    return bnp.TrajectoryModel(FORMULA, random="1 + time", verbose=False).fit(cohort.visits[~held])
 
 
 def test_forecasts_use_each_subjects_own_effects_and_are_calibrated(model, cohort, held):

@@ -11,11 +11,9 @@ from bnp_dask.patterns.evaluation.alignment import aligned, locate
 from bnp_dask.patterns.evaluation.recurrence import Consensus
 from bnp_dask.patterns.model.encoding import TaskTotals
 from bnp_dask.patterns.model.parameters import Parameters
-from bnp_dask.patterns.support import supported
+from bnp_dask.patterns.support import MAX_R_HAT, MIN_ESS, supported
 from bnp_storage.io.records import Record
 
-MAX_R_HAT = 1.05
-MIN_ESS = 100
 MIN_PRESENCE = 0.25
 """The share of draws that must hold a pattern for it to be estimated."""
 

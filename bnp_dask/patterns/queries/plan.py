@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from bnp_dask.patterns.model.cells import select_cells
-from bnp_dask.patterns.model.encoding import task_codes
 from bnp_dask.patterns.queries.basis import basis_codes, basis_column
 from bnp_dask.patterns.queries.new_data import as_fitted
 from bnp_dask.patterns.results import schema
@@ -18,6 +17,7 @@ from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_dask.runs import queries
 from bnp_dask.runs.per_subject import key_columns
 from bnp_dask.runs.run import Run
+from bnp_storage.labels import folded
 from bnp_storage.stores.block import Block
 
 PAIRS_AT_ONCE = 2**20
@@ -38,6 +38,10 @@ class Planner:
         self._areas = pd.Categorical([syllabus.areas.get(task, "") for task in self._tasks])
         self._taught = self._tasks.isin(list(syllabus.areas))
         self._codes = pd.Index(self._forecaster.outlook.tasks).get_indexer(self._tasks)
+        self._renamed, self.traits = syllabus.renamed, self._encoding.covariates.kinds
+        for old, today in enumerate(self._today(self._tasks)):  # A renamed task keeps the forecast of its old name.
+            if old != today and self._tasks[today] not in fitted:
+                self._codes[today] = self._codes[old]
         pairs = [(need, task) for task, needs in syllabus.prerequisites.items() for need in needs]
         before, after = (self._tasks.get_indexer([pair[side] for pair in pairs]) for side in (0, 1))
         self._needs = csr_array((np.ones(len(pairs), np.float32), (before, after)), shape=(len(self._tasks),) * 2)
@@ -45,6 +49,10 @@ class Planner:
         self._typical = np.pad(typical, ((0, 0), (0, 1)), constant_values=np.nan)[
             :, pd.Index(fitted).get_indexer(self._tasks)
         ]
+
+    def _today(self, names: pd.Index) -> np.ndarray:
+        """Each name's place among the tasks, or -1."""
+        return self._tasks.get_indexer([self._renamed.get(folded(name), name) for name in names])
 
     def plans(self, blocks: Iterable[Block]) -> Iterator[pd.DataFrame]:
         step = max(1, PAIRS_AT_ONCE // len(self._tasks))
@@ -59,8 +67,9 @@ class Planner:
         """The plan's rows: each one's child, its task, and the units spent, which are -1 before it begins."""
         so_far, mastered = (np.full((len(block), len(self._tasks)), -1), np.zeros((len(block), len(self._tasks)), bool))
         mastered[block.owners[(tasks >= 0) & ~going], tasks[(tasks >= 0) & ~going]] = True
-        begun = (tasks >= 0) & going
-        so_far[block.owners[begun], tasks[begun]] = block.rows["count"].to_numpy()[begun]
+        begun = (tasks >= 0) & going & ~mastered[block.owners, tasks]
+        so_far[block.owners[begun], tasks[begun]] = 0
+        np.add.at(so_far, (block.owners[begun], tasks[begun]), block.rows["count"].to_numpy()[begun])
         ready = self._taught & ~mastered & (so_far < 0) & ((~mastered).astype(np.float32) @ self._needs == 0)
         if self._limit is not None:
             ready &= ready.cumsum(axis=1) <= self._limit
@@ -84,7 +93,8 @@ class Planner:
 
     def plan(self, block: Block) -> pd.DataFrame:
         block = as_fitted(block, self._encoding)
-        tasks, going = task_codes(block.rows["task"], self._tasks.tolist()), block.rows["in_progress"].to_numpy()
+        given, going = block.labelled["task"], block.rows["in_progress"].to_numpy()
+        tasks = np.append(self._today(given.categories), -1)[given.codes]
         children, listed, spent = self._choose(block, tasks, going)
         figures = self._forecast(block, children, listed, spent)
         names, areas = pd.Categorical.from_codes(listed, self._tasks), self._areas[listed]

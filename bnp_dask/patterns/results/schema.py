@@ -165,3 +165,7 @@ COVERED = Variable("checks", "covered", ("coverage",), "The share of held-out co
 BINS = Variable("checks", "bins", ("sum", "band"), "Cells, and the sums of their forecasts, counts and squared counts")
 HELD_OUT_CELLS: Attribute[int] = Attribute("checks", "cells", "How many counts were held out")
 HELD_OUT_LOG_DENSITY: Attribute[float] = Attribute("checks", "log_density", "Their mean log density")
+
+
+UNSETTLED = "The chains do not fully agree"
+"""Begins a caution that the report gives in plainer words."""

@@ -31,7 +31,7 @@ def _cautions(diagnostics: Diagnostics, intake: Intake) -> list[str]:
     cautions = list(intake.encoding.covariates.cautions())
     if not diagnostics.converged:
         cautions.append(
-            f"The chains do not fully agree (worst R-hat {r_hat:.2f}, least effective sample size {ess:.0f}; "
+            f"{schema.UNSETTLED} (worst R-hat {r_hat:.2f}, least effective sample size {ess:.0f}; "
             f"convergence needs at most {MAX_R_HAT} and at least {MIN_ESS}). Forecasts and intervals "
             "take in them all. That a pattern recurs does not rest on them, but read its prevalence as approximate."
         )

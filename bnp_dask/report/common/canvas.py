@@ -7,11 +7,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import matplotlib.figure
 import matplotlib.style
 from matplotlib.axes import Axes
+
+from bnp_storage.errors import InputError
 
 INK, MUTED, FAINT = "#1c2430", "#5b6573", "#d5dae1"
 WIDTH = 4.0
@@ -75,8 +78,13 @@ class Panel:
     right: float = 0.2
     top: float = 0.3
     bottom: float = 0.5
+    markup: Callable[[], str] | None = None
+    """A quicker way to the SVG."""
 
+    @cached_property
     def svg(self) -> str:
+        if self.markup:
+            return self.markup()
         text = io.StringIO()
         with _styled(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw the text
@@ -116,6 +124,14 @@ class Chart:
 
     def figure(self) -> Figure:
         return figure_of(self.panels or [Panel(self.caption, self._say, 2 * WIDTH, 0.6, 0.1, 0.1, 0.1, 0.1)])
+
+    def image(self, name: object) -> bytes:
+        """In the format that a file's name asks for."""
+        ending, image = str(name).rpartition(".")[2].lower(), io.BytesIO()
+        if ending not in ("pdf", "svg", "png"):
+            raise InputError(f"--out {name} must end in .png, .pdf or .svg for a figure.")
+        self.figure().savefig(image, format=ending)
+        return image.getvalue()
 
     def _say(self, axes: Axes) -> None:
         axes.set_axis_off()

@@ -1,7 +1,8 @@
 """A page as plain data, and its HTML."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 
 from bnp_dask.report.common.canvas import Chart
 
-MAX_ROWS, MAX_COLUMNS = 300, 6
+MAX_ROWS, MAX_COLUMNS, MAX_GROUPS = 300, 6, 8
 AGGREGATES_ONLY = "This page holds summaries of groups, and no subject's id."
 
 
@@ -24,6 +25,8 @@ class Table:
     prose: Sequence[str] = ()
     note: str = ""
     marked: Sequence[bool] = ()
+    links: Sequence[str] = ()
+    """Where each row's first cell leads. Such a table is a list of pages, and is never cut short."""
 
     @property
     def rows(self) -> list[tuple]:
@@ -60,13 +63,29 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Group:
+    """A pattern or a class in one line, beside a small figure, which is SVG of our own making."""
+
+    name: str
+    share: str
+    meaning: str
+    figure: str
+    is_doubtful: bool = False
+
+
+@dataclass(frozen=True)
 class Opening:
-    """What was found, how sure that is, and what to be careful of."""
+    """What to do, what was found, how sure that is, and what to be careful of."""
 
     found: str
     sure: str = ""
     cautions: Sequence[str] = ()
     title: str = ""
+    actions: dict[str, str] = field(default_factory=dict)
+    """Under their headings, before all else."""
+    groups: Sequence[Group] = ()
+    advice: str = ""
+    sites: str = ""
 
 
 @dataclass(frozen=True)
@@ -74,12 +93,13 @@ class Page:
     title: str
     subtitle: str
     openings: Sequence[Opening]
-    parts: dict[str, Sequence[Section]] = field(default_factory=dict)
+    parts: Mapping[str, Sequence[Section]] = field(default_factory=dict)
     """Sections under headings. An empty heading is not shown."""
     footer: str = AGGREGATES_ONLY
+    dated: str = field(default_factory=lambda: f"Page written on {date.today()}")
 
     def html(self) -> str:
-        return _template().render(page=self, version=version("bnp-dask"), most_rows=MAX_ROWS)
+        return _template().render(page=self, version=version("bnp-dask"), most_rows=MAX_ROWS, most_groups=MAX_GROUPS)
 
 
 @cache

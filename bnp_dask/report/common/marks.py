@@ -82,17 +82,18 @@ def label_ends(axes: Axes, ends: Sequence[tuple[float, float, str, str]]) -> Non
 
 def share_panel(title: str, what: str, rows: pd.DataFrame) -> Panel:
     """A dot and an interval for each row, whose columns are the share and its bounds."""
+    labels = [short(label, 26) for label in rows.index]
 
     def draw(axes: Axes) -> None:
         places, (share, lower, upper) = np.arange(len(rows)), rows.to_numpy(float).T
         axes.hlines(places, lower, upper, color=BLUE)
         axes.plot(share, places, "o", color=BLUE, clip_on=False)
         name_axes(axes, title, what)
-        axes.set_yticks(places, list(rows.index))
+        axes.set_yticks(places, labels, size=8)
         axes.set(ylim=(len(rows) - 0.5, -0.5), xlim=(0, min(1, max(0.05, 1.08 * upper.max()))))
         as_percent(axes.xaxis)
 
-    return Panel(f"{title}: {what}", draw, height=1.0 + 0.2 * len(rows), left=0.9)
+    return Panel(f"{title}: {what}", draw, height=1.0 + 0.2 * len(rows), left=0.35 + LETTER * max(map(len, labels)))
 
 
 def heat_panels(

@@ -6,6 +6,7 @@ import xarray as xr
 from bnp_dask.report.common.canvas import Chart
 from bnp_dask.report.common.document import Section, Table
 from bnp_dask.report.common.marks import interval_panel
+from bnp_dask.report.common.names import labels
 from bnp_dask.report.common.ratios import MAX_PANELS
 from bnp_dask.runs.run import table_of
 from bnp_dask.runs.summary import summary_in
@@ -18,16 +19,16 @@ def _variables(rows: pd.DataFrame) -> pd.Series:
     return rows["variable"] + (": " + rows["level"]).where(rows["level"] != "", "")
 
 
-def _groups(rows: pd.DataFrame, side: str = "") -> list[str]:
+def _groups(tree: xr.DataTree, rows: pd.DataFrame, side: str = "") -> list[str]:
     """`side` is empty, or `other_`."""
-    names = []
+    names, known = [], labels(tree)
     for row in rows.to_dict("records"):
         if pd.notna(subgroup := row.get(f"{side}subgroup")):
             names.append(f"Subgroup {subgroup:.0f}")
         elif "has" in row:
-            names.append(f"{'With' if row[f'{side}has'] else 'Without'} pattern {row['component']:.0f}")
+            names.append(f"{'With' if row[f'{side}has'] else 'Without'} {known[int(row['component'])]}")
         else:
-            names.append(f"Class {row[f'{side}component']}")
+            names.append(known[row[f"{side}component"]])
     return names
 
 
@@ -39,7 +40,7 @@ def relation_chart(tree: xr.DataTree) -> Chart:
         interval_panel(
             str(name),
             "Share" if rows["level"].any() else "Mean",
-            rows.set_axis(_groups(rows))[["mean", "lower", "upper"]],
+            rows.set_axis(_groups(tree, rows))[["mean", "lower", "upper"]],
         )
         for name, rows in table.groupby(_variables(table), sort=False)
     ]
@@ -53,10 +54,10 @@ def relation_sections(tree: xr.DataTree) -> list[Section]:
     is_clear = contrasts["p_holm"] < FALSE_ALARMS
     clear = contrasts["variable"][is_clear].unique()
     verdict = f"The groups differ in {joined(clear)}." if len(clear) else "No difference between groups is clear."
-    pairs = zip(_groups(contrasts), _groups(contrasts, "other_"), strict=True)
+    pairs = zip(_groups(tree, contrasts), _groups(tree, contrasts, "other_"), strict=True)
     columns = {
         "Variable": _variables(contrasts),
-        "Groups": [f"{one}\nless {other.lower()}" for one, other in pairs],
+        "Groups": [f"{one}\nless {other[0].lower()}{other[1:]}" for one, other in pairs],
         "Difference": estimates(contrasts, "difference"),
         "p": contrasts["p_holm"].map(p_value),
     }

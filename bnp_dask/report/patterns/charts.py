@@ -14,6 +14,7 @@ from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, MUTED, Chart, Panel
 from bnp_dask.report.common.marks import BLUE, name_axes
+from bnp_dask.report.common.names import key_to, labels
 from bnp_dask.report.common.ratios import ratio_chart
 from bnp_dask.report.common.sites import shown_sites
 from bnp_dask.runs.run import table_of
@@ -48,16 +49,14 @@ def heat_map(tree: xr.DataTree, syllabus: Syllabus | None = None) -> Chart:
     crowded = " There are too many to name; components.csv lists them all." * (len(extra) > marks.MAX_LABELLED)
     return Chart(
         "The extra learn units that each pattern adds to each task, for a child who has it at average "
-        f"strength. Darker is harder, on a square-root scale. Tasks are {order}.{crowded}",
+        f"strength. Darker is harder, on a square-root scale. Tasks are {order}.{crowded}{key_to(tree)}",
         marks.heat_panels(extra, "Pattern", "Extra learn units", scale, "{:,.0f}".format, areas.tolist()),
     )
 
 
 def prevalence(tree: xr.DataTree) -> Chart:
     fields = (schema.PREVALENCE_MEAN, schema.PREVALENCE_LOWER, schema.PREVALENCE_UPPER)
-    rows = pd.DataFrame({field.name: field.labelled(tree).to_series() for field in fields}).rename(
-        index="Pattern {}".format
-    )
+    rows = pd.DataFrame({field.name: field.labelled(tree).to_series() for field in fields}).rename(index=labels(tree))
     if rows.empty:
         return Chart(NO_PATTERN)
     return Chart(
@@ -73,13 +72,13 @@ def subgroups(tree: xr.DataTree) -> Chart:
         places = np.arange(len(sizes))
         axes.bar_label(axes.barh(places, sizes, color=BLUE), fmt="{:,.0f}", padding=3, size=8)
         name_axes(axes, "Subgroups", "Children")
-        labels = ["+".join(map(str, ids[has])) or "none" for has in schema.COMBINATIONS.read(tree)]
+        held = ["+".join(map(str, ids[has])) or "none" for has in schema.COMBINATIONS.read(tree)]
         numbers = schema.SUBGROUP_IDS.read(tree)
-        axes.set_yticks(places, [f"{n} (has {short(label, 9)})" for n, label in zip(numbers, labels, strict=True)])
+        axes.set_yticks(places, [f"{n} (has {short(label, 9)})" for n, label in zip(numbers, held, strict=True)])
         axes.set(ylim=(len(sizes) - 0.4, -0.6), xlim=(0, 1.25 * sizes.max()))
 
     panel = Panel("Children in each subgroup", draw, height=1.0 + 0.2 * len(sizes), left=1.45)
-    return Chart("Each subgroup's size, with its patterns in brackets.", [panel])
+    return Chart(f"Each subgroup's size, with its patterns in brackets.{key_to(tree)}", [panel])
 
 
 def missing_shares(tree: xr.DataTree, sites: list[str] | None = None) -> pd.DataFrame:

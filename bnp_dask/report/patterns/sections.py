@@ -7,13 +7,15 @@ import xarray as xr
 
 from bnp_dask.patterns.results import schema
 from bnp_dask.patterns.results.tables import supported_loadings
+from bnp_dask.patterns.support import MAX_R_HAT, MIN_ESS
 from bnp_dask.patterns.syllabus import Syllabus
-from bnp_dask.report.common.document import Item, Opening, Section, SideBySide, Table
+from bnp_dask.report.common.document import Item, Section, SideBySide, Table
+from bnp_dask.report.common.names import labels, names_in
 from bnp_dask.report.common.ratios import ratio_table
 from bnp_dask.report.common.relations import relation_methods, relation_sections
 from bnp_dask.report.patterns import charts
 from bnp_dask.runs.run import table_of
-from bnp_dask.wording import counted, decimals, estimates, named, percent, span, whole
+from bnp_dask.wording import counted, decimals, estimates, joined, percent, whole
 
 TITLE = "Learning patterns"
 STABLE = 0.9
@@ -26,60 +28,22 @@ def subtitle(summary: schema.PatternSummary) -> str:
     return " · ".join(counted(*size) for size in sizes)
 
 
-def _patterns(tree: xr.DataTree) -> pd.DataFrame:
+def pattern_table(tree: xr.DataTree) -> pd.DataFrame:
     table: Any = table_of(tree, "patterns")
     return table.rename(columns={"prevalence_lower": "lower", "prevalence_upper": "upper"})
 
 
-def _trials(summary: schema.PatternSummary) -> str:
+def trials(summary: schema.PatternSummary) -> str:
     """What stability is a share of."""
     halves = summary["diagnostics"]["halves"]
-    return f"{halves} searches of random parts of the cohort" if halves else "the sampler's draws"
+    return f"{halves} searches of random parts of the cohort" if halves else "the fit's samples"
 
 
-def opening(tree: xr.DataTree) -> Opening:
-    summary, patterns = schema.summary_of(tree), _patterns(tree)
-    diagnostics, count, children = (summary["diagnostics"], len(patterns), counted(summary["n_subjects"], "child"))
-    meaning = "A pattern is a set of tasks that take the same children longer to master."
-    if count:
-        top = patterns.loc[patterns["prevalence"].idxmax()]
-        found = (
-            f"{counted(count, 'learning pattern')} in {children}. {meaning} Pattern "
-            f"{top['component']}{', the commonest,' * (count > 1)} is in {percent(top['prevalence'])} of "
-            f"children (95% interval {span(top['lower'], top['upper'], percent)}), and its hardest task is "
-            f"“{supported_loadings(tree).loc[top['component']].idxmax()}”."
-        )
-    else:
-        found = f"No learning pattern recurs in these {children}. {meaning} More data could still reveal one."
-    sure = [
-        "The sampler converged."
-        if summary["converged"]
-        else "The sampler did not converge, so treat these results as provisional."
-    ]
-    if diagnostics["inherited"]:
-        sure.append("That was judged in the earlier fit that this one started from, and not again.")
-    if (held := diagnostics["patterns_in_a_draw"]) >= count + 1:
-        sure.append(
-            f"It uses about {counted(held, 'pattern')} at a time, and "
-            + (f"only {count} {'is' if count == 1 else 'are'}" if count else "none is")
-            + " large, clear and recurrent enough to report. Forecasts use them all."
-        )
-    if shaky := patterns["component"][patterns["stability"] < STABLE].tolist():
-        sure.append(f"Less certain, being in under {STABLE:.0%} of {_trials(summary)}: {named('pattern', shaky)}.")
-    elif count:
-        sure.append(f"Every reported pattern is in at least {STABLE:.0%} of {_trials(summary)}.")
-    if schema.HELD_OUT_CELLS.read(tree):
-        sure.append(f"The 90% forecast intervals held {percent(diagnostics['coverage_90'])} of hidden counts.")
-    cautions = list(summary["cautions"])
-    if (absent := 1 - summary["n_observations"] / (summary["n_subjects"] * summary["n_tasks"])) >= 0.05:
-        cautions.append(
-            f"{percent(absent)} of the children's tasks have no count. The model assumes that this says "
-            "nothing about how hard they would have been, which fails if children are kept from tasks too "
-            "hard for them."
-        )
-    if count:
-        cautions.append("A pattern describes counts. It is not a diagnosis, and it does not show a cause.")
-    return Opening(found, " ".join(sure), cautions)
+def unsettled(tree: xr.DataTree) -> pd.Series:
+    """By pattern, whether the chains disagree on its size."""
+    patterns = pattern_table(tree)
+    is_wrong = (patterns["r_hat"].astype(float) > MAX_R_HAT) | (patterns["ess"].astype(float) < MIN_ESS)
+    return is_wrong & (not schema.summary_of(tree)["converged"])
 
 
 def _hardest(tree: xr.DataTree, component: int) -> Table:
@@ -90,32 +54,37 @@ def _hardest(tree: xr.DataTree, component: int) -> Table:
     tasks = tasks[supported_loadings(tree).loc[component] > 0].nlargest(HARDEST, "mean")
     prevalence = schema.PREVALENCE_MEAN.labelled(tree).sel(component=component)
     columns = {"Hardest tasks": tasks.index, "Extra units": estimates(tasks, "mean", decimals(1))}
-    return Table(f"Pattern {component} · {percent(prevalence.item())} of children", columns, ["Hardest tasks"])
+    return Table(f"{labels(tree)[component]} ({percent(prevalence.item())} of children)", columns, ["Hardest tasks"])
 
 
 def _pattern_sections(tree: xr.DataTree, syllabus: Syllabus | None) -> list[Section]:
-    patterns = _patterns(tree)
+    patterns = pattern_table(tree)
     groups: Any = table_of(tree, "subgroups")
+    doubtful, names = unsettled(tree) | (patterns["stability"] < STABLE), names_in(tree)
+    held = [joined(names[key] for key in schema.IDS.read(tree)[has]) for has in schema.COMBINATIONS.read(tree)]
     overview = {
-        "Pattern": patterns["component"],
+        "Pattern": patterns["component"].map(labels(tree)) + doubtful.map({True: "\nin doubt", False: ""}),
         "Prevalence": estimates(patterns, "prevalence", percent),
         "Stability": patterns["stability"].map(percent),
         "R\N{NON-BREAKING HYPHEN}hat": patterns["r_hat"].map(decimals(2)),
         "Effective draws": patterns["ess"].map(whole),
     }
     stability = (
-        f"Stability is the share that show the pattern, of {_trials(schema.summary_of(tree))}. R-hat is near 1 when "
+        f"Stability is the share that show the pattern, of {trials(schema.summary_of(tree))}. R-hat is near 1 when "
         "the chains agree on its size. Ranges are 95% intervals."
     )
     members = {
-        "Subgroup": groups["subgroup"].astype(str) + "\nhas " + groups["patterns"],
+        "Subgroup": [f"{n}\n{has or 'no pattern'}" for n, has in zip(groups["subgroup"], held, strict=True)],
         "Children": groups["size"].map(whole) + "\n" + groups["share"].map(percent),
         "Exact": groups["exact"].map(whole),
         "Hardest tasks": groups["hardest_tasks"],
     }
     joining = "Exact counts the children with just these patterns. The others have a rare combination close to it."
     return [
-        Section("The patterns", [charts.prevalence(tree), Table("Prevalence and stability", overview, note=stability)]),
+        Section(
+            "The patterns",
+            [charts.prevalence(tree), Table("Prevalence and stability", overview, ["Pattern"], stability)],
+        ),
         Section(
             "Hardest tasks",
             [
@@ -170,7 +139,7 @@ def _methods(summary: schema.PatternSummary, paced: bool) -> str:
     pace = ", all times the child's pace" * paced + " and their site's scale for the task" * (
         paced and len(summary["sites"]) > 1
     )
-    recurs = f"A pattern was reported if it had two tasks or more and recurred in {_trials(summary)}. " * bool(halves)
+    recurs = f"A pattern was reported if it had two tasks or more and recurred in {trials(summary)}. " * bool(halves)
     covariates = f"The log of the pace was a normal regression on {settings['covariates']}. " * bool(
         settings["covariates"]
     )
@@ -193,6 +162,12 @@ def sections(tree: xr.DataTree, syllabus: Syllabus | None = None) -> list[Sectio
         f"{diagnostics['r_hat']:.2f} and the least effective sample size is {diagnostics['ess']:,.0f}. "
         f"This covers {diagnostics['covers']}."
     )
+    if diagnostics["inherited"]:
+        convergence += " That was judged in the earlier fit that this one started from, and not again."
+    if (held := diagnostics["patterns_in_a_draw"]) >= (count := summary["n_components"]) + 1:
+        convergence += f" It uses about {counted(held, 'pattern')} at a time, and "
+        convergence += f"only {count} {'is' if count == 1 else 'are'}" if count else "none is"
+        convergence += " large, clear and recurrent enough to report. Forecasts use them all."
     return [
         *(_pattern_sections(tree, syllabus) if summary["n_components"] else []),
         *_pace_sections(tree),

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import INK, MUTED, Chart, Panel
 from bnp_dask.report.common.document import MAX_COLUMNS, Item, Table
+from bnp_dask.report.common.names import labels
 from bnp_dask.report.trajectories.curves import CLASSES_IN_PANEL, MAX_PANELS, UNADJUSTED, Setting, binned, name_target
 from bnp_dask.runs.run import table_of
 from bnp_dask.trajectories.results import schema, statements
@@ -63,7 +64,11 @@ def centiles(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str |
         marks.label_ends(axes, [(grid[-1], curves[c, -1], str(CENTILES[c]), shade) for c in (0, middle, -1)])
 
     tables: dict[int, pd.DataFrame] = {}
-    titles = {(k, d): t + f": class {c}" * (len(ids) > 1) for d, t in enumerate(targets) for k, c in enumerate(ids)}
+    titles = {
+        (k, d): f"{t}: {labels(tree)[c]}" if len(ids) > 1 else t
+        for d, t in enumerate(targets)
+        for k, c in enumerate(ids)
+    }
     panels = [Panel(f"Centiles of {t}", partial(draw, *key, t), height=3.1, right=0.4) for key, t in titles.items()]
     caption = (
         "Centiles of subjects' own curves, under the model. The line is the median, and the shades span centiles "

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, Chart, Panel
+from bnp_dask.report.common.names import key_to
 from bnp_dask.settings import NONE
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import Posterior
@@ -68,15 +69,22 @@ def binned(sums: np.ndarray) -> tuple[np.ndarray, ...]:
     return (time / visits, total / visits, np.sqrt(np.maximum(squares / visits - (total / visits) ** 2, 0)), visits)
 
 
-def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None) -> Chart:
-    posterior, ids = Posterior.from_tree(tree), schema.summary_of(tree)["components"]
+def class_means(
+    tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None
+) -> tuple[Setting, list[np.ndarray], list[np.ndarray]]:
+    """Each class's times, and its (mean, lower, upper; target; time)."""
+    posterior = Posterior.from_tree(tree)
     setting = Setting.of(posterior.design.recipe, tree, at, time)
     grids = [setting.grid(span if setting.summarised else None) for span in schema.FOLLOW_UP.read(tree)]
     times = np.concatenate(grids)
     with np.errstate(all="ignore"):  # a rounded range may reach the 0 of a logarithm
         everywhere = posterior.curves(setting.values(times), len(times))
     parts = np.split(everywhere, np.cumsum([len(grid) for grid in grids])[:-1], axis=-1)
-    curves = [np.where(np.isfinite(part[:, k]), part[:, k], np.nan) for k, part in enumerate(parts)]
+    return setting, grids, [np.where(np.isfinite(part[:, k]), part[:, k], np.nan) for k, part in enumerate(parts)]
+
+
+def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str | None = None) -> Chart:
+    (setting, grids, curves), ids = class_means(tree, at, time), schema.summary_of(tree)["components"]
     targets = setting.recipe.targets
 
     def over_time(d: int, chosen: np.ndarray, title: str, axes: Axes) -> None:
@@ -110,7 +118,7 @@ def class_curves(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: s
             title = target + f": classes {ids[group[0]]} to {ids[group[-1]]}" * (len(groups) > 1)
             draw = partial(over_time if setting.time else by_class, d, group, title)
             panels.append(Panel(f"Each class's mean of {title}", draw, height=3.1, right=0.3))
-    caption = _caption(setting) + _averaging(schema.summary_of(tree), setting)
+    caption = _caption(setting) + key_to(tree) + _averaging(schema.summary_of(tree), setting)
     caption += " Grey lines are the other classes." * (len(groups) > 1 and bool(setting.time))
     caption += f" The first {len(shown)} of {len(targets)} targets are drawn." * (shown != targets)
     return Chart(caption, panels)

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import FAINT, MUTED, Chart, Panel
 from bnp_dask.report.common.document import Item, Table
+from bnp_dask.report.common.names import called
 from bnp_dask.report.trajectories.charts import stored_setting
 from bnp_dask.report.trajectories.curves import name_target
 from bnp_dask.runs.run import table_of
@@ -18,7 +19,7 @@ from bnp_dask.trajectories.evaluation.separation import DISTINCT, NOISE, SLICES
 from bnp_dask.trajectories.inference.state import EMPTY
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.statements import groups_bands, objective
-from bnp_dask.wording import counted, decimals, joined, percent, whole
+from bnp_dask.wording import counted, decimals, joined, percent
 
 CLOSE_EVIDENCE = 3
 COUNTS_IN_PANEL, MAX_COUNTS, MAX_TARGETS = 4, 8, 2
@@ -42,19 +43,25 @@ def _unit(tree: xr.DataTree) -> str:
     return "Bands" if groups_bands(tree) else "Classes"
 
 
-def count_verdict(tree: xr.DataTree) -> str:
-    summary, rows = schema.summary_of(tree), evidence_rows(tree)
-    count, rows = summary["n_components"], rows[~rows["empty"]]
-    fixed = "The number of classes was fixed, not learned. " * bool(summary["settings"]["components"])
-    if len(rows) == 1:
-        return fixed.strip() or "A second class, when tried, stayed empty or did not improve the fit."
-    best = {name: rows["reported"][rows[name.lower()].idxmin()] for name in ("BIC", "ICL")}
-    if dissent := [f"{name} prefers {counted(n, 'class')}" for name, n in best.items() if n != count]:
-        return f"{fixed}The count is open to doubt: {joined(dissent)}."
+def rivals(tree: xr.DataTree) -> tuple[dict[str, int], list[int]]:
+    """The criteria that prefer another number of classes, and the numbers that fit almost as well."""
+    count, rows = schema.summary_of(tree)["n_components"], evidence_rows(tree).query("not empty")
+    best = {name: int(rows["reported"][rows[name.lower()].idxmin()]) for name in ("BIC", "ICL")}
     least = rows["log_evidence"][rows["chosen"]].item() - CLOSE_EVIDENCE
     close = sorted(set(rows["reported"][rows["log_evidence"] > least]) - {count})
+    return {name: n for name, n in best.items() if n != count}, close
+
+
+def count_verdict(tree: xr.DataTree) -> str:
+    summary, (dissent, close) = schema.summary_of(tree), rivals(tree)
+    fixed = "The number of classes was fixed, not learned. " * bool(summary["settings"]["components"])
+    if (~evidence_rows(tree)["empty"]).sum() == 1:
+        return fixed.strip() or "A second class, when tried, stayed empty or did not improve the fit."
+    if dissent:
+        preferences = joined(f"{name} prefers {counted(n, 'class')}" for name, n in dissent.items())
+        return f"{fixed}The count is open to doubt: {preferences}."
     nearly = f", though a count of {' or '.join(map(str, close))} fits almost as well" * bool(close)
-    preferred = "mixtures that form " * groups_bands(tree) + counted(count, "class")
+    preferred = "mixtures that form " * groups_bands(tree) + counted(summary["n_components"], "class")
     return f"{fixed}The criteria BIC and ICL both prefer {preferred}{nearly}."
 
 
@@ -142,7 +149,10 @@ def about_the_count(tree: xr.DataTree) -> list[Item]:
     }
     if schema.summary_of(tree)["n_components"] > 1:
         columns["Entropy"] = rows["entropy"].where(rows["classes"] > 1).map(decimals(2))
-    columns["Smallest"] = rows["smallest_class"].map(whole).mask(rows["empty"], "empty")
+    summary = schema.summary_of(tree)
+    smallest = rows["smallest_class"] / (summary["n_subjects"] - summary["subjects_without_data"])
+    smallest = smallest if classes is None else rows["classes"].map(classes.groupby("classes")["share"].min())
+    columns["Least share"] = smallest.map(percent).mask(rows["empty"], "empty")
     note = (
         f"The chosen fit is in bold. A higher {name} is better, and a lower BIC, ICL or WAIC. WAIC is "
         "computed for the chosen fit and for a count of one."
@@ -176,5 +186,6 @@ def separation(tree: xr.DataTree) -> list[Item]:
         "Distance is between the classes' coefficients, in standard deviations of a subject. The noise ratio is the "
         "larger residual spread over the smaller."
     )
-    said = [f"Classes {name} {VERDICTS[verdict]}." for name, verdict in zip(names, pairs["verdict"], strict=True)]
+    both = [called(tree, ids) for ids in pairs[["component", "neighbour"]].to_numpy()]
+    said = [f"C{name[1:]} {VERDICTS[verdict]}." for name, verdict in zip(both, pairs["verdict"], strict=True)]
     return [Table("Are neighbouring classes distinct?", columns, ["Verdict"], note), " ".join(said)]

@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import Chart, Panel
 from bnp_dask.report.common.document import Item, Section, wide_tables
+from bnp_dask.report.common.names import called, labels
 from bnp_dask.report.common.ratios import ratio_chart, ratio_table
 from bnp_dask.report.trajectories.charts import stored_setting
 from bnp_dask.runs.run import table_of
 from bnp_dask.trajectories.results import schema
-from bnp_dask.wording import MISSING, counted, estimates, joined, number, percent
+from bnp_dask.wording import MISSING, counted, estimates, joined, number, percent, short
 
 LISTED_TIMES = 4
 
@@ -22,7 +23,7 @@ LISTED_TIMES = 4
 def _odds(tree: xr.DataTree) -> dict[str, pd.DataFrame]:
     table, first = table_of(tree, "membership"), schema.summary_of(tree)["components"][0]
     rows = () if table is None else table[table["term"] != "Intercept"].groupby("component")
-    return {f"Class {k} against class {first}": part for k, part in rows}
+    return {f"{short(labels(tree)[k], 26)} against {first}": part for k, part in rows}
 
 
 def odds_chart(tree: xr.DataTree) -> Chart:
@@ -47,7 +48,7 @@ def hazard_chart(tree: xr.DataTree) -> Chart:
     if not (parts := _hazards(tree)):
         return Chart("There are no hazard ratios: they need --event, and two classes or --hazard.")
     first = schema.summary_of(tree)["components"][0]
-    return ratio_chart(f"Hazard ratios. A class's is against class {first}.", "Hazard ratio", parts)
+    return ratio_chart(f"Hazard ratios. A class's is against {called(tree, [first])}.", "Hazard ratio", parts)
 
 
 def survival_chart(tree: xr.DataTree) -> Chart:
@@ -91,7 +92,11 @@ def _survival_table(tree: xr.DataTree) -> list[Item]:
         text=pd.Series(estimates(rows, "mean", percent), rows.index).mask(rows["beyond_follow_up"], MISSING)
     )
     cells = rows.pivot(index="component", columns="time", values="text").rename(columns=lambda t: f"At {number(t)}")
-    return [*wide_tables("The chance of no event yet, with 95% intervals", cells.rename_axis("Class"))]
+    return [
+        *wide_tables(
+            "The chance of no event yet, with 95% intervals", cells.rename(index=labels(tree)).rename_axis("Class")
+        )
+    ]
 
 
 def joint_sections(tree: xr.DataTree) -> list[Section]:

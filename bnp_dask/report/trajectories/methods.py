@@ -1,10 +1,10 @@
-"""The methods paragraphs of a trajectories report: what the software can know of the GRoLTS checklist."""
+"""The methods paragraphs of a trajectories report."""
 
 import xarray as xr
 
 from bnp_dask.report.common.relations import relation_methods
 from bnp_dask.report.trajectories.charts import stored_setting
-from bnp_dask.report.trajectories.evidence import evidence_rows
+from bnp_dask.report.trajectories.evidence import count_verdict, evidence_rows
 from bnp_dask.report.trajectories.joint import joint_methods
 from bnp_dask.settings import AUTO, NONE
 from bnp_dask.trajectories.evaluation.recurrence import HALVES
@@ -14,11 +14,6 @@ from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_dask.trajectories.results.statements import each_of, effects_by_target, groups_bands
 from bnp_dask.wording import counted, decimals, joined, number
 
-LEFT_TO_AUTHORS = (
-    "The GRoLTS checklist also asks for what only the authors know: the unit and schedule of the visits, "
-    "why values are missing and what predicts dropout, which other shapes of curve "
-    "were tried, plots of individual trajectories, and where the commands can be found."
-)
 SOURCES = {
     "evidence": "chosen by the approximate log evidence, among those that the values allowed",
     "column": "chosen from the values that occurred",
@@ -39,7 +34,14 @@ def _data(tree: xr.DataTree) -> str:
     if setting.time:
         mean, low, high = (setting.ranges[setting.time][name] for name in ("mean", "low", "high"))
         text += f" Time was “{setting.label}”, as recorded at each visit,"
-        text += f" within {low:g} to {high:g} (mean {number(mean)})."
+        spans = schema.FOLLOW_UP.read(tree)
+        text += f" from {low:g} to {high:g} when rounded outwards (mean {number(mean)}). All but the last 1% of each "
+        text += f"class's visits lay between {spans.min():z.3g} and {spans.max():z.3g}."
+    visits, totals, squares = schema.OBSERVED.read(tree)[:3].sum(axis=(1, 3))
+    for name, count, total, square in zip(summary["targets"], visits, totals, squares, strict=True):
+        if count > 1:
+            spread = max(square - total**2 / count, 0) / (count - 1)
+            text += f" The observed mean of {name} was {number(total / count)} (SD {number(spread**0.5)})."
     if aside := summary["subjects_set_aside"]:
         text += f" The estimates leave out {counted(aside, 'subject')} whose values fitted no class."
     dropped = summary["dropped_rows"]
@@ -122,7 +124,8 @@ def _estimation(tree: xr.DataTree) -> str:
         f"The model was estimated by {'approximate Bayesian' if summary['elbo'] is None else 'variational'} inference "
         f"in bnp-dask {summary['versions']['bnp-dask']}, with a deterministic search in place of random starts."
         f"{_approximations(tree)} The fit "
-        f"{'converged' if summary['converged'] else 'stopped without converging'}. {choice} Counts of "
+        f"{'converged' if summary['converged'] else 'stopped without converging'}, and the whole search took "
+        f"{counted(summary['rounds'], 'pass')} over the data. {choice} {count_verdict(tree)} Counts of "
         f"{joined(evidence_rows(tree)['classes'], 60)} are reported, with BIC and ICL counting subjects. The "
         f"final model had {counted(diagnostics['parameters'], 'parameter')}, a log likelihood of "
         f"{decimals(1)(summary['log_likelihood'])} and a BIC of {decimals(1)(diagnostics['bic'])}{entropy}."
@@ -183,5 +186,4 @@ def methods(tree: xr.DataTree) -> list[str]:
         *_classes(tree),
         *joint_methods(tree),
         *relation_methods(tree),
-        LEFT_TO_AUTHORS,
     ]

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from bnp_dask.report.common import marks
 from bnp_dask.report.common.canvas import MUTED, Chart, Panel
 from bnp_dask.report.common.document import Item, Table, wide_tables
+from bnp_dask.report.common.names import labels
 from bnp_dask.report.trajectories.charts import MAX_TARGETS
 from bnp_dask.runs.run import table_of
 from bnp_dask.settings import NONE
@@ -18,7 +19,7 @@ from bnp_dask.trajectories.families.monotone import Monotone
 from bnp_dask.trajectories.results import schema
 from bnp_dask.trajectories.results.posterior import read_recipe
 from bnp_dask.trajectories.results.statements import normal_instead
-from bnp_dask.wording import estimate, estimates, joined, number, percent, whole
+from bnp_dask.wording import estimate, estimates, joined, number, percent
 
 MAX_TERMS = 30
 INTERCEPT, BASIS = "Intercept", re.compile(r"\b(bs|ns|poly)\(")
@@ -32,9 +33,9 @@ THRESHOLDS = (
 )
 
 
-def _by_class(rows: pd.DataFrame, across: str) -> pd.DataFrame:
+def _by_class(tree: xr.DataTree, rows: pd.DataFrame, across: str) -> pd.DataFrame:
     """The `text` of each class, or of all if the rows name none."""
-    classes = rows["component"].map(lambda one: "All" if pd.isna(one) else str(int(one)))
+    classes = rows["component"].map(lambda one: "All" if pd.isna(one) else labels(tree)[int(one)])
     cells = rows.assign(Class=classes).pivot(index="Class", columns=across, values="text")
     return cells.loc[classes.unique(), rows[across].unique()].fillna("")
 
@@ -61,11 +62,11 @@ def _coefficients(tree: xr.DataTree) -> list[Item]:
         items.append(f"Up to {MAX_TARGETS} targets and {MAX_TERMS} terms are shown. All are in components.csv.")
     for target, family in list(families.items())[:MAX_TARGETS]:
         rows, scale = table[table["target"] == target], family.coefficient_scale
-        items += wide_tables(f"{target}, in {scale}" if scale else target, _by_class(rows, "term"))
+        items += wide_tables(f"{target}, in {scale}" if scale else target, _by_class(tree, rows, "term"))
         if family.ratio and len(ratios := _ratios(rows)):
             held = " and the subject's random effects" * (summary["random"][target] != NONE)
             note = f"For one unit more of a term, with the other terms{held} held."
-            items += wide_tables(f"{target}, as {family.ratio}s", _by_class(ratios, "term"), note)
+            items += wide_tables(f"{target}, as {family.ratio}s", _by_class(tree, ratios, "term"), note)
     return items
 
 
@@ -74,10 +75,12 @@ def _noise(tree: xr.DataTree, table: pd.DataFrame, pooled: str) -> list[Item]:
     if len(spreads := table[table["parameter"] == "residual_sd"]):
         linked = [name for name in spreads["target"].unique() if families[name].coefficient_scale]
         note = f"For {joined(linked)}, on the scale of the coefficients. " * bool(linked) + pooled
-        items += wide_tables("Residual standard deviations", _by_class(spreads, "target"), note.strip())
+        items += wide_tables("Residual standard deviations", _by_class(tree, spreads, "target"), note.strip())
     for parameter, (caption, note, show) in SHAPES.items():
         if len(rows := table[table["parameter"] == parameter]):
-            items += wide_tables(caption, _by_class(rows.assign(text=estimates(rows, "mean", show)), "target"), note)
+            items += wide_tables(
+                caption, _by_class(tree, rows.assign(text=estimates(rows, "mean", show)), "target"), note
+            )
     for target, rows in table[table["parameter"] == "threshold"].groupby("target", sort=False):
         texts = rows["text"].mask(rows["lower"] == rows["upper"], "0")
         items.append(
@@ -98,7 +101,7 @@ def _effects(tree: xr.DataTree, table: pd.DataFrame, pooled: str) -> list[Item]:
     }
     caption = "Random effects" + ", common to all classes" * several
     if several and effects["component"].notna().any():
-        caption, columns = "Random effects by class", {"Class": effects["component"].map(whole), **columns}
+        caption, columns = "Random effects by class", {"Class": effects["component"].map(labels(tree)), **columns}
     return [Table(caption, columns, ["Target", "Parameter"], f"On the scale of the coefficients. {pooled}".strip())]
 
 

@@ -1,6 +1,5 @@
 """Curves drawn from the trajectories prior, over a summary of the data, before any fit."""
 
-import io
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -70,6 +69,4 @@ def write_prior(draws: PriorDraws, at: Mapping[str, Any], out: str) -> None:
     if ending == "html":
         page = Page("The prior", draws.recipe.formula, [], {"": [Section("Draws over the data", [chart])]})
         return files.write_bytes(out, page.html().encode())
-    image = io.BytesIO()
-    chart.figure().savefig(image, format=ending)
-    return files.write_bytes(out, image.getvalue())
+    return files.write_bytes(out, chart.image(out))

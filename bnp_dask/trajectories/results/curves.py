@@ -42,7 +42,7 @@ def curve_table(
     return keyed(setting, keys, times, mean=mean, lower=lower, upper=upper, beyond_follow_up=beyond)
 
 
-def _centiles(posterior: Posterior, setting: Setting, times: np.ndarray) -> Iterator[np.ndarray]:
+def centiles(posterior: Posterior, setting: Setting, times: np.ndarray) -> Iterator[np.ndarray]:
     """For each target: (class; of subjects' own curves, or of single values; centile; time)."""
     predictors = setting.predictors(times)
     for outcome, expected in zip(posterior.design.outcomes, posterior.model.outcomes, strict=True):
@@ -61,6 +61,6 @@ def _centiles(posterior: Posterior, setting: Setting, times: np.ndarray) -> Iter
 
 def centile_table(posterior: Posterior, setting: Setting, ids: np.ndarray, follow_up: np.ndarray) -> pd.DataFrame:
     times = followed(setting, follow_up, CENTILE_POINTS)
-    found = np.stack(list(_centiles(posterior, setting, times)), axis=2)
+    found = np.stack(list(centiles(posterior, setting, times)), axis=2)
     keys = {"component": ids, "target": setting.recipe.targets, "centile": CENTILES}
     return keyed(setting, keys, times, curve=found[:, 0], value=found[:, 1])

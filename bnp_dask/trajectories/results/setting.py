@@ -62,8 +62,14 @@ class Setting:
         levels = np.sort(np.array(learned["levels"], float))
         return levels[(low - 1e-9 <= levels) & (levels <= high + 1e-9)]
 
+    def after(self, last: float, gap: float, count: int) -> np.ndarray:
+        """The next times, a `gap` apart or at the next levels."""
+        if self.time in _categories(self.recipe):
+            return np.setdiff1d(self.grid((last, np.inf)), [last])[:count]
+        return last + gap * np.arange(1, count + 1)
+
     def values(self, times: np.ndarray) -> dict[str, Any]:
-        held = {name: float(value) if name in self.ranges else value for name, value in self.held.items()}
+        held = {name: np.asarray(value, float) if name in self.ranges else value for name, value in self.held.items()}
         return held | ({self.time: times} if self.time else {})
 
     def predictors(self, times: np.ndarray) -> Predictors:

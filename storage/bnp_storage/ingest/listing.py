@@ -27,7 +27,8 @@ class Listing:
         layout, traits, table = request.layout, request.traits, stored
         if layout.subjects is not None:
             wanted = None if traits is None else [*traits, *(request.columns or ()), *request.optional, *request.listed]
-            table = read_subjects(layout.subjects, table_layout(layout), wanted, request.site_name)
+            how = replace(table_layout(layout), text=(*layout.text, *request.listed))
+            table = read_subjects(layout.subjects, how, wanted, request.site_name)
             table = table.correcting(stored) if stored else table
         held = table.names if table else []
         lacking = [name for name in traits or () if not match_column(name, held)]

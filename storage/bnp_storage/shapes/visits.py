@@ -66,7 +66,7 @@ class Visits(Shape):
         if not self.layout.wide:
             return table
         wanted = None if request.columns is None else [*request.columns, *request.optional]
-        return Waves(table, table.find(self.layout.subject), wanted, self.layout.ignore)
+        return Waves(table, table.find(self.layout.subject), wanted, self.layout)
 
     def select(self, table: Table, subject: int | None, site: int | None) -> Selection:
         request, values = self.request, {}

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import pandas as pd
@@ -69,6 +70,14 @@ def file_digests(source: Source) -> list[tuple[str, str]] | None:
     if all(isinstance(part, str | os.PathLike) for part in _parts(source)):
         with suppress(OSError):
             return [(os.path.basename(at), digest_file(at)) for part in _parts(source) for at in _expand(str(part))]
+    return None
+
+
+def last_saved(source: Source) -> datetime | None:
+    """Of the newest file. None for data in memory, or on a server that does not say."""
+    named = [at for part in _parts(source) if isinstance(part, str | os.PathLike) for at in _expand(str(part))]
+    with suppress(NotImplementedError):
+        return max((system.modified(path) for system, path in map(files.locate, named)), default=None)
     return None
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bnp_storage.labels import folded, listed, match_column
+from bnp_storage.labels import folded, listed, match_column, pairs_of
+from bnp_storage.layout import Layout
 from bnp_storage.tables.selection import Selection
 from bnp_storage.tables.table import Batch, Table
 from bnp_storage.tables.text import MISSING, Labels
@@ -46,7 +47,8 @@ def wave_name(name: str) -> WaveName | None:
 class Waves(Table):
     """A variable that has one column is the same at every wave. `wanted` limits which may have several."""
 
-    def __init__(self, table: Table, subject: int | None, wanted: Sequence[str] | None, ignore: Sequence[str]) -> None:
+    def __init__(self, table: Table, subject: int | None, wanted: Sequence[str] | None, layout: Layout) -> None:
+        ignore, renamed = layout.ignore, dict(pairs_of(layout.rename, "rename", "OLD=NEW"))
         self._table, self._subject, self.name = table, subject, table.name
         self.usual_decimal, self.certain_decimal = table.usual_decimal, table.certain_decimal
         stems = defaultdict[str, dict[int, WaveName]](dict)
@@ -72,7 +74,7 @@ class Waves(Table):
         self._single = [position for position in range(len(table.header)) if position not in taken]
         self._by_wave = [{wave.number: position for position, wave in group.items()} for group in groups]
         self.header = [*(table.header[position] for position in self._single), *names]
-        self.header.append(WAVE if match_column(TIME, self.header) else TIME)
+        self.header.append(WAVE if match_column(TIME, self.header) else renamed.get(TIME, TIME))
 
     def _check(self, groups: list[dict[int, WaveName]]) -> None:
         header = self._table.header
