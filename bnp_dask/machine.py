@@ -40,3 +40,7 @@ def replace_read_only_home() -> None:
     for variable, usual in (("MPLCONFIGDIR", ".config/matplotlib"), ("PREFECT_HOME", ".prefect")):
         if not os.environ.get(variable) and not os.access(os.path.join(home, usual), os.W_OK):
             os.environ[variable] = os.path.join(spare_home(), os.path.basename(usual))
+
+
+MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+"""For workers. Dask has glibc hand back each large array at once, and faulting it in again halves a step's speed."""

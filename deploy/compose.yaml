@@ -77,12 +77,20 @@ services:
     depends_on:
       prefect-server: { condition: service_healthy }
 
+  # Holds the network that the scheduler and its login share, so that either can restart without the other.
+  scheduler-network:
+    <<: *image
+    command: sleep infinity
+    networks:
+      default: { aliases: [dask-scheduler] }
+    ports: [127.0.0.1:8787:8080]
+
   dask-scheduler:
     <<: *image
     command: dask scheduler --protocol tls --port 8786 --dashboard-address 127.0.0.1:8787
+    network_mode: service:scheduler-network
     environment: *dask-tls
     secrets: *certificates
-    ports: [127.0.0.1:8787:8080] # the login of `dashboard`, which shares this network
 
   dask-worker:
     <<: *image
@@ -99,7 +107,7 @@ services:
   dashboard:
     image: caddy:2
     restart: unless-stopped
-    network_mode: service:dask-scheduler
+    network_mode: service:scheduler-network
     environment:
       DASHBOARD_HASH: ${DASHBOARD_HASH:?Set DASHBOARD_HASH to the output of caddy hash-password}
     volumes: [./Caddyfile:/etc/caddy/Caddyfile:ro]

@@ -8,6 +8,8 @@ spec:
   worker:
     replicas: 4
     spec:
+      # Lets the image's user write to the claim. A recursive change on each start would open the stores to the group.
+      securityContext: { fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch }
       containers:
         - name: worker
           image: registry.example.org/bnp-dask:0.2.0

@@ -7,6 +7,7 @@ from dask.distributed import Client
 from dask_jobqueue import SLURMCluster
 
 from bnp_dask.cli import main
+from bnp_dask.machine import MALLOC
 
 JOBS, CORES = 4, 8
 
@@ -21,6 +22,7 @@ def make_cluster() -> SLURMCluster:
         security=True,
         shared_temp_directory=".",
         scheduler_options={"dashboard_address": "127.0.0.1:8787"},
+        job_script_prologue=[f"export {name}={size}" for name, size in MALLOC.items()],
         worker_extra_args=["--dashboard-address", "127.0.0.1:0"],
     )
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import threading
 import uuid
 from unittest.mock import patch
@@ -42,6 +43,19 @@ def blank_charts(monkeypatch):
     from bnp_dask.report.common.canvas import Figure
 
     monkeypatch.setattr(Figure, "savefig", lambda _, text, **__: text.write("<svg></svg>"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--no-first-run", *(f"--disable-{name}" for name in quiet)]
+        )
 
 
 @pytest.fixture(scope="module")

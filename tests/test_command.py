@@ -1,6 +1,7 @@
 """The installed command, as a user runs it."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -144,3 +145,17 @@ def test_a_damaged_or_newer_run_is_an_error(fitted, tmp_path):
     summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format": 99}))
     with pytest.raises(bnp.StoreError, match="Upgrade"):
         bnp.load(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("words", "shown", "hidden"),
+    [
+        ("fit trajectories", "--visit", "--mastery --task --in-progress"),
+        ("fit patterns", "--in-progress", "--mastery --visit"),
+        ("ingest", "--mastery", "--formula"),
+    ],
+)
+def test_help_lists_only_the_flags_that_apply(words, shown, hidden, capsys):
+    app([*words.split(), "--help"], result_action="return_value")
+    flags = set(re.findall(r"^│ (--[a-z-]+)", capsys.readouterr().out, re.M))
+    assert (shown in flags, flags & set(hidden.split())) == (True, set())

@@ -6,13 +6,21 @@ A block whose fence says `toml file=NAME` or `csv file=NAME` is first saved unde
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
+from engine.processes import free_port, until
+
+import bnp_dask as bnp
+from bnp_dask.engine.progress import Progress
+from bnp_flows.night import run_night
+from bnp_flows.study import Study
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,7 +29,8 @@ BLOCK = re.compile(r"^```(\w+) (run|file=\S+)\n(.*?)^```", re.M | re.S)
 
 
 def run_examples(page, folder):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment = os.environ | {"PREFECT_HOME": str(folder / "prefect")}
+    environment |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, action, text in BLOCK.findall(page.read_text()):
         if action != "run":
             (folder / action.removeprefix("file=")).write_text(text)
@@ -36,6 +45,39 @@ def run_examples(page, folder):
 )
 def test_examples_run(page, tmp_path):
     run_examples(page, tmp_path)
+
+
+def test_a_site_set_up_as_the_manual_says_keeps_its_rows(tmp_path):
+    """Only the port, the host and the folder are changed. Those who follow it have others too."""
+    text, port = (ROOT / "docs/privacy.md").read_text(), free_port()
+    for old, new in ((":8786", f":{port}"), ("--port 8786", f"--port {port}"), ("south.example.org", "127.0.0.1")):
+        text = text.replace(old, new)
+    text = text.replace("/srv/", f"{tmp_path}/").replace('"south/', '"certificates/')
+    (setting_up, sharing), (site,) = (
+        re.findall(rf"^```{kind}\n(.*?)^```", text, re.M | re.S) for kind in ("sh", "toml")
+    )
+    (tmp_path / "exports").mkdir()
+    bnp.simulate_trajectories(60).visits.to_csv(tmp_path / "exports/visits.csv", index=False)
+    bnp.simulate_patterns(60, 12, 1).counts.to_csv(tmp_path / "exports/counts-2026.csv", index=False)
+    models = '[patterns]\nchains = 1\nmax_sweeps = 120\n[trajectories]\nformula = "y1 ~ time"\nrandom = "none"\ncomponents = 1\n'
+    (tmp_path / "study.toml").write_text(f'name = "a"\nstore = "store"\n{site}{models}')
+    options = {
+        "cwd": tmp_path,
+        "env": os.environ | {"PATH": f"{ROOT}/deploy:{Path(sys.executable).parent}:{os.environ['PATH']}"},
+    }
+    cluster = subprocess.Popen(["bash", "-ec", f"{setting_up}wait"], start_new_session=True, **options)
+    try:
+        until(lambda: any(one.laddr.port == port for one in psutil.net_connections()), pause=0.2)
+        run_night(Study(tmp_path / "study.toml"), lambda _, work: work(), Progress(shown=False))
+    finally:
+        os.killpg(cluster.pid, signal.SIGKILL)
+        cluster.wait()
+    assert [len(list(tmp_path.glob(f"{store}/runs/*/*/members.csv"))) for store in ("store", "early-learning")] == [
+        0,
+        2,
+    ]
+    subprocess.run(["bash", "-ec", sharing.replace("clinic", str(os.getgid()))], check=True, **options)
+    assert (tmp_path / "store/report.html").stat().st_mode & 0o077 == 0o040
 
 
 def test_the_tutorial_finds_what_it_says(tmp_path):

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from bnp_dask.cli.help import FOR_COUNTS, FOR_VISITS
 from bnp_dask.cli.shared import (
     DEFAULT_COMPUTE,
     DEFAULT_LAYOUT,
@@ -43,7 +44,7 @@ def _fit(
     say(f"Report: {run.path(REPORT)}")
 
 
-@fit.command
+@fit.command(help_formatter=FOR_COUNTS)
 def patterns(
     data: list[str],
     /,
@@ -67,7 +68,7 @@ def patterns(
     _fit(settings, data, out, layout, compute, warm, overwrite, as_json)
 
 
-@fit.command
+@fit.command(help_formatter=FOR_VISITS)
 def trajectories(
     data: list[str],
     /,

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import dask
 from distributed import Client, Future, KilledWorker
 
 from bnp_dask.engine import adaptive, dashboard, dask_internals, sizing, worker
@@ -158,7 +159,8 @@ class OnCluster:
         name, function, args = task
         key = f"{name.strip('_')}-{self._name}{next(self._serial):08x}"
         call = worker.Call(function, args, self._private)
-        return self._client.submit(call, *inputs, key=key, workers=[address], pure=False)
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):  # Parameters must be sent.
+            return self._client.submit(call, *inputs, key=key, workers=[address], pure=False)
 
     def _results(self, pending: Pending, addresses: list[str]) -> list[Any]:
         """A task pinned to a dead worker would wait for ever, so look at the workers while waiting."""

@@ -1,19 +1,22 @@
 """A live page of the fit, served by the scheduler beside Dask's own. It shows aggregates only."""
 
+import asyncio
 import contextlib
 import secrets
+from functools import cache
 from typing import Any
 
 from distributed import Client, Scheduler
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, Template
 from tornado.httputil import HTTPHeaders, HTTPMessageDelegate, HTTPServerRequest
 from tornado.routing import Router
 from tornado.web import Application, OutputTransform, RedirectHandler, RequestHandler
 
-from bnp_dask.engine.dask_internals import web_applications
+from bnp_dask.engine.dask_internals import menu_of, web_applications
 
 TOPIC = "bnp-dask"
 PAGE = "fit"
+POLLS, POLL_SECONDS = 400, 0.05
 
 
 class TokenGate(Router):
@@ -51,8 +54,14 @@ class FitPage(RequestHandler):
     def initialize(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
 
-    def get(self) -> None:
-        events = [event for _, event in self.scheduler.get_events(TOPIC)]
+    async def get(self) -> None:
+        """With `after`, it waits for a later event than that."""
+        seen = self.get_query_argument("after", None)
+        for _ in range(POLLS):
+            events = [event for _, event in self.scheduler.get_events(TOPIC)]
+            if seen != str(events[-1]["sent"] if events else 0):
+                break
+            await asyncio.sleep(POLL_SECONDS)
         self.write(render([event for event in events if event["fit"] == events[-1]["fit"]]))
 
 
@@ -62,8 +71,12 @@ def render(events: list[dict[str, Any]]) -> str:
         name: _trace([(event["round"], event["figures"][name]) for event in events if name in event["figures"]])
         for name in names
     }
-    pages = Environment(loader=PackageLoader("bnp_dask.engine", "."), autoescape=True)
-    return pages.get_template("dashboard.html").render(now=events[-1] if events else None, traces=traces)
+    return _template().render(now=events[-1] if events else None, traces=traces)
+
+
+@cache
+def _template() -> Template:
+    return Environment(loader=PackageLoader("bnp_dask.engine", "."), autoescape=True).get_template("dashboard.html")
 
 
 def _trace(points: list[tuple[float, float]]) -> dict[str, Any]:
@@ -84,6 +97,7 @@ def _install(dask_scheduler: Scheduler) -> None:
     page = Application([(f"(?:/.*)?/{PAGE}", FitPage, {"scheduler": dask_scheduler})])
     page.settings[TOPIC] = True
     applications.insert(0, page)
+    menu_of(dask_scheduler).insert(0, PAGE)
 
 
 def add_fit_page(client: Client) -> str | None:

@@ -67,6 +67,13 @@ def web_applications(scheduler: Scheduler) -> list[Application]:
     return scheduler.http_application.applications
 
 
+def menu_of(scheduler: Scheduler) -> list[str]:
+    """The list itself, of the pages to which Dask's own pages link."""
+    from distributed.dashboard.scheduler import template_variables
+
+    return template_variables(scheduler)["pages"]
+
+
 class GatedScheduler(Scheduler):
     """Passes every HTTP request through `gate(pages)`."""
 

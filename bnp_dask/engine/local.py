@@ -16,7 +16,7 @@ from distributed import Client, Nanny, SpecCluster, Worker, WorkerPlugin
 from bnp_dask.engine import dask_internals
 from bnp_dask.engine.dashboard import TokenGate
 from bnp_dask.engine.keys import fresh_keys
-from bnp_dask.machine import LOOPBACK
+from bnp_dask.machine import LOOPBACK, MALLOC
 
 DASHBOARD_PORT = 8787
 START_SECONDS = 30
@@ -25,9 +25,7 @@ SETTINGS: dict[str, Any] = {
     "distributed.scheduler.work-stealing": False,  # every task is pinned
     "distributed.worker.memory.target": False,  # shards are resident, so there is nothing to spill
     "distributed.worker.memory.spill": False,
-    # Dask has glibc hand back every large array's pages at once, and faulting them in again halves a step's speed.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in MALLOC.items()},
     # What the pages need, and no proxy, API or metrics.
     "distributed.scheduler.http.routes": ["distributed.http.scheduler.info", "distributed.http.statics"],
     "distributed.worker.http.routes": [],

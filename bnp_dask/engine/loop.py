@@ -65,7 +65,8 @@ class Engine:
         self.seconds: Counter[str] = Counter()
         self.round_seconds = 0.0
         self._memory, self._model, self._code = 0, model, code
-        self._started, self._announced = time.time(), 0.0
+        self._started, self._announced, self._step = time.time(), 0.0, 0
+        self.stages: Sequence[str] = ()
         self._live: dict[Shard, None] = {}
         self._looping = self._is_open = False
         self._losses = 0
@@ -204,14 +205,23 @@ class Engine:
             if any(self.cohort.ranges[shard.site].home == name for shard in saved.shards):
                 home.runner.call(drop_old_checkpoints, files.join(home.run, WORK), saved.name(identity))
 
-    def report(self, stage: str, **figures: float) -> None:
+    def report(self, stage: str, done: float = 0.0, **figures: float) -> None:
+        """`stage` begins with the first word of one of the `stages`, and `done` is the share of it, if known."""
         numbers = "".join(f", {name.replace('_', ' ')} {value:.6g}" for name, value in figures.items())
         self.progress.update(f"{self._model}, {stage}", f"round {self.round}{numbers}")
-        if time.monotonic() - self._announced < 0.25 and stage != "finished":
-            return
-        self._announced = time.monotonic()
-        shown = {name.replace("_", " "): float(value) for name, value in figures.items()}
-        event = {"fit": self._started, "model": self._model, "stage": stage, "round": self.round}
+        words = [name.split()[0] for name in self.stages]
+        step = max(self._step, words.index(word) if (word := stage.split()[0]) in words else 0)
+        if time.monotonic() - self._announced >= 0.25 or step > self._step:
+            self._step, self._announced = step, time.monotonic()
+            self._announce(stage, step, done, {name.replace("_", " "): float(n) for name, n in figures.items()})
+
+    def conclude(self, result: str) -> None:
+        self.progress.update(f"{self._model}, finished", f"round {self.round}")
+        self._announce("finished", len(self.stages), 0.0, {}, result)
+
+    def _announce(self, stage: str, step: int, done: float, shown: dict[str, float], result: str = "") -> None:
+        event = {"fit": self._started, "sent": time.time_ns(), "model": self._model, "round": self.round}
+        event |= {"stages": list(self.stages), "stage": stage, "step": step, "done": done, "result": result}
         for name, home in self.homes.items():
             sites = [site.name for site in self.cohort.ranges.values() if name in (POOLED, site.home)]
             home.runner.announce({**event, "figures": shown, "seconds": {s: self.seconds[s] for s in sites}})

@@ -49,6 +49,8 @@ class Job(ABC):
     """A model with its settings. `earlier` is a run to start from, whose component ids carry over."""
 
     model: ClassVar[str]
+    stages: ClassVar[tuple[str, ...]]
+    """Those that it reports to the engine, in their order."""
     traits: list[str]
     """The subjects' own variables that it needs."""
 

@@ -22,6 +22,7 @@ from bnp_dask.runs.run import MODEL, REPORT, SUMMARY, Run, is_finished, table_no
 from bnp_dask.runs.summary import RunSummary
 from bnp_dask.runs.swap import STAGE
 from bnp_dask.settings import Compute
+from bnp_dask.wording import counted
 from bnp_storage.errors import InputError, StoreError, UserError
 from bnp_storage.io import files
 from bnp_storage.io.digests import digest_json
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 Renderer = Callable[["xr.DataTree"], str]
 """Makes a stored model's report."""
+READING, WRITING = "reading the data", "writing the results"
 LIBRARIES = ("bnp-dask", "numpy", "scipy", "numba", "pandas", "xarray", "zarr", "distributed")
 
 
@@ -123,19 +125,27 @@ def fit_cohort(
     progress: Progress,
     render: Renderer,
     saved: datetime | None,
+    report: str | None = None,
 ) -> Run:
-    """`saved` is when the newest of the data's files was."""
+    """`saved` is when the newest of the data's files was. `report` is where it will be, if not in the run."""
     out, identity, start = locations[POOLED].run, identify(job, cohort), time.monotonic()
-    with folders.staging(out) as stage, Engine(cohort, locations, job.model, progress, type(job).__module__) as engine:
-        engine.reserve(job.memory(cohort))
-        result = job.fit(engine, f"{identity}-{version('bnp-dask')}", checkpoint_seconds, layout)
-        engine.release_all()
-        tables = SubjectTables(MODELS[job.model], result.ids.tolist(), result.extras)
-        write_subjects(engine, result.shards, tables, result.label, stage)
-        engine.report("finished")
-        summary = _summarise(job, cohort, result, engine, layout, time.monotonic() - start, saved)
-        _write(stage, result, json.loads(json.dumps(summary)), render)
-    folders.install(out)
+    with Engine(cohort, locations, job.model, progress, type(job).__module__) as engine:
+        with folders.staging(out) as stage:
+            engine.stages = (READING, *job.stages, WRITING)
+            engine.report(READING)
+            engine.reserve(job.memory(cohort))
+            result = job.fit(engine, f"{identity}-{version('bnp-dask')}", checkpoint_seconds, layout)
+            engine.release_all()
+            engine.report(WRITING)
+            tables = SubjectTables(MODELS[job.model], result.ids.tolist(), result.extras)
+            write_subjects(engine, result.shards, tables, result.label, stage)
+            summary = _summarise(job, cohort, result, engine, layout, time.monotonic() - start, saved)
+            _write(stage, result, json.loads(json.dumps(summary)), render)
+        folders.install(out)
+        found = counted(len(result.ids), MODELS[job.model].noun)
+        engine.conclude(
+            f"{found} in {counted(cohort.n_subjects, 'subject')}. Report: {report or files.join(out, REPORT)}"
+        )
     for name, location in locations.items():
         location.runner.call(folders.tidy, location.run) if name != POOLED else folders.tidy(out)
     for caution in summary["cautions"]:

@@ -47,6 +47,7 @@ FACTOR_SUBJECTS = 5000
 
 class PatternJob(Job):
     model = "patterns"
+    stages = ("searching for patterns", "sampling", "assigning children")
     settings: PatternSettings
 
     def __init__(self, settings: PatternSettings, earlier: Run | None = None) -> None:

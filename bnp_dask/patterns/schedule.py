@@ -217,7 +217,7 @@ class Schedule:
 
     def _sample(self, sampler: Sampler, state: FitState) -> FitState:
         limit = self._settings.max_sweeps or int(np.clip(WORK / (state.size * self._cells_each), 300, 2400))
-        state = self._sweeps(sampler, state, 30, 0)
+        state = self._sweeps(sampler, state, 30, 0, limit)
         kept = int((1 - WARM_UP) * state.sweeps) // state.thinning
         state = state.replace(draws=tuple(chain[-kept:] for chain in state.draws))
         if kept >= MAX_DRAWS:
@@ -239,10 +239,10 @@ class Schedule:
         return self.take_whole([chain.parameters for chain in state.chains], state)
 
     def _sample_whole(self, sampler: Sampler, state: FitState) -> FitState:
-        state = self._sweeps(sampler, state.replace(thinning=1), CYCLE, WHOLE_WARM_UP)
+        state = self._sweeps(sampler, state.replace(thinning=1), CYCLE, WHOLE_WARM_UP, WHOLE_WARM_UP + WHOLE_DRAWS)
         return state.replace(phase="finished") if len(state.draws[0]) >= WHOLE_DRAWS else state
 
-    def _sweeps(self, sampler: Sampler, state: FitState, count: int, warm_up: int) -> FitState:
+    def _sweeps(self, sampler: Sampler, state: FitState, count: int, warm_up: int, limit: int) -> FitState:
         chains, draws = state.chains, state.draws
         for sweeps in range(state.sweeps + 1, state.sweeps + count + 1):
             chains = sampler.sweep(chains)
@@ -251,5 +251,5 @@ class Schedule:
                     chain.parameters.for_the_average_child(self._sizes, self._priors.background) for chain in chains
                 )
                 draws = tuple((*kept, draw) for kept, draw in zip(draws, drawn, strict=True))
-        sampler.report("sampling", chains)
+        sampler.report("sampling", chains, min((state.sweeps + count) / limit, 1))
         return state.with_chains(chains).replace(sweeps=state.sweeps + count, draws=draws)

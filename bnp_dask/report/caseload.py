@@ -41,11 +41,8 @@ def _caseload(site: str, therapist: str, lines: list[Line], dated: str) -> Page:
     columns: dict[str, Any] = {"Child": [line.child for line in lines]}
     columns |= {heading: [line.cells.get(heading, "") for line in lines] for heading in headings}
     late = [line.child.partition("\n")[0] for line in lines if line.is_urgent]
-    found = f"{counted(len(lines), 'child')}."
-    if "Overdue" in headings:
-        found += (
-            f" {counted(len(late), 'child')} with a task that has taken longer than their finished ones made likely."
-        )
+    found = f"This caseload has {counted(len(lines), 'child')}."
+    found += " A task is overdue once it has taken more than the child's finished ones made likely." * bool(late)
     actions = {"Overdue": joined(late) or "Nobody"} if "Overdue" in headings else {}
     urgent, links = [line.is_urgent for line in lines], [line.file for line in lines]
     table = Table("Those with an overdue task come first", columns, list(columns), marked=urgent, links=links)

@@ -66,6 +66,7 @@ FORMULA_SETTINGS = (
 
 class TrajectoryJob(Job):
     model = "trajectories"
+    stages = ("searching for classes", "converging", "measuring uncertainty", "weighing the evidence")
     settings: TrajectorySettings
 
     def __init__(self, settings: TrajectorySettings, earlier: Run | None = None) -> None:

@@ -10,15 +10,16 @@ from bnp_storage.errors import InputError
 study = App(name="study", help="Refit and publish a study of several sites, once or every night.")
 
 
-def demo(*, out: str = "bnp-demo") -> None:
+def demo(*, out: str = "bnp-demo", exports_only: Switch = False) -> None:
     """Simulate a three-site therapy cohort, and run its study with Prefect on a Dask cluster.
 
     Args:
         out: The folder for the simulated exports, the study file and its results.
+        exports_only: Write the exports and the study file, and run nothing.
     """
     from bnp_flows.demo import run_demo
 
-    run_demo(out)
+    run_demo(out, exports_only)
 
 
 @study.command

@@ -24,13 +24,15 @@ from bnp_storage.tables.csv_out import write_csv
 STUDY, PLANTED = "study.toml", "planted.csv"
 
 
-def run_demo(out: str) -> None:
+def run_demo(out: str, exports_only: bool = False) -> None:
     folder, cohort = Path(out).expanduser(), simulate_cohort()
     if (folder / STUDY).exists() and is_demo(folder, cohort):
-        say(f"{folder} holds the demo already. Running its study as it stands.")
+        say(f"{folder} holds the demo already, which is left as it stands.")
     else:
         write_study(folder, cohort)
         say(f"Simulated {len(cohort.truth)} children at {len(SITES)} sites, on {len(cohort.syllabus)} skills.")
+    if exports_only:
+        return
     study = Study(folder / STUDY)
     run_once(study)
     ledger = Ledger(study.store)

@@ -121,6 +121,7 @@ class Refit:
                 progress,
                 lambda _: "",  # The night writes the report, once it has its number.
                 self.saved,
+                f"{files.join(self.study.store, store.REPORT)}, once the study has published",
             )
 
     def worse_fit(self) -> list[str]:

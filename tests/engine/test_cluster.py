@@ -64,7 +64,7 @@ def test_the_dashboard_and_the_performance_report_show_the_fit(trajectories, clu
     run = trajectories.fit(tmp_path, Compute(scheduler=cluster.address, performance_report=True))
     assert trajectories.read(tmp_path) == trajectories.answer
     page = build_opener(ProxyHandler({})).open(f"{cluster.dashboard}/fit").read().decode()
-    for words in (f"round {run.summary['rounds']}", "ELBO", "bands", "site1", "site2"):
+    for words in (f"after {run.summary['rounds']} rounds", "ELBO", "bands", "site1", "site2"):
         assert words in page
     report = (tmp_path / "performance.html").read_text()
     assert "assign_subjects" in report

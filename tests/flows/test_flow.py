@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import trustme
 from engine.processes import Cluster, command, dying_at, filling_at, finish, start, until
-from flows.studies import PATTERNS, TRAJECTORIES, Files, files_holding, marker
+from flows.studies import PATTERNS, TRAJECTORIES, Files, cli, files_holding, marker
 
 from bnp_dask.engine.cluster import ClusterError
 from bnp_dask.engine.shards import MIN_SAMPLE_SIZE
@@ -57,7 +57,7 @@ def summaries(server):
 
 
 def test_kept_rows_stay_at_their_sites_and_give_the_pooled_answer(clusters, server, tmp_path):
-    models = f"{PATTERNS}{TRAJECTORIES}performance_report = true\n"
+    models = f"{PATTERNS}{TRAJECTORIES}performance_report = true\n[caseloads]\n"
     kept, pooled = keeping(tmp_path, clusters, models), Files(tmp_path / "pooled", models)
     code, printed = command("study", "run", kept.path, env=server.env)
     assert code == 0, printed
@@ -75,6 +75,13 @@ def test_kept_rows_stay_at_their_sites_and_give_the_pooled_answer(clusters, serv
             assert lines == (whole / f"{table}.csv").read_text().splitlines()[1:]
     assert (ours / "performance-south.html").exists()
 
+    child = marker("south", "002")
+    assert list((tmp_path / "south/caseloads/south").glob(f"*/{child}*.html"))
+    cli("plan", kept.path, "--at-site", "south", "--out", tmp_path / "plan.csv")
+    assert (tmp_path / "plan.csv").read_text() == (at_site(tmp_path, "south", "patterns") / "plan.csv").read_text()
+    cli("report", kept.path, "--subject", child, "--site", "south", "--out", tmp_path / "child.html")
+    assert "Teach next" in (tmp_path / "child.html").read_text()
+
     # An export's fault is where an id is likeliest to slip out.
     for site in ("south", "east"):
         with kept.file(site, "counts").open("a") as file:
@@ -90,7 +97,6 @@ def test_kept_rows_stay_at_their_sites_and_give_the_pooled_answer(clusters, serv
         assert files_holding(marker(site), tmp_path / site)
         assert files_holding(marker("east"), tmp_path / site) == []
 
-    child = marker("south", "002")
     with pytest.raises(InputError, match="--site"):
         erase_from_study(str(kept.path), child, None)
     assert erase_from_study(str(kept.path), child, "south")["runs"] == 4

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -77,9 +78,10 @@ def test_a_worse_model_must_be_accepted_and_can_be_rolled_back(study):
     cli("study", "rollback", study.path)
     assert study.status()["latest"] == first
     assert Path(first).name in json.loads((study.store / "latest.json").read_text())["trajectories"]
-    assert (study.store / "report.html").read_text() == (
-        study.store / "reports" / f"{Path(first).name}.html"
-    ).read_text()
+    assert (
+        re.sub('<p class="attempt.*?</p>', "", (study.store / "report.html").read_text())
+        == (study.store / "reports" / f"{Path(first).name}.html").read_text()
+    )
     outcome = study.night()
     assert (outcome.publication, "rolled back" in outcome.notes[0]) == (None, True)
     with pytest.raises(InputError, match="It holds: 1, 2"):

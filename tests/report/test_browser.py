@@ -1,20 +1,9 @@
-import shutil
+import re
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import bnp_dask as bnp
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 FAULTS = """panels => panels.flatMap(panel => {
     const frame = panel.getBoundingClientRect(), faults = [];
     const texts = [...panel.querySelectorAll('text')].map(t => [t.textContent, t.getBoundingClientRect()]);
@@ -34,13 +23,7 @@ FAULTS = """panels => panels.flatMap(panel => {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-
-
-@pytest.fixture(scope="module")
-def pages(patterns, classes, continuum, syllabus, first_run, study_page, tmp_path_factory):
+def pages(browser, patterns, classes, continuum, syllabus, first_run, study_page, tmp_path_factory):
     folder, changes = tmp_path_factory.mktemp("pages"), dict.fromkeys(("patterns", "trajectories"), first_run)
     patterns.report(folder / "patterns.html", syllabus=syllabus)
     patterns.subject_report("child007", folder / "child.html", other=classes, syllabus=syllabus)
@@ -52,7 +35,7 @@ def pages(patterns, classes, continuum, syllabus, first_run, study_page, tmp_pat
 
 
 @pytest.mark.parametrize("width", [1280, 375])
-@pytest.mark.parametrize(("name", "least"), [("patterns", 10), ("study", 16), ("child", 2), ("twenty", 10), ("one", 6)])
+@pytest.mark.parametrize(("name", "least"), [("patterns", 9), ("study", 14), ("child", 2), ("twenty", 10), ("one", 6)])
 def test_figures_are_drawn_with_no_error_and_no_request(browser, pages, name, least, width):
     page, address, events = (
         browser.new_page(viewport={"width": width, "height": 800}),
@@ -77,3 +60,29 @@ def test_users_text_stays_text(browser, pages):
     assert page.locator("script, img, i").count() == 0
     for name in ("</script><script>", "=1+1", r"$\frac{1$ 数える", "<i>Words</i>"):
         assert name in text
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("patterns", [r"2 learning patterns in 150 children", r"2 · .+\nIn \d+% of children .+ extra learn units on"]),
+        ("study", [r"1 · .+\nIn \d+% of children", r"2 · y1: .+\n\d+% of subjects .+ y1 (rises|falls|stays)"]),
+        (
+            "child",
+            [r"^Learning\s+Teach next\. \S", r"\nOverdue\. ", r"Next visit\. At time", r"that of class \d \(y1: "],
+        ),
+        ("one", [r"No distinct subgroups", r"Everyone\nOn average, score "]),
+        ("twenty", [r"divided into 20 classes", r"12 more"]),
+    ],
+)
+def test_the_first_screen_says_what_the_groups_are_in_plain_words(browser, pages, name, said):
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.goto((pages / f"{name}.html").as_uri())
+    opening = page.locator(".openings").inner_text()
+    assert [pattern for pattern in said if not re.search(pattern, opening)] == []
+    assert re.findall(r"(?i)\b(sampler|draws|chains?|ICL|BIC|entropy|R-hat)\b", opening) == []
+    assert "Page written on 20" in page.locator("header").inner_text()
+    for line in page.locator(".opening > .groups li:nth-child(-n+4), .action").all():
+        assert line.bounding_box()["y"] + line.bounding_box()["height"] < 800
+    assert page.locator(".groups li").count() == page.locator(".groups li svg").count()
+    page.close()

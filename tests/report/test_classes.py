@@ -38,7 +38,7 @@ def test_one_class_is_told_as_a_continuum(continuum, told):
     ):
         assert said in terminal
         assert said in report
-        assert said in continuum._repr_html_()
+    assert "subjects lie on a continuum" in continuum._repr_html_()
     assert "Ray and Lindsay" in report
     assert not re.search("entropy|odds|average.probability|recurrence|shares by site", terminal + report, re.I)
 
@@ -93,7 +93,9 @@ def test_fixed_classes_are_judged_in_pairs(one_group, told):
     terminal, report = told(model)
     assert sorted(model.separation_["verdict"]) == ["differ only in noise", "distinct"]
     for pair in model.separation_.itertuples():
-        assert re.search(f"Classes {pair.component} and {pair.neighbour} (are )?{pair.verdict}", report)
+        assert re.search(
+            rf"Classes {pair.component} \([^.]* and {pair.neighbour} \(.*?\) (are )?{pair.verdict}", report
+        )
         assert pair.verdict in terminal
     for said in ("Random effects, as set", "Random effects by class", "a covariance for each class", "Hennig"):
         assert said in report

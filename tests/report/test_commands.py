@@ -46,7 +46,7 @@ def test_a_childs_page_has_their_patterns_plan_and_forecast(patterns, classes, s
     flags = ["--subject", child, "--with", classes.run_.address, "--syllabus", syllabus, "--out", out]
     command("report", patterns.run_.address, *flags)
     text = words(out.read_text())
-    assert f"that of class {classes.members_.set_index('subject')['component'][child]}," in text
+    assert f"that of class {classes.members_.set_index('subject')['component'][child]} (" in text
     assert "Forecast, with 90% intervals" in text
     plan = patterns.plan(syllabus).query("subject == @child")
     assert len(plan)

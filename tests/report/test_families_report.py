@@ -63,10 +63,10 @@ def test_the_methods_claim_no_bound(page):
 def test_ratios_and_the_families_own_parameters_are_shown(mixed, page):
     slopes = mixed.components_.query("term == 'time' and component == 1").set_index("target")["mean"]
     for target, kind in (("seizures", "rate"), ("pain", "odds"), ("relapse", "odds")):
-        shown = re.search(rf"{target}, as {kind} ratios Class time 1 ([\d.]+)", page)[1]
+        shown = re.search(rf"{target}, as {kind} ratios Class time 1 · .*? ([\d.]+) [\d.]+ to", page)[1]
         assert float(shown) == pytest.approx(np.exp(slopes[target]), abs=0.01)
     zeros = mixed.variances_.query("parameter == 'zero_inflation'")["mean"].iloc[0]
-    assert f"Extra zeros Class seizures 1 {zeros:.0%}" in page
+    assert re.search(f"Extra zeros Class seizures 1 · [^%]* {zeros:.0%}", page)
     for said in ("Dispersion Class seizures", "Thresholds of pain", "severe|very severe", "cost: learned link"):
         assert said in page
     assert all(f"{target}: distribution" in page for target in NAMES.values())

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import bnp_dask as bnp
 from bnp_dask.patterns.syllabus import Syllabus, read_syllabus
-from bnp_dask.report.page import render_run, rewrite_report
+from bnp_dask.report.page import render_run
 from bnp_dask.report.patterns import charts as pattern_charts
 from bnp_dask.report.trajectories import sections as class_report
 from bnp_dask.runs.run import Run
@@ -50,9 +50,9 @@ def test_the_opening_admits_doubt(patterns, words):
     summary = tree.attrs["summary"]
     diagnostics = summary["diagnostics"] | {"patterns_in_a_draw": 14}
     tree.attrs = {"summary": summary | {"converged": False, "diagnostics": diagnostics}}
-    opening = words(render_run(tree)).split("Be careful")[0]
-    assert "did not converge" in opening
-    assert f"about 14 patterns at a time, and only {patterns.n_components_} are" in opening
+    opening, _, rest = words(render_run(tree)).partition("Be careful")
+    assert all(said in opening for said in ("had not settled", "in doubt", "What to do next. ", "--max-sweeps"))
+    assert f"about 14 patterns at a time, and only {patterns.n_components_} are" in rest
 
 
 def test_tasks_follow_the_syllabus_by_area(patterns, syllabus, tmp_path, words):
@@ -61,7 +61,7 @@ def test_tasks_follow_the_syllabus_by_area(patterns, syllabus, tmp_path, words):
     areas = pattern_charts.task_areas(run.tree, order)
     assert list(areas.unique()) == ["Play", "<i>Words</i>", "Not in the syllabus"]
     assert list(areas.index[:2]) == ["task23", "task21"]
-    rewrite_report(Run(tmp_path / "run"), order)
+    bnp.load(tmp_path / "run").report(tmp_path / "run/report.html", syllabus=syllabus)
     assert "task23 task21 task19" in words((tmp_path / "run/report.html").read_text())
 
 

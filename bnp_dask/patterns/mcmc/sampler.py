@@ -95,7 +95,7 @@ class Sampler:
         scored = zip(chains, moves, self.engine.totals(score_proposal, self.shards, jobs), strict=True)
         return [chain.replace(parameters=move.decide(scores)) for chain, move, scores in scored]
 
-    def report(self, stage: str, chains: Sequence[Chain]) -> None:
+    def report(self, stage: str, chains: Sequence[Chain], done: float = 0.0) -> None:
         patterns = np.median([chain.parameters.n_patterns for chain in chains])
         density = float(np.mean([chain.parameters.log_density for chain in chains]))
-        self.engine.report(f"{stage} on {self.n_subjects:,} children", patterns=patterns, log_density=density)
+        self.engine.report(f"{stage} on {self.n_subjects:,} children", done, patterns=patterns, log_density=density)

@@ -43,7 +43,10 @@ def _sureness(tree: xr.DataTree) -> tuple[list[str], list[str]]:
         sure.append(f"Under {STABLE:.0%} of {trials(summary)} found {which} again.")
         advice.append("Before you act on a pattern that is in doubt, check that it comes back with more children.")
     elif len(ids):
-        sure.append(f"Each pattern came back in at least {STABLE:.0%} of {trials(summary)}.")
+        least = patterns["stability"].min()
+        sure.append(
+            f"Each pattern came back in {'all' if least == 1 else f'{percent(least)} or more of'} {trials(summary)}."
+        )
     if not summary["converged"]:
         which = "each pattern" if moving.all() else called(tree, ids[moving])
         what = f"how many children have {which}" if moving.any() else "the finer detail, below these patterns"

@@ -18,7 +18,10 @@ def checklist(tree: xr.DataTree) -> Table:
         "3a": ("The mechanism of missing data", "Methods"),
         "3b": ("What predicts attrition", "Methods" if settings["event"] else f"{AUTHORS}: see --event"),
         "3c": ("How missing data were handled", "Methods"),
-        "4": ("The distribution of the observed variables", "Methods, and Residuals"),
+        "4": (
+            "The distribution of the observed variables",
+            "Methods, and Residuals" if schema.MOMENTS_SEEN.is_in(tree) else AUTHORS,
+        ),
         "5": ("The software", "Methods"),
         "6a": ("Other forms of variation within classes", chosen),
         "6b": ("Other variances between classes", f"{AUTHORS}: see --residual-variance and --random-variance"),
@@ -28,7 +31,9 @@ def checklist(tree: xr.DataTree) -> Table:
         "10": ("How models were compared", "Methods, and How many classes"),
         "11": ("Every fitted model, with one class among them", "How many classes"),
         "12": ("The cases in each class of each model", "How many classes, and evidence_classes.csv"),
-        "13": ("Entropy", "How many classes" if several else "Does not apply to one class"),
+        "13": ("Entropy", "How many classes")
+        if several
+        else ("How clearly cases are classified", "One class needs none"),
         "14a": ("The final model's mean curves", "The first figure"),
         "14b": ("Each model's mean curves", "How many classes, and evidence_curves.csv"),
         "14c": ("Mean curves with individual ones", f"{AUTHORS}: report --figure individuals, which shows subjects"),

@@ -37,8 +37,8 @@ def _data(tree: xr.DataTree) -> str:
         spans = schema.FOLLOW_UP.read(tree)
         text += f" from {low:g} to {high:g} when rounded outwards (mean {number(mean)}). All but the last 1% of each "
         text += f"class's visits lay between {spans.min():z.3g} and {spans.max():z.3g}."
-    visits, totals, squares = schema.OBSERVED.read(tree)[:3].sum(axis=(1, 3))
-    for name, count, total, square in zip(summary["targets"], visits, totals, squares, strict=True):
+    moments = schema.MOMENTS_SEEN.read(tree).T if schema.MOMENTS_SEEN.is_in(tree) else ()
+    for name, (count, total, square) in zip(summary["targets"], moments, strict=False):
         if count > 1:
             spread = max(square - total**2 / count, 0) / (count - 1)
             text += f" The observed mean of {name} was {number(total / count)} (SD {number(spread**0.5)})."

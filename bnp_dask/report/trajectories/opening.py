@@ -53,7 +53,7 @@ def _found(tree: xr.DataTree, subjects: str) -> str:
 def _groups(tree: xr.DataTree) -> list[Group]:
     classes, names = _classes(tree), labels(tree)
     if len(classes) == 1:
-        return [Group("Everyone.", "", *descriptions(tree)[0])]
+        return [Group("Everyone", "", *descriptions(tree)[0])]
     lines = zip(classes.itertuples(), descriptions(tree), doubts(tree).any(axis=1), strict=True)
     return [
         Group(

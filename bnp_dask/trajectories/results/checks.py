@@ -23,6 +23,7 @@ def stored_checks(checks: Checks) -> Stored:
     return {
         schema.SUMS: ["visits", "total", "squares", "time"],
         schema.OBSERVED: _pooled(observed, subjects, _middles(edges)),
+        schema.MOMENTS_SEEN: observed.sum(axis=(1, 3)),
         schema.RESIDUALS: _pooled(residuals, subjects.sum(axis=0), _middles(edges)),
         schema.RESIDUAL_BINS: _middles(RESIDUAL_EDGES),
         schema.HISTOGRAM: np.array([target.histogram for target in checks.targets], float),

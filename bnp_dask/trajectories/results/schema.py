@@ -142,6 +142,7 @@ SUMS, RESIDUAL_BINS = _labels("checks", sum="What is summed over a bin's visits"
 OBSERVED = Variable("checks", "observed", ("sum", "component", "target", "time"), "Targets over time, by class")
 RESIDUALS = Variable("checks", "residuals", ("sum", "target", "time"), "Standardised residuals over time")
 HISTOGRAM = Variable("checks", "histogram", ("target", "residual"), "Visits, by their standardised residual")
+MOMENTS_SEEN = Variable("checks", "moments", ("power", "target"), "Each target's visits, total and total of squares")
 FOLLOW_UP = Variable("checks", "follow_up", ("component", "end"), "The times between which a class's visits lie")
 PAIRS = Variable("checks", "pairs", ("target",), "Pairs of visits within a subject")
 CORRELATION = Variable("checks", "correlation", ("target",), "The mean product of their residuals")
