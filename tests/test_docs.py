@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from engine.processes import free_port, until
 
@@ -48,7 +47,7 @@ def test_examples_run(page, tmp_path):
 
 
 def test_a_site_set_up_as_the_manual_says_keeps_its_rows(tmp_path):
-    """Only the port, the host and the folder are changed. Those who follow it have others too."""
+    """Only the port, the host and the folders are changed."""
     text, port = (ROOT / "docs/privacy.md").read_text(), free_port()
     for old, new in ((":8786", f":{port}"), ("--port 8786", f"--port {port}"), ("south.example.org", "127.0.0.1")):
         text = text.replace(old, new)
@@ -59,15 +58,15 @@ def test_a_site_set_up_as_the_manual_says_keeps_its_rows(tmp_path):
     (tmp_path / "exports").mkdir()
     bnp.simulate_trajectories(60).visits.to_csv(tmp_path / "exports/visits.csv", index=False)
     bnp.simulate_patterns(60, 12, 1).counts.to_csv(tmp_path / "exports/counts-2026.csv", index=False)
-    models = '[patterns]\nchains = 1\nmax_sweeps = 120\n[trajectories]\nformula = "y1 ~ time"\nrandom = "none"\ncomponents = 1\n'
+    models = '[patterns]\nchains = 1\nmax_sweeps = 120\n[trajectories]\nformula = "y1 ~ time"\n'
     (tmp_path / "study.toml").write_text(f'name = "a"\nstore = "store"\n{site}{models}')
     options = {
         "cwd": tmp_path,
         "env": os.environ | {"PATH": f"{ROOT}/deploy:{Path(sys.executable).parent}:{os.environ['PATH']}"},
     }
-    cluster = subprocess.Popen(["bash", "-ec", f"{setting_up}wait"], start_new_session=True, **options)
+    cluster = subprocess.Popen(["bash", "-ec", f"exec 2>dask.log\n{setting_up}wait"], start_new_session=True, **options)
     try:
-        until(lambda: any(one.laddr.port == port for one in psutil.net_connections()), pause=0.2)
+        until(lambda: (log := tmp_path / "dask.log").exists() and log.read_text().count("Registered to") == 2)
         run_night(Study(tmp_path / "study.toml"), lambda _, work: work(), Progress(shown=False))
     finally:
         os.killpg(cluster.pid, signal.SIGKILL)

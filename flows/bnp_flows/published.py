@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import pandas as pd
 
 from bnp_dask import api
@@ -50,8 +51,9 @@ def stamp(study: Study, number: int) -> str:
     return f"Publication {number} of {study.name}"
 
 
-def _work_on(shelf: Shelf, work: Callable[[api.Source], Any]) -> Any:
-    return work(shelf.open())
+def _work_on(shelf: Shelf, work: bytes) -> Any:
+    """A command's work is a closure, which the engine's plain pickle cannot send."""
+    return cloudpickle.loads(work)(shelf.open())
 
 
 def _receive(run: str, contents: dict[str, bytes]) -> None:
@@ -101,7 +103,7 @@ class Published:
         if site and site not in self.study.sites:
             raise InputError(f"The study has no site '{site}'. Its sites are {listed(list(self.study.sites))}.")
         location = location_of(self.study, site) if site else POOLED
-        return call_at(self.study, location, _work_on, self.shelf(location), work)
+        return call_at(self.study, location, _work_on, self.shelf(location), cloudpickle.dumps(work))
 
     def kept_apart(self) -> list[str]:
         return [site for site in self.study.sites if location_of(self.study, site) != POOLED]

@@ -94,7 +94,7 @@ def test_fixed_classes_are_judged_in_pairs(one_group, told):
     assert sorted(model.separation_["verdict"]) == ["differ only in noise", "distinct"]
     for pair in model.separation_.itertuples():
         assert re.search(
-            rf"Classes {pair.component} \([^.]* and {pair.neighbour} \(.*?\) (are )?{pair.verdict}", report
+            rf"Classes {pair.component} \(.{{,60}}\) and {pair.neighbour} \(.*?\) (are )?{pair.verdict}", report
         )
         assert pair.verdict in terminal
     for said in ("Random effects, as set", "Random effects by class", "a covariance for each class", "Hennig"):

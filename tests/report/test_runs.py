@@ -15,7 +15,8 @@ import bnp_dask as bnp
 from bnp_dask.patterns.syllabus import Syllabus, read_syllabus
 from bnp_dask.report.page import render_run
 from bnp_dask.report.patterns import charts as pattern_charts
-from bnp_dask.report.trajectories import sections as class_report
+from bnp_dask.report.trajectories.evidence import count_verdict
+from bnp_dask.report.trajectories.opening import opening
 from bnp_dask.runs.run import Run
 from bnp_dask.wording import estimate, natural_key, percent
 
@@ -34,7 +35,8 @@ def test_the_model_alone_gives_the_fits_report_with_no_subject_in_it(name, reque
     page = render_run(Run(model.run_.model_address).tree)
     assert words(page) == words(stored(model))
     assert not [subject for subject in model.members_["subject"] if subject in page]
-    assert all(caution in words(page) for caution in model.summary_["cautions"])
+    assert all(caution in words(page) for caution in model.summary_["cautions"] if "R-hat" not in caution)
+    assert ("had not settled" in words(page)) != model.converged_
     assert dict(matplotlib.rcParams) == before
 
 
@@ -152,16 +154,17 @@ def test_a_fit_with_an_empty_class_is_no_rival(classes):
     rows = [[2, -10, 50, 50, 40, True, 2], [3, -10.5, 40, 40, 0.5, False, 3], [1, -90, 99, 99, 150, False, 1]]
     columns = ["classes", "log_evidence", "bic", "icl", "smallest_class", "chosen", "distinct"]
     tree["tables"].attrs = tree["tables"].attrs | {"evidence": {"columns": columns, "data": rows}}
-    assert "both prefer mixtures that form 2 classes." in class_report.opening(tree).sure
+    assert "both prefer mixtures that form 2 classes." in count_verdict(tree)
     rows[1][4] = 1.2
-    assert "BIC prefers 3 classes" in class_report.opening(tree).sure
+    assert "BIC prefers 3 classes" in count_verdict(tree)
+    assert "in doubt: the data would also support 3" in opening(tree).sure
     rows[1][6] = 2  # A further band of the same classes is no rival either.
-    assert "both prefer mixtures that form 2 classes." in class_report.opening(tree).sure
+    assert "both prefer mixtures that form 2 classes." in count_verdict(tree)
 
 
 def test_a_tiny_site_is_left_out(visits, words):
     sites = visits["site"].astype(str).mask(visits["subject"] == "child001", "lonely")
-    section = words(stored(fit("y1 ~ time", visits.assign(site=sites), components=2))).split("Share of the site")[1]
+    section = words(stored(fit("y1 ~ time", visits.assign(site=sites), components=2)))
     assert "fewer than 5 subjects: 1 site" in section
     assert "lonely" not in section
 
