@@ -47,9 +47,11 @@ WORK = 50e6
 """Cells times sweeps, after which a chain that has not converged stops."""
 PATIENCE, HOPELESS_R_HAT = 300, 1.5
 """Chains with a surplus that are still this far apart after this many sweeps would not meet in many thousands."""
+JUDGED_SWEEPS = 180
+"""The least for chains on a sample, whose draws are only judged and not kept."""
 WARM_UP, MAX_DRAWS = 0.25, 160
 """The share of the sweeps so far that is left out, and the most draws that a chain keeps of the rest."""
-WHOLE_WARM_UP, WHOLE_DRAWS = 3, 21
+WHOLE_WARM_UP, WHOLE_DRAWS = 3, 12
 
 
 @dataclass(frozen=True)
@@ -222,10 +224,14 @@ class Schedule:
         state = state.replace(draws=tuple(chain[-kept:] for chain in state.draws))
         if kept >= MAX_DRAWS:
             state = state.replace(draws=tuple(chain[::-2][::-1] for chain in state.draws), thinning=2 * state.thinning)
-        if state.sweeps < limit and (state.sweeps % 60 or state.sweeps < PATIENCE):
+        if state.sweeps < limit and (
+            state.sweeps % 60 or state.sweeps < (JUDGED_SWEEPS if self.is_large else PATIENCE)
+        ):
             return state
         r_hat, ess = r_hat_and_ess(trace_of(state.draws)[..., 0])
-        hopeless = state.surplus and r_hat > HOPELESS_R_HAT and not self._settings.max_sweeps
+        hopeless = (
+            state.surplus and state.sweeps >= PATIENCE and r_hat > HOPELESS_R_HAT and not self._settings.max_sweeps
+        )
         last = hopeless or state.sweeps >= limit
         if not last and not has_converged(r_hat, ess):
             return state  # Aligning the patterns is slow, and could not change this.

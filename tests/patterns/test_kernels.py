@@ -10,7 +10,7 @@ from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.evaluation.diagnostics import r_hat_and_ess
 from bnp_dask.patterns.intake import evident_floor
 from bnp_dask.patterns.mcmc.augmentation import draw_uniforms
-from bnp_dask.patterns.mcmc.child_moves import Proposals, _bound_gains
+from bnp_dask.patterns.mcmc.child_moves import _bound_gains, _set_terms, new_proposals
 from bnp_dask.patterns.mcmc.child_step import move_children
 from bnp_dask.patterns.mcmc.ownership import FROZEN
 from bnp_dask.patterns.model.cells import NEVER, Cells, Child
@@ -165,16 +165,22 @@ def test_no_offer_gains_more_than_its_bound(poisson):
         )
         counts, loadings = rng.poisson(rates * rng.gamma(1, 2, 6)), rates[:, None] * rng.gamma(0.3, 3, (6, lanes))
         factors = rng.lognormal(0, 1, 6)
-        proposals = Proposals(np.arange(lanes), np.ones(lanes), rng.gamma(3, 1 / 3, lanes), np.zeros(lanes))
-        bound_gains(proposals, Child(counts * 1.0, r, r, factors, rates, np.arange(6), loadings, loadings), loadings)
+        cells = (np.resize(of, lanes) for of in (counts * 1.0, r, r, factors, rates, np.arange(6)))
+        proposals = bound_gains(
+            rng.gamma(3, 1 / 3, lanes), Child(*cells, loadings, loadings), loadings.astype(np.float32)
+        )
         before = distribution(factors * rates, r, poisson).logpmf(counts)
         after = distribution(factors * (rates + (loadings * proposals.strengths).T), r, poisson).logpmf(counts)
         assert (proposals.bounds >= (after - before).sum(axis=1) - 1e-6).all()
 
 
 @numba.njit
-def bound_gains(proposals, child, loadings):
+def bound_gains(strengths, child, loadings):
+    proposals = new_proposals(LANES, LANES)
+    proposals.strengths[:] = strengths
+    _set_terms(proposals, child, len(loadings))
     _bound_gains(proposals, child, len(loadings), loadings, 0)
+    return proposals
 
 
 def test_a_rate_is_the_product_of_loadings_and_strengths():

@@ -27,11 +27,11 @@ def draw_uniforms(counts: np.ndarray, rng: Generator) -> np.ndarray:
 @helper
 def _count_below(uniforms: np.ndarray, first: int, count: int, share: float) -> int:
     """How many of `count` uniform 32-bit words fall below this share of their range."""
-    limit, hits = np.uint32(min(share * 2.0**32, 2.0**32 - 1)), 0
+    limit, hits = np.uint32(min(share * 2.0**32, 2.0**32 - 1)), np.uint32(0)
     # Whole vectors, some of whose lanes are ignored, are quicker than a loop whose end cannot be predicted.
     for i in range(np.uint64((count // UNIFORMS_AT_ONCE + 1) * UNIFORMS_AT_ONCE)):
-        hits += (uniforms[np.uint64(first) + i] < limit) & (i < np.uint64(count))
-    return hits
+        hits = np.uint32(hits + ((uniforms[np.uint64(first) + i] < limit) & (np.uint32(i) < np.uint32(count))))
+    return np.int64(hits)
 
 
 @helper

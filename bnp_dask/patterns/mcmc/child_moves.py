@@ -11,11 +11,13 @@ from bnp_dask.numerics.jit import allocator, helper, routine
 from bnp_dask.numerics.lanes import LANES, padded
 from bnp_dask.patterns.mcmc.ownership import log_odds, may_flip
 from bnp_dask.patterns.model.cells import Cells, Child, load_cells
-from bnp_dask.patterns.model.noise import log_kernel, max_gain
+from bnp_dask.patterns.model.noise import gain_terms, log_kernel, max_gain
 from bnp_dask.patterns.model.parameters import Model
 from bnp_dask.patterns.model.rate import TINY, set_rates, set_slopes, shift_rates, shifted_rate, slope
 
 PACE_STEPS = 2
+LEAST_ADDED = np.float32(1e-12)
+"""A bound on a gain takes strengths and loadings as at least this, which keeps slow subnormal numbers away."""
 
 
 class Proposals(NamedTuple):
@@ -25,12 +27,18 @@ class Proposals(NamedTuple):
     """The columns, in the order in which they are tried."""
     shapes: np.ndarray
     strengths: np.ndarray
+    spare: np.ndarray
+    rough: np.ndarray
+    """The strengths in single precision, as are the rest."""
     bounds: np.ndarray
+    terms: np.ndarray
+    """(term, cell): `gain_terms`."""
 
 
 @allocator
-def new_proposals(columns: int) -> Proposals:
-    return Proposals(np.arange(columns), np.ones(LANES), np.zeros(LANES), np.zeros(LANES))
+def new_proposals(columns: int, width: int) -> Proposals:
+    rough, bounds, terms = np.ones(LANES, np.float32), np.zeros(LANES, np.float32), np.zeros((4, width), np.float32)
+    return Proposals(np.arange(columns), np.ones(LANES), np.zeros(LANES), np.ones(LANES), rough, bounds, terms)
 
 
 @helper
@@ -70,23 +78,31 @@ def _lanes_log_likelihood(child: Child, start: int, k: int, change: float, poiss
 
 
 @helper
-def _max_gain(child: Child, j: int, added: float) -> float:
-    factor = child.factors[j]
-    return max_gain(child.counts[j], factor * child.rates[j], child.dispersion[j], factor * added)
+def _set_terms(proposals: Proposals, child: Child, size: int) -> None:
+    terms = proposals.terms
+    for j in range(np.uint64(padded(size))):
+        found = gain_terms(child.counts[j], child.rates[j], child.factors[j], child.dispersion[j])
+        terms[0, j], terms[1, j], terms[2, j], terms[3, j] = found
+
+
+@helper
+def _max_gain(terms: np.ndarray, j: int, added: np.float32) -> np.float32:
+    return max_gain(terms[0, j], terms[1, j], terms[2, j], terms[3, j], max(added, LEAST_ADDED))
 
 
 @helper
 def _bound_gains(proposals: Proposals, child: Child, size: int, in_order: np.ndarray, first: int) -> None:
     """Most proposals are hopeless, and an upper bound on their log likelihood ratio shows it without a logarithm."""
+    terms, bounds, rough = proposals.terms, proposals.bounds, proposals.rough
     for lane in range(LANES):
-        proposals.bounds[lane] = 0.0
+        bounds[lane], rough[lane] = 0.0, max(proposals.strengths[lane], LEAST_ADDED)
     # With one cell at a time, the compiler would unroll the lanes and not vectorise them.
     for j in range(0, size, 2):
         one, other = child.tasks[j], child.tasks[j + 1]
         for lane in range(LANES):
-            strength, column = proposals.strengths[lane], np.uint64(first + lane)
-            gain = _max_gain(child, j, strength * slope(in_order, one, column))
-            proposals.bounds[lane] += gain + _max_gain(child, j + 1, strength * slope(in_order, other, column))
+            column = np.uint64(first + lane)
+            gain = _max_gain(terms, np.uint32(j), rough[lane] * slope(in_order, one, column))
+            bounds[lane] += gain + _max_gain(terms, np.uint32(j + 1), rough[lane] * slope(in_order, other, column))
 
 
 @helper
@@ -94,7 +110,7 @@ def _draw_proposals(proposals: Proposals, count: int, shape: float, pace: float,
     """All patterns share one shape."""
     for lane in range(LANES):
         proposals.shapes[lane] = shape
-    fill_gammas(proposals.shapes, count, proposals.strengths, proposals.bounds, rng)
+    fill_gammas(proposals.shapes, count, proposals.strengths, proposals.spare, rng)
     for lane in range(LANES):
         proposals.strengths[lane] = max(proposals.strengths[lane] * pace / shape, TINY) if lane < count else 0.0
 
@@ -110,14 +126,15 @@ def flip_patterns(
     rules: np.ndarray,
     users: np.ndarray,
     n_subjects: int,
+    current: float,
     rng: Generator,
 ) -> float:
     """Propose to flip each z[k], with a new strength from its prior. Returns the log likelihood L.
 
     Gaining k is accepted with probability min(1, exp(L' - L) π / (1 - π)), and losing it by the reciprocal ratio.
-    `in_order` is the loadings, with their columns in `proposals.order`.
+    `in_order` is the loadings in single precision, with their columns in `proposals.order`.
     """
-    current = log_likelihood(child, size, 0, 0.0, model.poisson)
+    has_terms = False
     for first in range(0, len(strengths), LANES):
         count, drawn, bounded = min(LANES, len(strengths) - first), False, False
         for lane in range(count):
@@ -131,9 +148,11 @@ def flip_patterns(
             if old == 0:
                 if not drawn:
                     _draw_proposals(proposals, count, shape, pace_of(strengths, model), rng)
+                if not has_terms:
+                    _set_terms(proposals, child, size)
                 if not bounded:
                     _bound_gains(proposals, child, size, in_order, first)
-                drawn = bounded = True
+                drawn = bounded = has_terms = True
                 if proposals.bounds[lane] < needed:
                     continue
                 new = proposals.strengths[lane]
@@ -142,7 +161,7 @@ def flip_patterns(
             if proposed - current > needed:
                 shift_rates(child, size, k, new - old)
                 users[k] += int(new > 0) - int(old > 0)
-                strengths[k], current, bounded = new, proposed, False
+                strengths[k], current, bounded, has_terms = new, proposed, False, False
     return current
 
 

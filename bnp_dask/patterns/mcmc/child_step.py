@@ -9,10 +9,12 @@ from bnp_dask.numerics.jit import allocator, helper, kernel, routine
 from bnp_dask.numerics.lanes import padded
 from bnp_dask.patterns.mcmc.augmentation import allocate_counts, new_allocation
 from bnp_dask.patterns.mcmc.child_moves import (
+    LEAST_ADDED,
     Proposals,
     draw_strength,
     flip_patterns,
     load_child,
+    log_likelihood,
     median_pace,
     new_proposals,
     pace_of,
@@ -38,7 +40,7 @@ class Room(NamedTuple):
 @allocator
 def new_room(offsets: np.ndarray, columns: int) -> Room:
     child = new_child(offsets, columns)
-    return Room(child, new_proposals(columns), np.zeros((3, len(child.rates)), np.int64))
+    return Room(child, new_proposals(columns, len(child.rates)), np.zeros((3, len(child.rates)), np.int64))
 
 
 @routine
@@ -59,8 +61,10 @@ def move_child(
     child, size, order = room.child, len(rungs), room.proposals.order
     if not model.poisson:
         draw_rungs(child, rungs, rng)
-        trade_struggles(child, rungs, room.marks, strengths, model, order, rules, users, n_subjects, rng)
-    fit = flip_patterns(child, size, strengths, model, room.proposals, in_order, rules, users, n_subjects, rng)
+    fit = log_likelihood(child, size, 0, 0.0, model.poisson)
+    if not model.poisson:
+        fit = trade_struggles(child, rungs, room.marks, strengths, model, order, rules, users, n_subjects, fit, rng)
+    fit = flip_patterns(child, size, strengths, model, room.proposals, in_order, rules, users, n_subjects, fit, rng)
     if walk:
         fit = walk_strengths(child, size, strengths, model, order, fit, rng)
     return walk_pace(child, size, strengths, model, median, fit, rng)
@@ -74,7 +78,7 @@ def _shuffle_columns(order: np.ndarray, loadings: np.ndarray, in_order: np.ndarr
         order[i], order[j] = order[j], order[i]
     for task in range(len(loadings)):
         for i in range(len(order)):
-            in_order[task, i] = loadings[task, order[i]]
+            in_order[task, i] = max(loadings[task, order[i]], LEAST_ADDED)
 
 
 @kernel
@@ -98,7 +102,7 @@ def move_children(
     for n in range(len(strengths)):
         for k in range(columns):
             users[k] += strengths[n, k] > 0
-    child, fresh, in_order = room.child, np.zeros(columns), np.zeros((n_tasks, padded(columns)))
+    child, fresh, in_order = room.child, np.zeros(columns), np.zeros((n_tasks, padded(columns)), np.float32)
     split = len(uniforms) > 0
     sums = new_allocation(child, len(model.site_paces) * split, n_tasks)
     rungs = np.zeros(len(cells.tasks), np.int8)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import digamma, gammaln
 
-from bnp_dask.patterns.mcmc.hyperparameters import gamma_log_likelihood, update_hyperparameter
+from bnp_dask.patterns.mcmc.hyperparameters import gamma_log_likelihood, update_hyperparameter, walk_scales
 from bnp_dask.patterns.mcmc.multipliers import (
     draw_dispersion,
     draw_paces,
@@ -100,7 +100,7 @@ def draw_buffet(parameters: Parameters, sums: ColumnSums, priors: Priors, rng: G
 
 
 def draw_scales(parameters: Parameters, sums: ColumnSums, priors: Priors, rng: Generator) -> np.ndarray:
-    """A Metropolis move to c f and w / c. Returns c, by column.
+    """Metropolis moves to c f and w / c. Returns c, by column.
 
     The likelihood does not see this direction, and Gibbs steps alone would crawl along it. The log acceptance ratio
     is (α₁ m - α₀ V) log c - (c - 1) α₁ Σ_n f - (1 / c - 1) Σ_v β₀ w.
@@ -108,12 +108,9 @@ def draw_scales(parameters: Parameters, sums: ColumnSums, priors: Priors, rng: G
     hyper, shapes = parameters.hyper, parameters.strength_shapes
     loading_shapes = hyper["loading_shape"] * len(parameters.task_rates)
     weighted_loadings = (prior_rates(parameters) * parameters.loadings).sum(axis=0)
-    steps = 2.4 * rng.standard_normal(len(shapes)) / np.sqrt(shapes * sums.users + loading_shapes)
-    gains = (shapes * sums.users - loading_shapes) * steps
-    gains -= shapes * sums.strengths * np.expm1(steps) + weighted_loadings * np.expm1(-steps)
-    accepted = gains > -rng.standard_exponential(len(shapes))
-    accepted[0] = False
-    return np.exp(steps * accepted)
+    slope, curvature = shapes * sums.users - loading_shapes, shapes * sums.users + loading_shapes
+    logs = walk_scales(slope, shapes * sums.strengths, weighted_loadings, 0 * slope, curvature, rng)
+    return np.exp(np.append(0, logs[1:]))
 
 
 def global_step(chain: Chain, parameters: Parameters, sweep: Sweep, priors: Priors, rng: Generator) -> Chain:
@@ -132,7 +129,7 @@ def global_step(chain: Chain, parameters: Parameters, sweep: Sweep, priors: Prio
         if priors.background:
             parameters = draw_site_scales(parameters, sweep.totals, sums.exposure, priors, rng)
             parameters = draw_paces(parameters, sweep.paces, priors, rng)
-            scales *= stretch_paces(parameters, sweep.paces, priors, rng)
+            scales *= stretch_paces(parameters, sweep.paces, rng)
             parameters = parameters.rescaled(1 / scales[0])
         if not priors.poisson:
             parameters = draw_dispersion(draw_struggle(parameters, sweep.noises, priors, rng), sweep.noises, rng)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import gammaln
 
-from bnp_dask.patterns.mcmc.hyperparameters import gamma_log_likelihood, update_hyperparameter
+from bnp_dask.patterns.mcmc.hyperparameters import gamma_log_likelihood, update_hyperparameter, walk_scales
 from bnp_dask.patterns.model.ladder import mean_rung
 from bnp_dask.patterns.model.parameters import Parameters
 from bnp_dask.patterns.model.priors import Priors
@@ -64,7 +64,7 @@ def draw_site_scales(
     return parameters.replace(site_scales=scales, hyper=hyper)
 
 
-def _log_prior_ratio(parameters: Parameters, steps: np.ndarray | float, priors: Priors) -> np.ndarray:
+def _log_prior_ratio(parameters: Parameters, steps: np.ndarray, priors: Priors) -> np.ndarray:
     """By task, of `parameters.rescaled(exp(steps))`. The patterns' loadings keep their place in their prior."""
     hyper = parameters.hyper
     background = steps - parameters.loadings[:, 0] / hyper["background_mean"] * np.expm1(steps)
@@ -96,12 +96,14 @@ def draw_dispersion(parameters: Parameters, noises: np.ndarray, rng: Generator) 
     return parameters.replace(dispersion=np.where(accepted, new, old))
 
 
-def stretch_paces(parameters: Parameters, sums: np.ndarray, priors: Priors, rng: Generator) -> float:
-    """A Metropolis move to c h and w / c, which the likelihood does not see. Returns c."""
-    precision, children = parameters.hyper["level_shape"], sums[:, 0, 0].sum()
-    step = 2.4 * rng.standard_normal() / math.sqrt(precision * children + 4 * len(parameters.task_rates))
-    offset = (sums[:, 0, 1:] @ np.append(1, -parameters.pace_slopes)).sum() - sums[:, 0, 0] @ np.log(
-        parameters.site_paces
-    )
-    gain = _log_prior_ratio(parameters, -step, priors).sum() - precision * step * (offset + children * step / 2)
-    return math.exp(step) if gain > -rng.standard_exponential() else 1.0
+def stretch_paces(parameters: Parameters, sums: np.ndarray, rng: Generator) -> float:
+    """Metropolis moves to c h and w / c, which the likelihood does not see. Returns c."""
+    hyper, n_tasks, children = parameters.hyper, len(parameters.task_rates), sums[:, 0, 0].sum()
+    offset = (sums[:, 0, 1:] @ np.append(1, -parameters.pace_slopes)).sum()
+    offset -= sums[:, 0, 0] @ np.log(parameters.site_paces)
+    slope = n_tasks * (hyper["task_shape"] - hyper["background_shape"]) - hyper["level_shape"] * offset
+    up = hyper["task_shape"] * hyper["loading_mean"] * parameters.task_rates.sum()
+    down = hyper["background_shape"] * parameters.loadings[:, 0].sum() / hyper["background_mean"]
+    precision = hyper["level_shape"] * children
+    terms = np.array([[slope], [up], [down], [precision], [precision + 4 * n_tasks]])
+    return math.exp(walk_scales(*terms, rng)[0])

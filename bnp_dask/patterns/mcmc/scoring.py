@@ -76,6 +76,20 @@ def _log_gamma_density(value: float, shape: float, rate: float) -> float:
 
 
 @routine
+def _offer_peak(
+    best: float, precision: float, shape: float, rate: float, value: float, rng: Generator
+) -> tuple[float, float]:
+    """`_offer` for a prior with no spike: one gamma, with the posterior's mode and curvature in the logarithm."""
+    pull = best * precision - rate
+    root = math.sqrt(pull * pull + 4 * precision * shape)
+    mode = (root + pull) / (2 * precision) if pull > 0 else 2 * shape / (root - pull)
+    sharpness = shape + 0.9 * precision * mode * mode
+    if value < 0:
+        value = max(rng.standard_gamma(sharpness) * mode / sharpness, TINY)
+    return value, _log_gamma_density(value, sharpness, sharpness / mode)
+
+
+@routine
 def _offer(
     best: float, precision: float, shape: float, rate: float, value: float, rng: Generator
 ) -> tuple[float, float]:
@@ -83,6 +97,8 @@ def _offer(
 
     They stand for the prior Gamma(shape, rate) times a normal likelihood: one for its spike at 0, one for the rest.
     """
+    if shape >= 1:
+        return _offer_peak(best, precision, shape, rate, value, rng)
     sd = 1 / math.sqrt(precision + rate * rate)
     z = (best * precision - rate) * sd
     spike_rate = max((math.sqrt(z * z + 2) - z) / 2, 0.7) / sd

@@ -59,14 +59,20 @@ def trade_struggles(
     rules: np.ndarray,
     users: np.ndarray,
     n_subjects: int,
+    current: float,
     rng: Generator,
-) -> None:
-    """Propose to flip each z[k], together with the marked cells whose rate it would double, at a random strength."""
+) -> float:
+    """Propose to flip each z[k], together with the marked cells whose rate it would double, at a random strength.
+
+    Returns the log likelihood L.
+    """
     size, count, pace = len(rungs), _mark(rungs, marks, rng), pace_of(strengths, model)
-    strong = pace * (1 + 3 * rng.random() ** 2)
+    strong, struggles = pace * (1 + 3 * rng.random() ** 2), False
+    for m in range(count):
+        struggles |= rungs[marks[CELL, m]] > 0
     for k in order[: len(order) * (count > 0)]:
         old, traded, ratio, others = strengths[k], 0, 0.0, users[k] - (strengths[k] > 0)
-        if k == 0 or not may_flip(rules[k], others):
+        if k == 0 or not (old or struggles) or not may_flip(rules[k], others):
             continue
         for m in range(count):
             j, rung = marks[CELL, m], marks[RUNG, m]
@@ -81,11 +87,12 @@ def trade_struggles(
         new = 0.0 if old else draw_strength(model.strength_shapes[k], model.strength_shapes[k] / pace, rng)
         ratio = (ratio + log_odds(model, rules, k, others, n_subjects)) * (-1 if old else 1)
         set_slopes(child, size, k, model.loadings)
-        ratio -= log_likelihood(child, size, k, 0.0, False)
         _toggle(child, rungs, marks, count)
-        if ratio + log_likelihood(child, size, k, new - old, False) > -rng.standard_exponential():
+        proposed = log_likelihood(child, size, k, new - old, False)
+        if ratio + proposed - current > -rng.standard_exponential():
             shift_rates(child, size, k, new - old)
             users[k] += -1 if old else 1
-            strengths[k] = new
+            strengths[k], current, struggles = new, proposed, True
         else:
             _toggle(child, rungs, marks, count)
+    return current

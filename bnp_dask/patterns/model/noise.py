@@ -18,6 +18,7 @@ from bnp_dask.patterns.model.cells import Child
 
 POISSON_DISPERSION = 1e15
 """Stands for r = ∞ where a formula has no Poisson branch."""
+ONE, FOUR, SIX, HALF, THIRD, LARGE = map(np.float32, (1, 4, 6, 1 / 2, 1 / 3, 1e6))
 
 
 def variance(rates: np.ndarray, dispersion: np.ndarray | float, poisson: bool) -> np.ndarray:
@@ -67,16 +68,22 @@ def score_tail(least: float, rate: float, factor: float, r: float, poisson: bool
 
 
 @helper
-def max_gain(count: float, rate: float, r: float, added: float) -> float:
-    """An upper bound, with no logarithm, on log p(x | λ + a) - log p(x | λ) = x log(1 + u) + r log(1 - t).
+def gain_terms(count: float, rate: float, factor: float, r: float) -> tuple[float, float, float, float]:
+    """What `max_gain` needs of a cell. The first and the last leave room for its rounding."""
+    mean = factor * rate
+    return count * (1 + 1e-5), factor / (mean + r), min(r / mean, 1e36), r * (1 - 1e-5)
 
-    Here u = a r / (λ (λ + r + a)) and t = a / (λ + r + a). Padé gives log(1 + u) ≤ u (6 + u) / (6 + 4u), and Taylor
-    log(1 - t) ≤ -t - t²/2 - t³/3. One division serves both.
+
+@helper
+def max_gain(count: np.float32, unit: np.float32, ratio: np.float32, r: np.float32, added: np.float32) -> np.float32:
+    """An upper bound, with no logarithm, on log p(x | μ + a) - log p(x | μ) = x log(1 + u) + r log(1 - t).
+
+    Here t = a / (μ + r + a) and u = t r / μ. Padé gives log(1 + u) ≤ u (6 + u) / (6 + 4u), and Taylor
+    log(1 - t) ≤ -t - t²/2 - t³/3. Single precision puts twice the lanes in a vector.
     """
-    below, above = (rate + r + added) * rate, added * r
-    reciprocal = 1 / (below * (6 * below + 4 * above))
-    t = added * rate * reciprocal * (6 * below + 4 * above)
-    return count * above * reciprocal * (6 * below + above) - r * t * (1 + t * (1 / 2 + t / 3))
+    t = added * unit / (ONE + added * unit)
+    u = min(t * ratio, LARGE)
+    return count * u * (SIX + u) / (SIX + FOUR * u) - r * t * (ONE + t * (HALF + t * THIRD))
 
 
 @helper

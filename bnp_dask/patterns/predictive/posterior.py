@@ -8,6 +8,7 @@ import numpy as np
 
 from bnp_dask.numerics.lanes import padded
 from bnp_dask.numerics.reseeding import reseedable
+from bnp_dask.patterns.mcmc.child_moves import LEAST_ADDED
 from bnp_dask.patterns.mcmc.ownership import FREE, FROZEN
 from bnp_dask.patterns.model.cells import Cells, take_children
 from bnp_dask.patterns.model.encoding import CountEncoding
@@ -17,7 +18,7 @@ from bnp_dask.patterns.predictive.quantiles import GOLDEN
 from bnp_dask.patterns.predictive.strengths import Draws, infer_strengths
 
 BURN_IN = 10
-MEMBERSHIP_SAMPLES = 40
+MEMBERSHIP_SAMPLES = 36
 """The least number of samples of a child's strengths. Draws are repeated to reach it."""
 BATCH = 2**20
 """Numbers held at once."""
@@ -102,8 +103,10 @@ def _lay_out(posterior: Posterior, repeats: int) -> Draws:
     for step in np.flatnonzero(~starts_chain):
         now, before = np.nonzero(draws[index[step]].labels[:, None] == draws[index[step - 1]].labels)
         sources[step, now] = before
+    loadings = stack_padded([model.loadings for model in models], padded.py_func(width))
     return Draws(
-        loadings=stack_padded([model.loadings for model in models], padded.py_func(width)),
+        loadings=loadings,
+        rough_loadings=np.maximum(loadings, LEAST_ADDED).astype(np.float32),
         noise=np.array([model.noise for model in models]),
         soft_noise=np.array([draw.softened().noise(posterior.poisson) for draw in draws]),
         factors=np.array([model.factors for model in models]),

@@ -19,6 +19,8 @@ class Draws(NamedTuple):
     """A `Model` for each posterior draw, padded to one width, and how to walk from one to the next."""
 
     loadings: np.ndarray
+    rough_loadings: np.ndarray
+    """In single precision."""
     noise: np.ndarray
     soft_noise: np.ndarray
     """For the first half of a burn-in: see `Parameters.softened`."""
@@ -71,7 +73,8 @@ def _walk_child(
     """Child n's samples under one draw, from sample `first` on. `filled` gets counts for their tasks in progress."""
     d, censored = draws.draw[first], False
     median = median_pace(cells, n, draws.site_paces[d], draws.pace_slopes[d])
-    rules, walk = draws.rules[d], np.bool_(True)  # A literal would compile the moves a second time.
+    rules, rough = draws.rules[d], draws.rough_loadings[d]
+    walk = np.bool_(True)  # A literal would compile the moves a second time.
     for cell in range(cells.offsets[n], cells.offsets[n + 1]):
         censored |= cells.censored[cell]
     for s in range(first, first + draws.repeats):
@@ -85,7 +88,7 @@ def _walk_child(
             if censored:
                 complete_child(room.child, cells, n, model, mine, filled.counts, rng)
             size = load_child(room.child, filled, n, model, mine)
-            move_child(room, rungs[:size], mine, model, median, model.loadings, rules, users, len(out), walk, rng)
+            move_child(room, rungs[:size], mine, model, median, rough, rules, users, len(out), walk, rng)
 
 
 @kernel
