@@ -9,9 +9,12 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask
+from dask.task_spec import Task as DaskTask
+from dask.task_spec import TaskRef
 from distributed import Client, Future, KilledWorker
 
 from bnp_dask.engine import adaptive, dashboard, dask_internals, sizing, worker
@@ -85,19 +88,16 @@ class OnCluster:
         with contextlib.suppress(Exception):
             adaptive.hold(self._client, name, addresses)
 
-    def reserve(self, memory: int) -> None:
+    def reserve(self, memory: int) -> float:
         self._memory, workers = memory, self._await_workers()
-        if sizing.worker_limit(memory, len(workers)) <= (limit := min(map(_limit, workers.values()))):
-            return
-        enough = sizing.workers_needed(memory, limit)
-        if enough and self._may_grow and len(workers := self._await_workers(enough)) >= enough:
-            return
-        advice = f"or use {enough} workers of that size" if enough else "since more workers of that size would not help"
-        raise InputError(
-            f"This fit needs a memory limit of about {sizing.worker_limit(memory, len(workers)) / 1e9:.2f} GB on each "
-            f"of the {len(workers)} Dask workers, and one has {limit / 1e9:.2f} GB. Raise the limit, {advice}. "
-            "Where workers divide one machine's memory, fewer of them need less in all."
-        )
+        if (limit := min(map(_limit, workers.values()))) < (least := sizing.worker_limit(0, 1)):
+            raise InputError(
+                f"Each Dask worker needs a memory limit of at least {least / 1e9:.2f} GB, and one has "
+                f"{limit / 1e9:.2f} GB. Raise the limit. Where workers divide one machine's memory, use fewer."
+            )
+        if self._may_grow and len(workers) < (enough := sizing.workers_needed(memory, limit) or 0):
+            workers = self._await_workers(enough)
+        return sizing.room_within(limit * sizing.USABLE_MEMORY, memory / len(workers), 1).held
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         self._close_shards()
@@ -108,7 +108,7 @@ class OnCluster:
         tasks: dict[str, Task] = {}
         for at, info in workers.items():
             room = _limit(info) * sizing.USABLE_MEMORY
-            threads = sizing.threads_within(room, self._memory / len(workers), info["nthreads"])
+            threads = sizing.room_within(room, self._memory / len(workers), info["nthreads"]).threads
             tasks[at] = ("open", worker.open_shards, (self._tokens[at], sites, workspace, code, threads))
         self._results(self._launch(tasks), list(tasks))
 
@@ -125,7 +125,7 @@ class OnCluster:
     def start(self, request: RoundRequest) -> Callable[[], PartialSums]:
         tasks, adding = {}, None
         for address, shards in self._assign(request.shards).items():
-            args = (self._tokens[address], self._rounds_done[address], RoundRequest(request.step, request.jobs, shards))
+            args = (self._tokens[address], self._rounds_done[address], replace(request, shards=shards))
             tasks[address] = (request.step.__name__, worker.run_round, args)
             self._rounds_done[address] += 1
         if self._private and len(tasks) > 1:
@@ -144,9 +144,7 @@ class OnCluster:
         """
 
         async def run() -> list[Any]:
-            futures = [self._submit(address, task) for address, task in tasks.items()]
-            if then:
-                futures = [self._submit(next(iter(tasks)), then, *futures)]
+            futures = self._submit(tasks, then)
             # Dask's own `gather` leaves tracebacks behind when it is cancelled while it waits.
             return await asyncio.gather(*futures)
 
@@ -155,12 +153,23 @@ class OnCluster:
         self._pending = asyncio.run_coroutine_threadsafe(run(), dask_internals.event_loop(self._client))
         return self._pending
 
-    def _submit(self, address: str, task: Task, *inputs: Future) -> Future:
-        name, function, args = task
-        key = f"{name.strip('_')}-{self._name}{next(self._serial):08x}"
-        call = worker.Call(function, args, self._private)
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):  # Parameters must be sent.
-            return self._client.submit(call, *inputs, key=key, workers=[address], pure=False)
+    def _submit(self, tasks: dict[str, Task], then: Task | None) -> list[Future]:
+        """As one graph, since Dask spends longer on taking in a graph than on a task."""
+        graph, places = {}, {}
+
+        def add(address: str, task: Task, *inputs: TaskRef) -> str:
+            name, function, args = task
+            key = f"{name.strip('_')}-{self._name}{next(self._serial):08x}"
+            graph[key], places[key] = DaskTask(key, worker.Call(function, args, self._private), *inputs), [address]
+            return key
+
+        keys = [add(address, task) for address, task in tasks.items()]
+        keys = [add(next(iter(tasks)), then, *map(TaskRef, keys))] if then else keys
+        with (
+            dask.annotate(workers=places.get),
+            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}),  # Parameters must be sent.
+        ):
+            return self._client.get(graph, keys, sync=False)
 
     def _results(self, pending: Pending, addresses: list[str]) -> list[Any]:
         """A task pinned to a dead worker would wait for ever, so look at the workers while waiting."""

@@ -11,6 +11,10 @@ from distributed import Client, Scheduler, Worker, system, utils
 from tornado.routing import Router
 from tornado.web import Application
 
+from bnp_dask.engine.tls import isolate_failures
+
+isolate_failures()  # Here, since the driver, the scheduler and a local worker all load this.
+
 
 def memory_limit() -> int:
     """Of this machine, within its container's quota."""

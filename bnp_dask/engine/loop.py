@@ -67,6 +67,7 @@ class Engine:
         self._memory, self._model, self._code = 0, model, code
         self._started, self._announced, self._step = time.time(), 0.0, 0
         self.stages: Sequence[str] = ()
+        self._held: dict[str, float] = {}
         self._live: dict[Shard, None] = {}
         self._looping = self._is_open = False
         self._losses = 0
@@ -115,7 +116,7 @@ class Engine:
         start, waits, sums = time.perf_counter(), [], {}
         for name, home in self.homes.items():
             if mine := [shard for shard in shards if self.cohort.ranges[shard.site].home == name]:
-                waits.append(home.runner.start(RoundRequest(step, jobs, mine)))
+                waits.append(home.runner.start(RoundRequest(step, jobs, mine, self._held.get(name, 1.0))))
         for part in [wait() for wait in waits]:
             sums.update({key: next(iter(spans.values())) for key, spans in part.sums.items()})
             self.seconds.update(part.seconds)
@@ -132,23 +133,26 @@ class Engine:
             del self._live[shard]
 
     def reserve(self, memory: int) -> None:
-        """The bytes that all the shards will need. Workers that lack their part refuse."""
+        """The bytes that all the shards will need. What workers cannot hold waits on their disks."""
         self._memory = memory
-        for home, sites in self._homes_in_use():
+        for name, sites in self._homes_in_use():
             rows = sum(site.n_rows for site in sites.values() if site.name != PACKED)
-            home.runner.reserve(memory * rows // self.cohort.n_rows)
+            held = self.homes[name].runner.reserve(memory * rows // self.cohort.n_rows)
+            if held < self._held.get(name, 1.0):
+                self.progress.say(f"Memory holds {held:.0%} of {name or 'the cohort'}. The rest is read from disk.")
+            self._held[name] = held
 
-    def _homes_in_use(self) -> Iterator[tuple[Home, dict[str, Site]]]:
-        for name, home in self.homes.items():
+    def _homes_in_use(self) -> Iterator[tuple[str, dict[str, Site]]]:
+        for name in self.homes:
             if sites := {key: site for key, site in self.cohort.ranges.items() if site.home == name}:
-                yield home, sites
+                yield name, sites
 
     def _open(self) -> None:
         if self._is_open:
             return
         self.reserve(self._memory)
-        for home, sites in self._homes_in_use():
-            home.runner.open(sites, files.join(home.run, WORK), self._code)
+        for name, sites in self._homes_in_use():
+            self.homes[name].runner.open(sites, files.join(self.homes[name].run, WORK), self._code)
         self._is_open = True
 
     def _note_loss(self) -> None:

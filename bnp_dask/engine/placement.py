@@ -68,7 +68,7 @@ class OnThisMachine:
 
     def _place(self, memory: int) -> None:
         asked, max_cores = self._compute.workers, self._compute.workers or cores()
-        threads = sizing.threads_here(memory, max_cores)
+        threads = sizing.room_here(memory, max_cores).threads
         wanted = max_cores > 1 and (asked or memory > sizing.PROCESS_BYTES)
         self._size = size = sizing.cluster_size(memory, max_cores) if wanted else None
         if asked and asked > (size.workers if size else 1):
@@ -85,14 +85,14 @@ class OnThisMachine:
             self._runner = self._stack.enter_context(using)
         self.dashboard = self._runner.dashboard
 
-    def reserve(self, memory: int) -> None:
+    def reserve(self, memory: int) -> float:
         """A fit reserves more only outside its loop, where no step depends on resident state."""
         if self._size and not self._size.holds(memory):
             self._stack.close()
             self._place(memory)
             if self._opened:
                 self._runner.open(*self._opened)
-        self._runner.reserve(memory)
+        return self._runner.reserve(memory)
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         self._opened = sites, workspace, code

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bnp_dask.engine.shards import Shard, Site
+from bnp_dask.engine.parking import Parked, Parking
+from bnp_dask.engine.shards import SMALL_SAMPLE, Shard, Site
 from bnp_dask.engine.summary import Spans, add_spans
 from bnp_storage.errors import InputError
 from bnp_storage.stores.block import Block
@@ -24,14 +25,30 @@ Step = Callable[..., Any]
 class Resident:
     """One shard. `state` goes into checkpoints; what `derive` caches can be made again from the store."""
 
-    def __init__(self, shard: Shard, site: Site, stores: Callable[[str], Ragged], workspace: str) -> None:
+    def __init__(
+        self, shard: Shard, site: Site, stores: Callable[[str], Ragged], workspace: str, parking: Parking
+    ) -> None:
         self.shard = shard
         self.site = site
         self.workspace = workspace
-        self.state: dict[str, np.ndarray] = {}
         self._stores = stores
+        self._state: dict[str, np.ndarray] | None = {}
+        self._parking = parking
+        self._parked: dict[Hashable, tuple[int, Parked]] = {}
+        self._parked_state: Parked | None = None
         self._derived: dict[Hashable, tuple[int, Any]] = {}
         self._lock = threading.RLock()
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        if self._state is None:
+            assert self._parked_state
+            self._state = self._parking.fetch(self._parked_state)
+        return self._state
+
+    @state.setter
+    def state(self, state: dict[str, np.ndarray]) -> None:
+        self._state = state
 
     def read(self, columns: Sequence[str] | None = None, ids: bool = False, traits: Sequence[str] = ()) -> Block:
         """Subjects are known by their positions alone, but for an error that must name one."""
@@ -54,12 +71,24 @@ class Resident:
         with self._lock:
             if key not in self._derived or self._derived[key][0] != version:
                 self._derived.pop(key, None)
-                self._derived[key] = version, make()
+                held, parked = self._parked.get(key, (None, None))
+                self._derived[key] = version, self._parking.fetch(parked) if parked and held == version else make()
             return self._derived[key][1]
 
     def forget(self) -> None:
         self._derived.clear()
-        self.state.clear()
+        self._parked.clear()
+        self._state = {}
+
+    def park(self) -> None:
+        """Free its memory. What was derived never changes, and so is written once."""
+        for key, (version, value) in self._derived.items():
+            held, parked = self._parked.get(key, (None, None))
+            if held != version:
+                self._parked[key] = version, self._parking.park(value, parked)
+        self._derived.clear()
+        if self._state:
+            self._parked_state, self._state = self._parking.park(self._state, self._parked_state), None
 
 
 @dataclass(frozen=True)
@@ -69,6 +98,8 @@ class RoundRequest:
     step: Step
     jobs: Sequence[tuple]
     shards: Sequence[Shard]
+    held: float = 1.0
+    """The share of the subjects that may stay in memory after it."""
 
 
 @dataclass
@@ -97,7 +128,7 @@ class ResidentShards:
     def __init__(self, sites: dict[str, Site], workspace: str, threads: int) -> None:
         self._sites = sites
         self._workspace = workspace
-        self._stores = cache(Ragged)
+        self._stores, self._parking = cache(Ragged), Parking()
         self._residents: dict[Shard, Resident] = {}
         self._pool: ThreadPoolExecutor | None = None
         self.use_threads(threads)
@@ -111,25 +142,44 @@ class ResidentShards:
 
     def _resident(self, shard: Shard) -> Resident:
         if shard not in self._residents:
-            self._residents[shard] = Resident(shard, self._sites[shard.site], self._stores, self._workspace)
+            self._residents[shard] = Resident(
+                shard, self._sites[shard.site], self._stores, self._workspace, self._parking
+            )
         return self._residents[shard]
 
-    def run(self, request: RoundRequest) -> PartialSums:
-        def call(unit: tuple[int, Resident]) -> tuple[Any, float]:
-            start = time.perf_counter()
-            return request.step(unit[1], *request.jobs[unit[0]]), time.perf_counter() - start
+    def _overflow(self, request: RoundRequest) -> set[Shard]:
+        """Evenly spread. A small sample takes many rounds and little room, so it stays."""
+        found, credit = set(), 0.0
+        for shard in request.shards if request.held < 1 else ():
+            if shard.size > min(SMALL_SAMPLE, self._sites[shard.site].n_subjects - 1):
+                credit += request.held * shard.n_subjects
+                found |= {shard} if credit < shard.n_subjects else set()
+                credit -= shard.n_subjects * (shard not in found)
+        return found
 
+    def run(self, request: RoundRequest) -> PartialSums:
+        def call(unit: tuple[Sequence[int], Resident]) -> tuple[list[Any], float]:
+            (jobs, resident), start = unit, time.perf_counter()
+            summaries = [request.step(resident, *request.jobs[job]) for job in jobs]
+            if resident.shard in overflow:
+                resident.park()
+            return summaries, time.perf_counter() - start
+
+        overflow, every = self._overflow(request), range(len(request.jobs))
         residents = [self._resident(shard) for shard in request.shards]
-        units = [(job, resident) for job in range(len(request.jobs)) for resident in residents]
+        units: list[tuple[Sequence[int], Resident]] = [(every, one) for one in residents if one.shard in overflow]
+        units += [([job], one) for job in every for one in residents if one.shard not in overflow]
         results = self._pool.map(call, units) if self._pool and len(units) > 1 else map(call, units)
         part = PartialSums()
-        for (job, resident), (summary, seconds) in zip(units, results, strict=True):
+        for (jobs, resident), (summaries, seconds) in zip(units, results, strict=True):
             shard = resident.shard
-            part.sums[job, shard.site][shard.index, shard.index + 1] = summary
+            for job, summary in zip(jobs, summaries, strict=True):
+                part.sums[job, shard.site][shard.index, shard.index + 1] = summary
             part.seconds[shard.site] += seconds
         return combine([part], request.shards)
 
     def close(self) -> None:
         self.use_threads(1)
         self._residents.clear()
+        self._parking.close()
         self._limits.restore_original_limits()

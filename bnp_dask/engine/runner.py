@@ -5,11 +5,8 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from bnp_dask.engine.resident import PartialSums, ResidentShards, RoundRequest, combine
-from bnp_dask.engine.shards import PACKED, Site
-from bnp_dask.engine.sizing import threads_here
-
-SMALL_SAMPLE = 30_000
-"""A sample of this many subjects has too few shards to repay what Dask spends on each round."""
+from bnp_dask.engine.shards import PACKED, SMALL_SAMPLE, Site
+from bnp_dask.engine.sizing import room_here
 
 
 class WorkerLostError(Exception):
@@ -19,8 +16,8 @@ class WorkerLostError(Exception):
 class Runner(Protocol):
     dashboard: str | None
 
-    def reserve(self, memory: int) -> None:
-        """Refuse a fit whose shards need more bytes than there are."""
+    def reserve(self, memory: int) -> float:
+        """Make room for shards of so many bytes. Returns the share of them that memory can hold."""
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         """Start with no resident state, and the module `code` imported."""
@@ -45,11 +42,12 @@ class InProcess:
         self._threads = threads
         self._shards: ResidentShards | None = None
 
-    def reserve(self, memory: int) -> None:
-        threads = threads_here(memory, self._threads)
+    def reserve(self, memory: int) -> float:
+        threads, held = room_here(memory, self._threads)
         if self._shards and threads < self._threads:
             self._shards.use_threads(threads)
         self._threads = threads
+        return held
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         self.close()
@@ -83,8 +81,8 @@ class SamplesInProcess:
         self._max_sizes: dict[str, float] = {}
         self.dashboard = cluster.dashboard
 
-    def reserve(self, memory: int) -> None:
-        self._cluster.reserve(memory)
+    def reserve(self, memory: int) -> float:
+        return self._cluster.reserve(memory)
 
     def open(self, sites: dict[str, Site], workspace: str, code: str) -> None:
         share = SMALL_SAMPLE / sum(site.n_subjects for name, site in sites.items() if name != PACKED)

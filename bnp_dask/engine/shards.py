@@ -23,6 +23,8 @@ POOLED = ""
 PACKED = " all sites"
 """Stands for all the pooled sites, one after another. No real site's name starts with a space."""
 MAX_UNPACKED_SITES = 8
+SMALL_SAMPLE = 30_000
+"""A sample of this many subjects has too few shards to repay what Dask spends on each round."""
 SHARD_ROWS = 2**19
 """About the most, which bounds a step's memory."""
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bnp_storage.errors import InputError
 
@@ -13,6 +14,8 @@ PROCESS_BYTES = 0.9e9
 """A fit that needs more memory than this is spread over worker processes, unless the user says otherwise."""
 SMALL_BYTES = 0.2e9
 """Shards this small fit any machine, on any number of threads. Asking its size would cost an import of Dask."""
+HELD_OF_SPARE = 0.6
+"""The rest is for the shards that are being fetched."""
 USABLE_MEMORY = 0.75
 """Dask pauses a worker at 80% of its limit."""
 
@@ -29,16 +32,31 @@ def threads_within(room: float, memory: float, max_threads: int) -> int:
     return max(1, min(max_threads, 1 + int((room - BASE_BYTES - memory) // THREAD_BYTES)))
 
 
-def threads_here(memory: int, max_threads: int) -> int:
-    """For a fit in this process, which is refused if even one thread is too many."""
+class Room(NamedTuple):
+    threads: int
+    held: float
+    """The share of its shards that a process keeps in memory. The others wait on disk between rounds."""
+
+
+def room_within(room: float, memory: float, max_threads: int) -> Room:
+    """Once shards must go to disk, threads get up to half the room, and each fetches one shard at a time."""
+    if BASE_BYTES + memory <= room:
+        return Room(threads_within(room, memory, max_threads), 1.0)
+    threads = threads_within((room + BASE_BYTES) / 2, 0, max_threads)
+    spare = room - BASE_BYTES - (threads - 1) * THREAD_BYTES
+    return Room(threads, max(0.0, HELD_OF_SPARE * spare / memory))
+
+
+def room_here(memory: int, max_threads: int) -> Room:
+    """For a fit in this process, which is refused only if its libraries and one step would not fit."""
     if memory <= SMALL_BYTES:
-        return max_threads
-    if BASE_BYTES + memory > (machine := machine_memory()):
+        return Room(max_threads, 1.0)
+    if (machine := machine_memory()) < BASE_BYTES:
         raise InputError(
-            f"This fit needs about {(BASE_BYTES + memory) / 1e9:.1f} GB of memory, and this machine or container has "
-            f"{machine / 1e9:.1f} GB. Use a larger one, or a Dask cluster of several with --scheduler."
+            f"A fit needs at least {BASE_BYTES / 1e9:.2f} GB of memory, and this machine or container has "
+            f"{machine / 1e9:.2f} GB. Use a larger one, or a Dask cluster with --scheduler."
         )
-    return threads_within(machine, memory, max_threads)
+    return room_within(machine, memory, max_threads)
 
 
 def worker_limit(memory: int, workers: int) -> float:

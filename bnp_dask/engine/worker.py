@@ -72,6 +72,9 @@ def without_values(error: BaseException) -> str:
 
 
 def open_shards(token: str, sites: dict[str, Site], workspace: str, code: str, threads: int) -> None:
+    from bnp_dask.engine.tls import isolate_failures  # Only a worker needs Tornado.
+
+    isolate_failures()
     importlib.import_module(code)
     _shards[token] = ResidentShards(sites, workspace, threads)
     _rounds_done[token] = 0

@@ -54,10 +54,13 @@ def test_an_error_on_a_private_cluster_names_no_subject(cohort, cluster, client,
     assert caught.value.__context__ is None
 
 
-def test_a_fit_too_large_for_the_workers_is_refused_at_once(cohort, client, tmp_path):
-    engine = Engine(cohort, {POOLED: Home(OnCluster(client), str(tmp_path))})
-    with engine, pytest.raises(InputError, match="memory limit"):
-        engine.reserve(10**15)
+def test_shards_that_the_workers_cannot_hold_add_up_alike(cohort, client, tmp_path):
+    totals = []
+    for memory in (0, 10**15):
+        with Engine(cohort, {POOLED: Home(OnCluster(client), str(tmp_path))}) as engine:
+            engine.reserve(memory)
+            totals += [engine.total(subjects_and_sum, cohort.shards((4, 4))).tolist() for _ in range(2)]
+    assert totals[1:] == totals[:-1]
 
 
 def test_the_dashboard_and_the_performance_report_show_the_fit(trajectories, cluster, tmp_path):
@@ -92,11 +95,6 @@ def test_small_samples_stay_in_the_process_and_add_up_alike(cohort, client, tmp_
             totals.append([engine.total(subjects_and_sum, shards).tolist() for shards in (sample, whole)])
     assert totals[0] == totals[1]
     assert set(far._locations) == set(whole)
-
-
-def test_a_fit_too_large_for_this_machine_is_refused():
-    with pytest.raises(InputError, match="GB of memory"):
-        InProcess().reserve(10**15)
 
 
 def test_many_sites_share_shards_whether_in_one_store_or_in_many(tmp_path):

@@ -89,3 +89,9 @@ def test_the_dashboard_asks_for_its_token(client):
         assert status(f"{root}/{page}") == status(f"{root}/{'0' * 32}/{page}") == 403
     assert {status(f"{root}/{page}") for page in ("sitemap.json", "status/ws", token[:-1])} == {403}
     assert {status(f"{root}/{token}/{page}") for page in ("metrics", "api/v1", "json/identity.json")} == {404}
+
+
+def test_every_worker_of_a_larger_cluster_starts():
+    """Each nanny opens a connection and drops it, which must not close those of the workers."""
+    with local_cluster(6) as client:
+        assert len(client.nthreads()) == 6

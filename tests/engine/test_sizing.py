@@ -13,6 +13,7 @@ import bnp_dask as bnp
 from bnp_dask.engine import local, sizing
 from bnp_dask.engine.cluster import OnCluster
 from bnp_dask.engine.loop import Engine, Home
+from bnp_dask.engine.parking import Parking
 from bnp_dask.engine.placement import pooled_runner
 from bnp_dask.engine.progress import Progress
 from bnp_dask.engine.shards import POOLED, Cohort, sites_of
@@ -57,9 +58,12 @@ def test_a_cluster_is_sized_by_memory(machine, gigabytes, cores, shards, size):
 
 def test_threads_are_sized_by_memory(machine):
     machine(8)
-    assert [sizing.threads_here(int(shards * GB), 48) for shards in (0.1, 6, 7.4)] == [48, 10, 1]
-    with pytest.raises(InputError, match=r"needs about 8\.6 GB .* has 8\.0 GB"):
-        sizing.threads_here(int(8.05 * GB), 48)
+    assert [sizing.room_here(int(shards * GB), 48) for shards in (0.1, 6, 7.4)] == [(48, 1), (10, 1), (1, 1)]
+    threads, held = sizing.room_here(20 * GB, 48)
+    assert 4 * GB < sizing.BASE_BYTES + (threads - 1) * sizing.THREAD_BYTES + held * 20 * GB < 8 * GB
+    machine(0.5)
+    with pytest.raises(InputError, match=r"at least 0\.55 GB .* has 0\.50 GB"):
+        sizing.room_here(GB, 48)
 
 
 def test_a_fit_that_outgrows_its_cluster_goes_on_with_fewer_workers(machine, monkeypatch, cohort, tmp_path, capsys):
@@ -77,10 +81,22 @@ def test_a_fit_that_outgrows_its_cluster_goes_on_with_fewer_workers(machine, mon
     assert "Using this process alone" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("limit", "advice"), [(0.7, "would not help"), (1, "use 5 workers of that size")])
-def test_a_refusal_advises_more_workers_only_if_they_would_do(limit, advice):
-    with in_threads(1, memory_limit=int(limit * GB)) as client, pytest.raises(InputError, match=advice):
+def test_only_workers_too_small_for_any_fit_are_refused():
+    with in_threads(1, memory_limit=int(0.7 * GB)) as client, pytest.raises(InputError, match=r"at least 0\.74 GB"):
         OnCluster(client).reserve(GB)
+    with in_threads(1, memory_limit=GB) as client:
+        assert 0 < OnCluster(client).reserve(GB) < 0.2
+
+
+@pytest.mark.parametrize("name", ["patterns", "trajectories"])
+def test_a_cohort_larger_than_memory_gives_the_same_answer(name, request, machine, monkeypatch, tmp_path, capsys):
+    case, fetch, fetched = request.getfixturevalue(name), Parking.fetch, []
+    monkeypatch.setattr(Parking, "fetch", lambda *given: fetched.append(1) or fetch(*given))
+    monkeypatch.setattr(sizing, "SMALL_BYTES", 0)
+    machine((sizing.BASE_BYTES + 100) / GB)
+    case.fit(tmp_path, Compute(checkpoint_seconds=0), Progress())
+    assert (case.read(tmp_path), len(fetched) > 100) == (case.answer, True)
+    assert "read from disk" in capsys.readouterr().err
 
 
 def test_an_adaptive_cluster_grows_from_zero_and_keeps_the_shards(cohort, tmp_path):

@@ -31,7 +31,7 @@ def _count_below(uniforms: np.ndarray, first: int, count: int, share: float) -> 
     # Whole vectors, some of whose lanes are ignored, are quicker than a loop whose end cannot be predicted.
     for i in range(np.uint64((count // UNIFORMS_AT_ONCE + 1) * UNIFORMS_AT_ONCE)):
         hits = np.uint32(hits + ((uniforms[np.uint64(first) + i] < limit) & (np.uint32(i) < np.uint32(count))))
-    return np.int64(hits)
+    return int(np.int64(hits))
 
 
 @helper

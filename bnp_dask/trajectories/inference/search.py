@@ -236,6 +236,7 @@ class Search:
         downs = [(count, DOWN) for count in range(aim + effort.reach * state.thorough, max(aim - 1, 1), -1)]
         if not state.thorough and state.size < self.everyone:
             downs = []  # A class too many does no harm on the way, and goes at the end.
+            ups = [] if best == self.wanted and not state.choosing else ups  # Only the chosen fit is carried on.
         return next((move for move in ups + downs if move[0] in state.best_by_count and move not in state.tried), None)
 
     def move(self, ascent: Ascent, state: SearchState, count: int, direction: int, effort: Effort) -> SearchState:
