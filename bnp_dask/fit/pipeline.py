@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from datetime import date, datetime
 from importlib.metadata import version
@@ -138,9 +139,13 @@ def fit_cohort(
             engine.release_all()
             engine.report(WRITING)
             tables = SubjectTables(MODELS[job.model], result.ids.tolist(), result.extras)
-            write_subjects(engine, result.shards, tables, result.label, stage)
             summary = _summarise(job, cohort, result, engine, layout, time.monotonic() - start, saved)
-            _write(stage, result, json.loads(json.dumps(summary)), render)
+            summary = result.tree.attrs["summary"] = json.loads(json.dumps(summary))
+            result.tree["tables"] = table_node(result.tables)
+            with ThreadPoolExecutor(1) as beside:  # Drawing is all Python, and the subjects' files hardly any.
+                page = beside.submit(render, result.tree)
+                write_subjects(engine, result.shards, tables, result.label, stage)
+                _write(stage, result, summary, page.result)
         folders.install(out)
         found = counted(len(result.ids), MODELS[job.model].noun)
         engine.conclude(
@@ -180,11 +185,9 @@ def _summarise(
     }
 
 
-def _write(out: str, result: FitResult, summary: RunSummary, render: Renderer) -> None:
-    result.tree.attrs["summary"] = summary
-    result.tree["tables"] = table_node(result.tables)
+def _write(out: str, result: FitResult, summary: RunSummary, page: Callable[[], str]) -> None:
     checked.write_tree(files.join(out, MODEL), result.tree)
     for name, table in result.tables.items():
         write_csv(files.join(out, f"{name}.csv"), table)
-    files.write_bytes(files.join(out, REPORT), render(result.tree).encode())
+    files.write_bytes(files.join(out, REPORT), page().encode())
     files.write_json(files.join(out, SUMMARY), summary)

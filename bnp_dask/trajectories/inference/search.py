@@ -58,6 +58,8 @@ FRUGAL = {
 }
 """Where a pass takes quadrature, on at least `FRUGAL_FROM` subjects. So many point the way to a split well."""
 FRUGAL_FROM = 250
+MANY_TERMS = 40
+"""A pass costs their square, so past this it is as dear as quadrature."""
 
 
 @dataclass(frozen=True)
@@ -241,7 +243,7 @@ class Search:
 
     def move(self, ascent: Ascent, state: SearchState, count: int, direction: int, effort: Effort) -> SearchState:
         state, fits = state.replace(tried=(*state.tried, (count, direction))), state.best_by_count[count]
-        if ascent.design.takes_quadrature and ascent.n_subjects >= FRUGAL_FROM:
+        if (ascent.design.takes_quadrature and ascent.n_subjects >= FRUGAL_FROM) or len(self.design.terms) > MANY_TERMS:
             effort = FRUGAL[effort]
         model, rough = at_means(fits.expected, fits.factors.counts), ascent.rough
         information = ascent.engine.total(measure_information, ascent.shards, rough.design, model, False)
