@@ -20,7 +20,7 @@ lint: $(READY)
 
 # make bench ARGS="--scale 0.1 nmf shapes" runs some, at a tenth of the size.
 bench: $(READY)
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python benchmarks/run.py $(ARGS)
 
 install: $(READY)
 

@@ -3,8 +3,10 @@
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import followed
 import pandas as pd
 from cohorts import CURVES, FLAGS, VARIANTS, before_growth, cohort_of, wanted
 from measure import Rows, command, fit, saved
@@ -75,6 +77,33 @@ def families(work: Path, scale: float) -> Rows:
         yield row
 
 
+def explanations(work: Path, scale: float) -> Rows:
+    """A fit with each way of explaining its classes, beside one with none."""
+    ways = {
+        "None": {},
+        "`--membership`": {"membership": "age + sex"},
+        "`--weights`": {"weights": "weight"},
+        "`--event`": {"event": "status", "event_time": "ended", "hazard": "treated"},
+        "`--compare`": {"compare": "later", "adjust": "age"},
+    }
+    rows = {name: dict[str, object]({"Flag": name}) for name in ways}
+    for size in (max(150, int(SMALL * scale)), max(150, int(LARGE * scale))):
+        cohort = followed.with_events(size, 7, False)
+        people = cohort.subjects.assign(weight=1 + cohort.subjects["treated"])
+        given = [
+            saved(cohort.visits, work / "visits.csv"),
+            work / "run",
+            "--subjects",
+            saved(people, work / "people.csv"),
+        ]
+        for name, flags in ways.items():
+            words = [word for flag, value in flags.items() for word in (f"--{flag.replace('_', '-')}", value)]
+            rows[name][f"Command, {size:,}"] = fit("trajectories", *given, "--formula", "y ~ time", *words)[0].seconds
+            model = bnp.TrajectoryModel("y ~ time", subjects=people, verbose=False, **flags)
+            rows[name][f"Python, {size:,}"] = _seconds(partial(model.fit, cohort.visits))
+    yield from rows.values()
+
+
 def _groups(run: Path) -> pd.Series:
     members = pd.read_csv(run / "members.csv")
     return (
@@ -120,4 +149,7 @@ def nights(work: Path, scale: float) -> Rows:
         grown = {MODELS[model].kind: cohort_of(model, size, sites) for model in FLAGS}
         first = {kind: before_growth(table) for kind, table in grown.items()}
         exports = {"First night, s": first, "Quiet night, s": first, "5% more children, s": grown}
-        yield {"Children": f"{size:,}", "Sites": sites} | {name: _night(t, folder) for name, t in exports.items()}
+        row = {"Children": f"{size:,}", "Sites": sites} | {name: _night(t, folder) for name, t in exports.items()}
+        yield row | {
+            "Caseloads, s": command("study", "caseloads", folder / "study.toml").seconds if sites == 3 else "–"
+        }

@@ -33,3 +33,11 @@ def bayes_traj() -> Path | None:
     packages = ["torch==2.13.0", "bayes_traj", "numpy<2", "setuptools<81", "bottleneck<1.6"]
     create = [sys.executable, "-m", "venv", programs.parent]
     return _install("bayes_traj", programs, create, [programs / "python", "-m", "pip", "install", *packages])
+
+
+def first_release() -> Path | None:
+    """From this repository's history. It runs on the libraries that are installed."""
+    HOME.mkdir(exist_ok=True)
+    folder = HOME / "first-release"
+    archive = ["git", "-C", HOME.parent, "archive", "--prefix", f"{folder.name}/", "-o", f"{folder}.tar", "556ff20"]
+    return _install(folder.name, folder, archive, ["tar", "xf", f"{folder}.tar", "-C", HOME])

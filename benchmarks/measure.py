@@ -1,6 +1,7 @@
 """Timing whole commands, and printing the figures."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from scipy.special import xlogy
 from bnp_storage.tables.csv_out import write_csv
 
 Rows = Iterator[dict[str, Any]]
+REPEATS = int(os.environ.get("BENCH_REPEATS", 3))
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ def command(*words: object) -> Timing:
 def fit(model: str, data: Path, run: Path, *flags: object) -> tuple[Timing, dict[str, Any]]:
     timing = command("fit", model, data, "--out", run, "--overwrite", *flags)
     return timing, json.loads((run / "summary.json").read_text())
+
+
+def median_fit(model: str, data: Path, run: Path, *flags: object) -> tuple[Timing, dict[str, Any]]:
+    return sorted((fit(model, data, run, *flags) for _ in range(REPEATS)), key=lambda one: one[0].seconds)[REPEATS // 2]
 
 
 def saved(table: pd.DataFrame, path: Path) -> Path:

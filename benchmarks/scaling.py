@@ -1,10 +1,12 @@
 """Our own cost against the cohort's size, its shape and the number of workers."""
 
 import logging
+import os
 import re
 import time
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -13,9 +15,16 @@ from distributed import LocalCluster
 from measure import Rows, Timing, command, fit, saved
 
 import bnp_dask as bnp
+from bnp_dask.engine import local, sizing
+from bnp_dask.engine.cluster import OnCluster
+from bnp_dask.engine.loop import Engine, Home
+from bnp_dask.engine.resident import Resident
+from bnp_dask.engine.shards import POOLED, Cohort, sites_of
 from bnp_dask.machine import LOOPBACK
 from bnp_dask.models import MODELS
+from bnp_dask.trajectories.families import FAMILIES
 from bnp_storage.ingest import ingest
+from bnp_storage.io.digests import digest_file
 
 
 def _row(work: str, timing: Timing, note: str = "") -> dict[str, Any]:
@@ -58,11 +67,11 @@ def _ingested(model: str, size: int, work: Path) -> Path:
 
 
 def memory(work: Path, scale: float) -> Rows:
-    """On two workers with Dask's own settings: first with too low a limit, then with the one that we ask for."""
+    """On two workers with Dask's own settings: with room for every shard, and then with room for hardly any."""
     size = int(1_000_000 * scale)
     for name, flags in wanted(VARIANTS).items():
-        cohort, limit = _ingested(model := name.split()[0], size, work), 0.5
-        while True:
+        cohort, answers = _ingested(model := name.split()[0], size, work), set()
+        for limit in (4, 0.8):
             with (
                 LocalCluster(
                     n_workers=2,
@@ -76,16 +85,40 @@ def memory(work: Path, scale: float) -> Rows:
                 ) as cluster,
                 cluster.get_client() as client,
             ):
-                row, start = {"Model": name, "Limit, GB": limit}, time.perf_counter()
-                try:
-                    fit(model, cohort, work / model, *flags, "--scheduler", cluster.scheduler_address)
-                except RuntimeError as error:
-                    limit = float(re.findall(r"limit of about ([\d.]+) GB", str(error))[0])
-                    yield row | {"Seconds": time.perf_counter() - start, "Outcome": f"Refused: needs {limit} GB"}
-                    continue
-                seconds, peak = time.perf_counter() - start, max(client.run(_peak_gigabytes).values())
-                yield row | {"Seconds": seconds, "Outcome": f"Finished; a worker's peak was {peak:.2f} GB"}
-                break
+                timing, _ = fit(model, cohort, work / model, *flags, "--scheduler", cluster.scheduler_address)
+                answers.add(digest_file(str(work / model / "members.csv")))
+                row = {"Model": name, "Limit, GB": limit, "Seconds": timing.seconds}
+                peak = max(client.run(_peak_gigabytes).values())
+                yield row | {"A worker's peak, GB": f"{peak:.2f}", "Same answer": "yes" if len(answers) == 1 else "no"}
+
+
+def rounds(work: Path, scale: float) -> Rows:
+    """An empty round. The scheduler shares the driver's process, so that one's processor time is the serial part."""
+    for count in (2, 8, 32, 64):
+        cohort = Cohort(sites_of(ingest("visits", cohort_of("trajectories", 4 * count), work / f"cohort-{count}")))
+        with (
+            patch.object(sizing, "BASE_BYTES", 0),  # These workers hold next to nothing.
+            patch.object(local, "START_SECONDS", 180),
+            local.local_cluster(count) as client,
+            Engine(cohort, {POOLED: Home(OnCluster(client), str(work))}) as engine,
+        ):
+            engine.total(Resident.forget, shards := cohort.shards((4, 4)))
+            start = np.array([time.perf_counter(), time.process_time()])
+            for _ in range(40):
+                engine.total(Resident.forget, shards)
+            whole, serial = 1e3 * ([time.perf_counter(), time.process_time()] - start) / 40
+            started = len(client.nthreads())
+        yield {"Workers": started, "A round, ms": whole, "Serial, ms": serial, "Serial for each": serial / started}
+
+
+def families_at_scale(work: Path, scale: float) -> Rows:
+    """Default fits of three classes with a level and a slope. BENCH_FAMILIES names some."""
+    for name in os.environ.get("BENCH_FAMILIES", " ".join(FAMILIES)).split():
+        for size in (int(100_000 * scale), int(1_000_000 * scale)):
+            cohort = bnp.simulate_trajectories(size, 5, 3, family=name, separation=4, random_sd=0.5, seed=6)
+            data = saved(cohort.visits, work / "data.csv")
+            timing, summary = fit("trajectories", data, work / "run", "--formula", f"{name}1 ~ time + I(time**2)")
+            yield _row(f"Fit {name}, {size:,} subjects", timing, _found(summary))
 
 
 def _peak_gigabytes() -> float:

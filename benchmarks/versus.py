@@ -1,5 +1,7 @@
 """Whole commands side by side with the peers, on the same simulated files."""
 
+import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ import installs
 import numpy as np
 import pandas as pd
 from cohorts import CURVES
-from measure import Rows, command, deviance, fit, saved, timed
+from measure import REPEATS, Rows, command, deviance, median_fit, saved, timed
 from sklearn.metrics import adjusted_rand_score
 
 import bnp_dask as bnp
@@ -25,7 +27,7 @@ DISPERSION = 4
 
 
 def _row(work: str, peer: str, ours: float, theirs: float, accuracy: str, peers_accuracy: str) -> dict[str, Any]:
-    times = {"Ours, s": ours, "Peer, s": f"{theirs:.0f}", "Ratio": f"{theirs / ours:.1f}×"}
+    times = {"Ours, s": ours, "Peer, s": f"{theirs:.3g}", "Ratio": f"{theirs / ours:.1f}×"}
     return {"Work": work, "Peer": peer, **times, "Our accuracy": accuracy, "Peer's": peers_accuracy}
 
 
@@ -60,7 +62,7 @@ def nmf(work: Path, scale: float) -> Rows:
     counts = cohort.counts
     held = np.random.default_rng(0).random(len(counts)) < 0.1
     train, test = saved(counts[~held], work / "train.csv"), saved(counts[held], work / "test.csv")
-    ours, summary = fit("patterns", train, work / "run", *["--max-sweeps", 120] * (size < 1000))
+    ours, summary = median_fit("patterns", train, work / "run", *["--max-sweeps", 120] * (size < 1000))
     command("predict", work / "run", test, "--out", work / "ours.csv")
     theirs = timed(sys.executable, installs.SCRIPTS / "nmf.py", train, test, work / "nmf.npz", 4, 8, 12, 16, 20)
     observed = counts["count"][held]
@@ -84,7 +86,7 @@ def flexmix(work: Path, scale: float) -> Rows:
         return
     cohort = bnp.simulate_trajectories(size := int(100_000 * scale), 5, 5, separation=2, seed=2)
     data = saved(cohort.visits, work / "visits.csv")
-    ours, _ = fit("trajectories", data, work / "run", "--formula", CURVES)
+    ours, _ = median_fit("trajectories", data, work / "run", "--formula", CURVES)
     theirs = timed(rscript, installs.SCRIPTS / "flexmix.R", data, work / "flexmix.csv", 5)
     agreement = (_agreement(path, cohort.classes) for path in (work / "run/members.csv", work / "flexmix.csv"))
     yield _row(
@@ -97,7 +99,7 @@ def flexmix_counts(work: Path, scale: float) -> Rows:
         return
     cohort = bnp.simulate_trajectories(size := int(100_000 * scale), 5, 3, family="poisson", seed=2)
     data, flags = saved(cohort.visits, work / "visits.csv"), ["--family", "poisson", "--random", "none"]
-    ours, _ = fit("trajectories", data, work / "run", "--formula", cohort.formula, *flags)
+    ours, _ = median_fit("trajectories", data, work / "run", "--formula", cohort.formula, *flags)
     theirs = timed(rscript, installs.SCRIPTS / "flexmix_counts.R", data, work / "flexmix.csv", 3)
     agreement = (_agreement(path, cohort.classes) for path in (work / "run/members.csv", work / "flexmix.csv"))
     yield _row(f"Poisson counts, {size:,}, 3 classes", "flexmix, told K", ours.seconds, theirs.seconds, *agreement)
@@ -109,10 +111,28 @@ def glmer(work: Path, scale: float) -> Rows:
         return
     cohort = bnp.simulate_trajectories(size := int(20_000 * scale), 5, 1, family="binary", random_sd=1.5, seed=2)
     data, flags = saved(cohort.visits, work / "visits.csv"), ["--random", "1", "--components", 1]
-    ours, summary = fit("trajectories", data, work / "run", "--formula", "binary1 ~ time", *flags)
+    ours, summary = median_fit("trajectories", data, work / "run", "--formula", "binary1 ~ time", *flags)
     theirs = timed(rscript, installs.SCRIPTS / "glmer.R", data, work / "glmer.txt")
     found = (f"log likelihood {v:.1f}" for v in (summary["log_likelihood"], float((work / "glmer.txt").read_text())))
     yield _row(f"Binary, {size:,}, a random intercept", "`glmer`, 9 nodes", ours.seconds, theirs.seconds, *found)
+
+
+def released(work: Path, scale: float) -> Rows:
+    """Against the first release, by turns. Its first run compiles, and is left out."""
+    if not (code := installs.first_release()):
+        return
+    small = saved(bnp.simulate_trajectories(150, 5, 5, seed=2).visits, work / "visits.csv")
+    cases = {"Trajectories, 150 subjects": ["trajectories", small, "--formula", CURVES]}
+    if (real := Path(os.environ.get("BENCH_DATA", work)) / "assist09.train.csv").exists():
+        cases["Patterns, assist09"] = ["patterns", real]
+    paths = [str(code / part) for part in ("", "storage", "flows")]
+    old = [sys.executable, "-c", f"import sys; sys.path[:0] = {paths}; from bnp_dask.cli import main; main()"]
+    for name, words in cases.items():
+        runs = [work / f"{words[0]}-{which}" for which in ("now", "then")]
+        now, then = (["fit", *words, "--overwrite", "--out", run] for run in runs)
+        times = [(command(*now).seconds, timed(*old, *then).seconds) for _ in range(1 + REPEATS)]
+        counts = (f"K = {json.loads((run / 'summary.json').read_text())['n_components']}" for run in runs)
+        yield _row(name, "Version 0.1.0", *np.median(times[1:], axis=0).tolist(), *counts)
 
 
 def bayes_traj(work: Path, scale: float) -> Rows:
@@ -129,7 +149,7 @@ def bayes_traj(work: Path, scale: float) -> Rows:
         cohort = bnp.simulate_trajectories(size, 5, 5, seed=3, **planted)
         data = saved(cohort.visits.assign(intercept=1.0, time2=cohort.visits["time"] ** 2), work / "visits.csv")
         targets = list(cohort.visits.filter(regex=r"^[yb]\d"))
-        ours, _ = fit(
+        ours, _ = median_fit(
             "trajectories", data, work / "run", "--formula", f"{' + '.join(targets)} ~ time + time2", *our_flags
         )
         common, prior = ["--targets", ",".join(targets), "--groupby", "subject"], work / "prior.p"

@@ -11,7 +11,9 @@ FOLDER = Path(__file__).parent.parent / "benchmarks"
 
 def test_benchmarks_print_their_tables():
     script = FOLDER / "run.py"
-    output = subprocess.check_output([sys.executable, script, "--scale", "0.001", "nmf", "costs"], text=True)
+    output = subprocess.check_output(
+        [sys.executable, script, "--scale", "0.001", "nmf", "costs"], text=True, env=os.environ | {"BENCH_REPEATS": "1"}
+    )
     assert "| NMF at 5 ranks |" in output
     assert "| An empty round on two Dask workers |" in output
 
