@@ -15,6 +15,7 @@ from bnp_dask.patterns.evaluation.recurrence import (
     find_consensus,
     has_surplus,
     is_clear,
+    is_near_the_bar,
     recurring,
     task_sets,
 )
@@ -35,7 +36,8 @@ JUDGED_CELLS, JUDGED_USERS, JUDGED_SUBJECTS = 80_000, 60, 1000
 """Chains mix no faster on more children, so a large cohort's are judged on the least sample that has this
 many cells, this many children with each pattern, and this many in all."""
 FIRST_HALVES, MOST_HALVES, WHOLE_HALVES = {2: 6, 4: 8}, 16, 4
-"""How many are searched, by the number of folds; how many in all if those disagree; and how many of a large cohort."""
+"""How many are searched, by the number of folds; how many in all if those disagree, which a close call doubles; and
+how many of a large cohort."""
 FEW_SUBJECTS = 400
 """Half of fewer children would show little, so a "half" of them leaves out only a quarter."""
 OF_A_HALF = Effort(sweeps=9, births=4, rounds=15, setbacks=2, least_loss=25.0)
@@ -172,6 +174,8 @@ class Schedule:
         found, most = find_consensus(state.found, self._tasks), WHOLE_HALVES if state.whole else MOST_HALVES
         if len(state.found) < most and not is_clear(found):
             return state.replace(halves=self._halves(len(state.found), most))
+        if len(state.found) == MOST_HALVES and is_near_the_bar(found, MOST_HALVES):
+            return state.replace(halves=self._halves(MOST_HALVES, 2 * MOST_HALVES))
         self._engine.release(sampler.shards)
         consensus = recurring(found, self._earlier, self._tasks)
         return (

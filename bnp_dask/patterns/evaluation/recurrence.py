@@ -94,6 +94,12 @@ def is_clear(found: Consensus) -> bool:
     return not ((found.stability > KEPT_STABILITY) & (found.stability < 1)).any()
 
 
+def is_near_the_bar(found: Consensus, halves: int) -> bool:
+    """Whether a pattern's stability is within a standard error of what it needs."""
+    error = np.sqrt(MIN_STABILITY * (1 - MIN_STABILITY) / halves)
+    return bool((np.abs(found.stability - MIN_STABILITY) < error).any())
+
+
 def recurring(found: Consensus, earlier: np.ndarray, tasks: TaskTotals) -> Consensus:
     """A lower bar for the `earlier` run's patterns keeps one near the bar from coming and going each night."""
     return found.select(found.stability >= np.where(found.among(earlier, tasks), KEPT_STABILITY, MIN_STABILITY))
