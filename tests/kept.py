@@ -23,7 +23,7 @@ def assert_is_the_pooled_fit(pooled, visits, runner, folder, **flags):
     centre, kept = folder / "centre", folder / "kept"
     homes = {POOLED: Home(InProcess(), str(centre)), "west": Home(runner, str(kept))}
     job, cohort = api.job_for(TrajectorySettings(**flags)), Cohort([east, replace(west, home="west")])
-    run = fit_cohort(job, cohort, homes, Layout(), 1e9, Progress(shown=False), api.render_report)
+    run = fit_cohort(job, cohort, homes, Layout(), 1e9, Progress(shown=False), api.render_report, None)
     assert {path.name for path in kept.glob("*.csv")} == {"members.csv", "effects.csv"}
     for name in run.tree["tables"].attrs:
         pd.testing.assert_frame_equal(pd.read_csv(centre / f"{name}.csv"), table(pooled, name))

@@ -1,6 +1,7 @@
 """The night as a Prefect flow. Prefect stores what it is told, so it is told nothing about any subject."""
 
 import re
+import signal
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -81,7 +82,19 @@ def _crashed(flow: Any, flow_run: Any, state: State) -> None:
     conclude(flow_run.parameters["study_file"], "failed", "The run was interrupted, or its process was killed.")
 
 
-@flow(name="bnp-dask-study", persist_result=False, on_crashed=[_crashed])
+def _leave_quietly(flow: Any, flow_run: Any, state: State) -> None:
+    """A deployed run's process has only to exit now, and Ctrl-C would end that in Prefect's traceback."""
+    if flow_run.deployment_id:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+@flow(
+    name="bnp-dask-study",
+    persist_result=False,
+    on_crashed=[_crashed],
+    on_completion=[_leave_quietly],
+    on_failure=[_leave_quietly],
+)
 def study_flow(study_file: str, accept: bool = False) -> State:
     """Ingest each site, fit, check, update the plans, report and publish.
 

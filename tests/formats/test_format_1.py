@@ -188,13 +188,17 @@ def night():
 
 
 def test_a_study_has_its_next_night_then_erases_and_rolls_back(take, ask):
+    def models():
+        status = ask("study", "status", "study/study.toml")
+        return {model: status[model] for model in ("patterns", "trajectories")}
+
     take("study")
-    first = ask("study", "status", "study/study.toml")
+    first = models()
     for kind in ("counts", "visits"):
         for site, rows in pd.read_csv(f"new-{kind}.csv").groupby("site"):
             rows.to_csv(f"study/{site}-{kind}.csv", mode="a", header=False, index=False)
     night()
-    for model, status in ask("study", "status", "study/study.toml").items():
+    for model, status in models().items():
         old, new = bnp.load(first[model]["latest"]), bnp.load(status["latest"])
         assert len(status["runs"]) == 2
         assert (len(old.members_), len(new.members_)) == (100, 110)
@@ -202,5 +206,5 @@ def test_a_study_has_its_next_night_then_erases_and_rolls_back(take, ask):
     cli("erase", "study/study.toml", "s042")
     assert not files_holding("s042", Path("study/store"))
     cli("study", "rollback", "study/study.toml")
-    for model, status in ask("study", "status", "study/study.toml").items():
+    for model, status in models().items():
         assert status["latest"] == first[model]["latest"]

@@ -28,7 +28,8 @@ def two_classes(cohort, folder, random):
     classes = name_classes(ascent, fits, uncertainty_of(ascent, fits), Grouping.one_each(2), False, lambda *_: ids)
     draws = classes.uncertainty.draw(N_DRAWS, np.random.default_rng(0))
     sorting = classify(classes.posterior.mixture.membership(block_of(ascent)))
-    return coefficient_table(classes.posterior, classes.ids), class_table(classes.ids, draws, sorting, *np.ones((2, 2)))
+    shares = class_table(classes.ids, classes.posterior, draws, sorting, np.ones(2))
+    return coefficient_table(classes.posterior, classes.ids), shares
 
 
 @pytest.mark.parametrize("random", ["none", "1 + time"])
@@ -92,5 +93,5 @@ def test_relating_classes_to_a_number_and_a_category(model, cohort):
     table = model.relate(others.reset_index(names="subject"), ["iq", "arm"])
     np.testing.assert_allclose(table["mean"], [100, 110, 0.5, 0.5, 0.5, 0.5], rtol=0.01, atol=0.05)
     assert table["p_value"].iloc[0] < 1e-9 < 0.01 < table["p_value"].iloc[-1]
-    with pytest.raises(bnp.InputError, match="changes within a subject"):
+    with pytest.raises(bnp.InputError, match=r"has another row.* with a different 'y1'"):
         model.relate(cohort.visits, "y1")
