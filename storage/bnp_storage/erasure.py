@@ -81,11 +81,6 @@ def verify_gone(cohort: files.Address, subject: str, site: str | None) -> None:
         raise StoreError(f"{cohort} did not keep the note that keeps the subject out. Erase again.")
 
 
-def without_subject(source: Ragged, target: files.Address, subject: str, site: str | None) -> Ragged:
-    """A copy without the subject, if they are in it. Categories keep their levels, which a model indexes."""
-    return rewrite(source, target, _position(source, clean_label(subject), site), {})
-
-
 def sites_of(store: Ragged, subject: str, site: str | None = None) -> list[str]:
     """The sites at which the store has this id. A store without sites has it at NO_SITE or not at all."""
     names = [entry.name for entry in store.sites if not site or entry.name in (site, NO_SITE)]

@@ -2,13 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnp_storage.erasure import erase, without_subject
+from bnp_storage.erasure import erase
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
 from bnp_storage.stores import commits
 from bnp_storage.stores.block import Block
 from bnp_storage.stores.cohort import describe, open_cohort
 from bnp_storage.stores.ragged import Ragged, RaggedWriter
+from bnp_storage.stores.rewriting import rewrite
 
 LOG = "subject,task,order,correct\nwithdrawn,withdrawn's own task,1,1\nstays,x,1,1\n"
 
@@ -99,7 +100,7 @@ def test_a_copy_without_a_subject_keeps_everything_else(tmp_path):
     ids, sites = np.array(["a", "b"], dtype=object), np.array(["n", "n"], dtype=object)
     writer = RaggedWriter(tmp_path / "run")
     writer.append(Block(ids, sites, np.array([1, 2]), rows, {"membership": np.eye(2)}))
-    copy = without_subject(writer.close(model="patterns"), tmp_path / "copy", "a", None)
+    copy = rewrite(writer.close(model="patterns"), tmp_path / "copy", 0, {})
     block = copy.read(slice(0, 1))
     assert (copy.n_subjects, copy.attrs["model"], copy.columns["task"]["levels"]) == (1, "patterns", ["x", "y"])
     assert (block.subjects.tolist(), block.per_subject["membership"].tolist()) == (["b"], [[0, 1]])
