@@ -15,7 +15,7 @@ from distributed import LocalCluster
 from measure import Rows, Timing, command, fit, saved
 
 import bnp_dask as bnp
-from bnp_dask.engine import local, sizing
+from bnp_dask.engine import dask_internals, local, sizing
 from bnp_dask.engine.cluster import OnCluster
 from bnp_dask.engine.loop import Engine, Home
 from bnp_dask.engine.resident import Resident
@@ -95,6 +95,8 @@ def memory(work: Path, scale: float) -> Rows:
 def rounds(work: Path, scale: float) -> Rows:
     """An empty round. The scheduler shares the driver's process, so that one's processor time is the serial part."""
     for count in (2, 8, 32, 64):
+        if count * sizing.BASE_BYTES > dask_internals.memory_limit():
+            return
         cohort = Cohort(sites_of(ingest("visits", cohort_of("trajectories", 4 * count), work / f"cohort-{count}")))
         with (
             patch.object(sizing, "BASE_BYTES", 0),  # These workers hold next to nothing.
