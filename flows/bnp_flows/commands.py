@@ -90,14 +90,15 @@ def status(file: str, /, *, as_json: JsonFlag = False) -> None:
     attempt = ledger.last_attempt
     if as_json:
         return show_json(models | {"last_attempt": attempt and attempt.model_dump()})
+    last = [str(attempt)] if attempt else []
     if ledger.current is None:
-        return show(f"{opened.name} has published nothing yet.{f' {attempt}' * bool(attempt)}")
+        return show(" ".join([f"{opened.name} has published nothing yet.", *last]))
     lines = []
     for one in ledger.state.publications:
         lines.append(f"{one.number}: {one.time}{' (in force)' * (one == ledger.current)}")
         lines += [f"   {line}" for line in describe(one)]
     lines += [f"{model.capitalize()}: {about['latest'] or 'no run yet'}" for model, about in models.items()]
-    return show("\n".join([*lines, f"Report: {ledger.report(ledger.current.name)}", *[str(attempt)] * bool(attempt)]))
+    return show("\n".join([*lines, f"Report: {ledger.report(ledger.current.name)}", *last]))
 
 
 @study.command

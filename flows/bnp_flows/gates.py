@@ -44,11 +44,13 @@ def staleness(site: str, kind: str, saved: datetime | None, most_days: float) ->
 
 def task_changes(site: str, vanished: list[str], unlisted: list[str]) -> list[str]:
     """Either is how a renamed task shows, which would have children start again what they have mastered."""
-    reasons = [f"At {site}, most children no longer have these tasks: {listed(vanished, 5)}."] * bool(vanished)
-    reasons += [f"{site} has tasks that the syllabus lacks: {listed(unlisted, 5)}."] * bool(unlisted)
-    return [" ".join([*reasons, "If a task was renamed, add its other name to the syllabus's `aliases`."])] * bool(
-        reasons
-    )
+    reasons = []
+    if vanished:
+        reasons.append(f"At {site}, most children no longer have these tasks: {listed(vanished, 5)}.")
+    if unlisted:
+        reasons.append(f"{site} has tasks that the syllabus lacks: {listed(unlisted, 5)}.")
+    remedy = "If a task was renamed, add its other name to the syllabus's `aliases`."
+    return [" ".join([*reasons, remedy])] if reasons else []
 
 
 def worse_fit(model: str, sums: np.ndarray | None, tolerance: float) -> list[str]:
