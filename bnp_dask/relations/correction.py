@@ -61,17 +61,18 @@ class Regression:
     def solve(cls, sums: Moments) -> Self:
         n_groups, n_adjusters, shown = len(sums.sizes), len(sums.crossed), np.flatnonzero(~is_few(sums.sizes))
         g, z, y = 1 + shown, 1 + n_groups + np.arange(n_adjusters), slice(1 + n_groups + n_adjusters, None)
-        products = sums.products / max(sums.products[0, 0], 1e-300)
+        weight = max(sums.products[0, 0], 1e-300)
+        products = sums.products / weight
         centre, signals = products[0, z], products[g, 0]
         products[z] -= np.outer(centre, products[0])
         products[:, z] -= np.outer(products[:, 0], centre)
         unmixing = np.linalg.pinv(products[np.ix_(g, g)] / products[0, g])
-        crossed = sums.crossed[:, shown] / max(sums.products[0, 0], 1e-300) - np.outer(centre, signals)
+        crossed = sums.crossed[:, shown] / weight - np.outer(centre, signals)
         both = np.append(g, z)
         matrix = products[np.ix_(both, both)]
         matrix[len(g) :, : len(g)] = crossed @ unmixing.T
         inverse = np.linalg.pinv(matrix, rtol=1e-10)
-        return cls(shown, centre, unmixing, inverse / max(sums.products[0, 0], 1e-300), inverse @ products[both, y])
+        return cls(shown, centre, unmixing, inverse / weight, inverse @ products[both, y])
 
     def scatter(self, sample: Sample) -> np.ndarray:
         """The sum of the subjects' squared influences on μ, by (group and value, group and value)."""
