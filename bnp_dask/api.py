@@ -104,8 +104,9 @@ def fit(
     compute: Compute,
     progress: Progress,
     overwrite: bool = False,
+    render: pipeline.Renderer | None = None,
 ) -> Run:
-    return pipeline.fit(job, data, out, layout, compute, progress, render_report, overwrite)
+    return pipeline.fit(job, data, out, layout, compute, progress, render or render_report, overwrite)
 
 
 def render_report(tree: xr.DataTree) -> str:

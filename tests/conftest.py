@@ -2,6 +2,7 @@ import os
 import shutil
 import threading
 import uuid
+from contextlib import nullcontext
 from unittest.mock import patch
 
 import fsspec
@@ -34,6 +35,13 @@ def pytest_collection_modifyitems(items):
 def _no_waiting_for_the_disk():
     """Only a power cut could tell. The commands and workers that tests start do wait."""
     with patch("os.fsync", os.fstat):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _drawing_in_this_process():
+    """It has loaded Matplotlib already. The commands that tests start do use a process of their own."""
+    with patch("bnp_dask.cli.fit.drawer", lambda _: nullcontext()):
         yield
 
 

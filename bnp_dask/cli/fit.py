@@ -15,7 +15,8 @@ from bnp_dask.cli.shared import (
     say,
     show_run,
 )
-from bnp_dask.models import Settings
+from bnp_dask.models import Settings, model_for
+from bnp_dask.report.drawer import drawer
 from bnp_dask.settings import Compute, PatternSettings, TrajectorySettings
 from bnp_storage.layout import Layout
 
@@ -34,12 +35,13 @@ def _fit(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    from bnp_dask import api
-    from bnp_dask.engine.progress import Progress
-    from bnp_dask.runs.run import REPORT, Run
+    with drawer(model_for(settings).name) as render:
+        from bnp_dask import api
+        from bnp_dask.engine.progress import Progress
+        from bnp_dask.runs.run import REPORT, Run
 
-    job = api.job_for(settings, Run(warm) if warm else None)
-    run = api.fit(job, data[0] if len(data) == 1 else data, out, layout, compute, Progress(), overwrite)
+        job = api.job_for(settings, Run(warm) if warm else None)
+        run = api.fit(job, data[0] if len(data) == 1 else data, out, layout, compute, Progress(), overwrite, render)
     show_run(run, as_json)
     say(f"Report: {run.path(REPORT)}")
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import xarray as xr
 
-from bnp_dask.models import PATTERNS
+from bnp_dask.models import MODELS, PATTERNS
 from bnp_dask.patterns.results.schema import TASKS
 from bnp_dask.patterns.syllabus import Syllabus, read_syllabus
-from bnp_dask.report.common.document import Page
+from bnp_dask.report.common.canvas import Chart, Panel
+from bnp_dask.report.common.document import Page, Section
+from bnp_dask.report.common.marks import name_axes
 from bnp_dask.report.common.names import dateline, presented
 from bnp_dask.report.common.pages import Reading, pages_of
 from bnp_dask.report.common.sites import site_sections, site_verdict
@@ -36,6 +38,14 @@ def render_run(
     tree: xr.DataTree, syllabus: Syllabus | None = None, at: Mapping[str, Any] | None = None, time: str | None = None
 ) -> str:
     return run_page(tree, syllabus, at, time).html()
+
+
+def rehearse(model: str) -> None:
+    """Load the code, fonts and template that a first report would wait for."""
+    MODELS[model].load("pages")
+    xr.DataArray([0.0])
+    chart = Chart("", [Panel("", lambda axes: name_axes(axes, "x", "x"))])
+    Page("", "", [], {"": [Section("", [chart])]}).html()
 
 
 def tree_of(run: Run, reading: Reading) -> xr.DataTree:
