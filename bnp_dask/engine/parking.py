@@ -4,6 +4,7 @@ import os
 import pickle
 import tempfile
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
@@ -19,6 +20,15 @@ class Parked:
     start: int
     room: int
     sizes: list[int]
+
+
+def _transfer(move: Callable[..., int], file: int, parts: list[memoryview], at: int) -> None:
+    """One call may move only some of a part."""
+    for part in parts:
+        while part:
+            if not (done := move(file, [part], at)):
+                raise OSError("The temporary file that holds the shards was cut short")
+            part, at = part[done:], at + done
 
 
 class Parking:
@@ -40,18 +50,12 @@ class Parking:
         with self._lock:
             start, room = (over.start, over.room) if over and size <= over.room else (self._end, size + size // 4)
             self._end, file = max(self._end, start + room), self._file.fileno()
-        at = start
-        for part in parts:
-            done = 0
-            while done < len(part):
-                done += os.pwrite(file, part[done:], at + done)
-            at += done
+        _transfer(os.pwritev, file, parts, start)
         return Parked(shell, start, room, [len(part) for part in parts])
 
     def fetch(self, parked: Parked) -> Any:
-        parts, at = [np.empty(size, np.uint8) for size in parked.sizes], parked.start
-        for part in parts:
-            at += os.preadv(self._file.fileno(), [part.data], at)
+        parts = [np.empty(size, np.uint8).data for size in parked.sizes]
+        _transfer(os.preadv, self._file.fileno(), parts, parked.start)
         return pickle.loads(parked.shell, buffers=parts)
 
     def close(self) -> None:

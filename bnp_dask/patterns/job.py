@@ -15,6 +15,7 @@ from bnp_dask.patterns.evaluation.alignment import locate, same_patterns
 from bnp_dask.patterns.evaluation.checks import checking_sample, compare_models
 from bnp_dask.patterns.evaluation.recurrence import Consensus
 from bnp_dask.patterns.evaluation.subgroups import ByPattern
+from bnp_dask.patterns.fit_state import FitState
 from bnp_dask.patterns.intake import Intake, take_in
 from bnp_dask.patterns.model.encoding import CountEncoding, TaskTotals
 from bnp_dask.patterns.model.parameters import Parameters
@@ -35,7 +36,7 @@ from bnp_dask.patterns.results.reported import (
 )
 from bnp_dask.patterns.results.summary import summarise
 from bnp_dask.patterns.results.tables import tables_of
-from bnp_dask.patterns.schedule import SHARD_SIZES, FitState, Schedule
+from bnp_dask.patterns.schedule import SHARD_SIZES, Schedule
 from bnp_dask.relations.relating import Comparison, related_traits
 from bnp_dask.runs.run import Run
 from bnp_dask.runs.schema import build_tree

@@ -1,14 +1,11 @@
 """The stages of a fit: search halves of the children, sample from what recurs, then take a large cohort whole."""
 
-from dataclasses import dataclass
-from typing import Literal, Self
-
 import numpy as np
 
 from bnp_dask.engine.loop import Engine
 from bnp_dask.patterns.evaluation.alignment import averaged, reportable, same_patterns
 from bnp_dask.patterns.evaluation.confirmation import z_scores
-from bnp_dask.patterns.evaluation.diagnostics import Diagnostics, diagnose, has_converged, r_hat_and_ess, trace_of
+from bnp_dask.patterns.evaluation.diagnostics import diagnose, has_converged, r_hat_and_ess, trace_of
 from bnp_dask.patterns.evaluation.recurrence import (
     Consensus,
     Half,
@@ -19,6 +16,7 @@ from bnp_dask.patterns.evaluation.recurrence import (
     recurring,
     task_sets,
 )
+from bnp_dask.patterns.fit_state import FitState
 from bnp_dask.patterns.intake import Intake
 from bnp_dask.patterns.mcmc.sampler import CYCLE, Sampler
 from bnp_dask.patterns.mcmc.state import Chain
@@ -26,7 +24,6 @@ from bnp_dask.patterns.model.parameters import Parameters
 from bnp_dask.patterns.model.priors import Priors
 from bnp_dask.patterns.search.loop import Effort, Search, advance_searches, settle
 from bnp_dask.settings import PatternSettings
-from bnp_storage.io.records import Record
 
 SHARD_SIZES = (768, 8192)
 CHAIN_CELLS = 320_000
@@ -54,46 +51,6 @@ JUDGED_SWEEPS = 180
 WARM_UP, MAX_DRAWS = 0.25, 160
 """The share of the sweeps so far that is left out, and the most draws that a chain keeps of the rest."""
 WHOLE_WARM_UP, WHOLE_DRAWS = 3, 12
-
-
-@dataclass(frozen=True)
-class FitState(Record):
-    """Everything that resuming needs."""
-
-    size: int
-    phase: Literal["resample", "search", "sample", "finished"]
-    consensus: Consensus
-    """The patterns that recur."""
-    searches: list[Search]
-    halves: tuple[Search, ...] = ()
-    found: tuple[Half, ...] = ()
-    n_halves: int = 0
-    """Behind the consensus of the first search."""
-    surplus: bool = False
-    """The chains then look for every pattern that helps the forecasts. Otherwise they hold those that recur."""
-    sweeps: int = 0
-    thinning: int = CYCLE
-    draws: tuple[tuple[Parameters, ...], ...] = ()
-    diagnostics: Diagnostics | None = None
-    known: Parameters | None = None
-    """Once the chains have run on a sample, what the few sweeps of the whole cohort start from."""
-
-    @property
-    def finished(self) -> bool:
-        return self.phase == "finished"
-
-    @property
-    def whole(self) -> bool:
-        return self.known is not None
-
-    @property
-    def chains(self) -> list[Chain]:
-        return [search.chain for search in self.searches]
-
-    def with_chains(self, chains: list[Chain]) -> Self:
-        return self.replace(
-            searches=[old.replace(chain=chain) for old, chain in zip(self.searches, chains, strict=True)]
-        )
 
 
 def _searches(starts: list[Parameters], effort: Effort, first: int = 0) -> list[Search]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -103,20 +103,23 @@ class Night:
                 self.lacks_pages = True
         return Outcome(publication, self.notes)
 
+    @cached_property
+    def aliases(self) -> tuple[str, ...]:
+        return tuple(f"{old}={new}" for old, new in read_aliases(self.study.syllabus).items())
+
     def ingest(self, site: str) -> dict[str, Site]:
         location, found = location_of(self.study, site), {}
         address = store_of(self.study, location)
         store.claim(self.study.store, self.study.name, POOLED)
         check_addresses(self.study.file.notify)
         erased, models = self.erased_elsewhere(site, location), self.study.models
-        aliases = tuple(f"{old}={new}" for old, new in read_aliases(self.study.syllabus).items())
         with reach(self.study, location) as runner, naming_keys(f"sites.{site}", Layout):
             runner.call(store.claim, address, self.study.name, location)
             runner.call(renames.keep_out, address, site, erased, location != POOLED)
             exports = runner.call(at_site.where_it_applies, self.study.exports_of(site), self.study.sites[site].where)
             for name, export in zip([m for m in models if site in models[m].exports], exports, strict=True):
                 if name == PATTERNS.name:
-                    export = replace(export, layout=replace(export.layout, alias=(*aliases, *export.layout.alias)))
+                    export = replace(export, layout=replace(export.layout, alias=self.aliases + export.layout.alias))
                 job, cohort = api.job_for(models[name].settings), store.cohort_folder(address, site, name)
                 with naming_keys(name, type(models[name].settings)):
                     found[name] = runner.call(at_site.ingest_export, job, export, cohort, site, location)

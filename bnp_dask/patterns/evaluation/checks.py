@@ -9,7 +9,7 @@ from bnp_dask.engine.shards import Cohort, Shard
 from bnp_dask.engine.summary import Summary
 from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.model.cells import Cells, select_cells
-from bnp_dask.patterns.predictive.forecasts import Forecaster
+from bnp_dask.patterns.predictive.forecasts import FORECAST_SAMPLES, Forecaster
 from bnp_dask.patterns.predictive.posterior import Posterior
 from bnp_storage.stores.block import Block
 
@@ -51,7 +51,7 @@ def _held(resident: Resident, block: Block, posterior: Posterior) -> np.ndarray:
 def check_forecasts(resident: Resident, posterior: Posterior) -> Checks:
     block = posterior.encoding.read(resident)
     given, children, tasks, counts = _hold_out(block, posterior, _held(resident, block, posterior))
-    forecast = Forecaster(posterior).forecast(given, children, tasks, counts, LEVELS)
+    forecast = Forecaster(posterior, samples=FORECAST_SAMPLES).forecast(given, children, tasks, counts, LEVELS)
     lower, upper = forecast.quantiles[:, len(COVERAGES) - 1 :: -1], forecast.quantiles[:, len(COVERAGES) :]
     covered = ((lower <= counts[:, None]) & (counts[:, None] <= upper)).sum(axis=0)
     bands = np.searchsorted(BIN_EDGES, forecast.mean - posterior.encoding.floor)

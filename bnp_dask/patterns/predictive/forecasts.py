@@ -18,6 +18,8 @@ from bnp_dask.runs.run import INTERVAL
 
 FORECAST_SAMPLES, COVARIATE_SAMPLES, POPULATION_SAMPLES = 120, 1500, 6000
 """The least numbers of samples of a child's strengths."""
+SURPLUS_SAMPLES = 360
+"""Among dozens of patterns a child's chain mixes slowly, and with fewer samples their means are measurably worse."""
 GUESSED_SHARE = 0.15
 """A forecast is an extrapolation if this much of it comes from `Outlook.guessed`."""
 
@@ -57,8 +59,9 @@ class Samples(NamedTuple):
 
 
 class Forecaster:
-    def __init__(self, posterior: Posterior, outlook: Outlook | None = None) -> None:
+    def __init__(self, posterior: Posterior, outlook: Outlook | None = None, samples: int | None = None) -> None:
         self.posterior, self.outlook = posterior, outlook or outlook_of(posterior)
+        self._count = samples or (SURPLUS_SAMPLES if posterior.factors else FORECAST_SAMPLES)
 
     def forecast(
         self,
@@ -81,7 +84,7 @@ class Forecaster:
         least = none if so_far is None else encoding.above_floor(so_far, so_far >= 0)
         rows, out = Rows(children, tasks, scored.astype(int), censored, least), Forecast.blank(len(tasks), len(levels))
         unknown = np.diff(cells.offsets)[children] == 0
-        self._fill(out, np.flatnonzero(~unknown), cells, rows, levels, FORECAST_SAMPLES)
+        self._fill(out, np.flatnonzero(~unknown), cells, rows, levels, self._count)
         if len(chosen := np.flatnonzero(unknown)):
             # Those who are alike get one answer, so it can afford many samples.
             kinds = np.column_stack([cells.sites, cells.covariates])[children[chosen]]
@@ -151,7 +154,7 @@ class Forecaster:
     ) -> None:
         for part, seeds, samples, guessed in self._samples(chosen, cells, rows, self.posterior.walk(count)):
             least, out.extrapolated[part] = rows.least[part].astype(np.int64), guessed >= GUESSED_SHARE
-            if (factors := self.posterior.factors) and count == FORECAST_SAMPLES:
+            if (factors := self.posterior.factors) and count == self._count:
                 # It knows neither the syllabus's new tasks nor what an extrapolation borrows.
                 plain = np.flatnonzero(~out.extrapolated[part] & (rows.tasks[part] < len(factors.noise)))
                 children, who = np.unique(rows.children[part[plain]], return_inverse=True)

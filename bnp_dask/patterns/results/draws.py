@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bnp_dask.formula.covariates import Covariates
 from bnp_dask.numerics.streams import stream
 from bnp_dask.patterns.evaluation.alignment import aligned
+from bnp_dask.patterns.fit_state import FitState
 from bnp_dask.patterns.intake import Intake
 from bnp_dask.patterns.model.encoding import CountEncoding
 from bnp_dask.patterns.model.parameters import Parameters
@@ -17,7 +18,6 @@ from bnp_dask.patterns.predictive.forecasts import Forecaster
 from bnp_dask.patterns.predictive.outlook import outlook_of
 from bnp_dask.patterns.predictive.posterior import Posterior, stack_padded
 from bnp_dask.patterns.results import schema
-from bnp_dask.patterns.schedule import FitState
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_dask.runs.schema import Stored

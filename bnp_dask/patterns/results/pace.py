@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from bnp_dask.numerics.normal import log_ratio
+from bnp_dask.patterns.fit_state import FitState
 from bnp_dask.patterns.intake import Intake
 from bnp_dask.patterns.mcmc.sampler import CYCLE
 from bnp_dask.patterns.model.noise import variance
-from bnp_dask.patterns.schedule import FitState
 
 
 def pace_table(state: FitState, intake: Intake) -> dict[str, pd.DataFrame]:

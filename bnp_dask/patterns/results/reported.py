@@ -10,9 +10,9 @@ from scipy.special import gammaincinv
 
 from bnp_dask.patterns.evaluation.diagnostics import Diagnostics, estimates, present
 from bnp_dask.patterns.evaluation.recurrence import Consensus
+from bnp_dask.patterns.fit_state import FitState
 from bnp_dask.patterns.model.encoding import TaskTotals
 from bnp_dask.patterns.results import schema
-from bnp_dask.patterns.schedule import FitState
 from bnp_dask.runs.schema import Stored
 
 LEVELS = (0.025, 0.975)

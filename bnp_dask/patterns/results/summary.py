@@ -4,10 +4,10 @@ import numpy as np
 import xarray as xr
 
 from bnp_dask.patterns.evaluation.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics
+from bnp_dask.patterns.fit_state import FitState
 from bnp_dask.patterns.intake import Intake
 from bnp_dask.patterns.model.priors import Priors
 from bnp_dask.patterns.results import schema
-from bnp_dask.patterns.schedule import FitState
 from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_storage.labels import listed
 
