@@ -147,8 +147,10 @@ def nights(work: Path, scale: float) -> Rows:
     for full_size, sites in ((SMALL, 3), (LARGE, 3), (LARGE, 100)):
         size, folder = max(20 * sites, int(full_size * scale)), work / f"{full_size}-{sites}"
         grown = {MODELS[model].kind: cohort_of(model, size, sites) for model in FLAGS}
-        first = {kind: before_growth(table) for kind, table in grown.items()}
-        exports = {"First night, s": first, "Quiet night, s": first, "5% more children, s": grown}
+        untaught = grown | {"counts": grown["counts"][grown["counts"].index % 20 > 0]}
+        first = {kind: before_growth(table) for kind, table in untaught.items()}
+        exports = {"First night, s": first, "Quiet night, s": first, "5% more children, s": untaught}
+        exports["5% more tasks, scored, s"] = grown
         row = {"Children": f"{size:,}", "Sites": sites} | {name: _night(t, folder) for name, t in exports.items()}
         yield row | {
             "Caseloads, s": command("study", "caseloads", folder / "study.toml").seconds if sites == 3 else "–"

@@ -109,8 +109,10 @@ def glmer(work: Path, scale: float) -> Rows:
     """At 100,000 subjects `glmer` gave up with an infinite likelihood."""
     if not (rscript := installs.rscript()):
         return
-    cohort = bnp.simulate_trajectories(size := int(20_000 * scale), 5, 1, family="binary", random_sd=1.5, seed=2)
-    data, flags = saved(cohort.visits, work / "visits.csv"), ["--random", "1", "--components", 1]
+    visits, rng = bnp.simulate_trajectories(size := int(50_000 * scale), 5, 1, seed=2).visits, np.random.default_rng(2)
+    line = 0.4 * visits["time"] - 0.8 + rng.normal(0, 1.5, size)[visits["subject"].cat.codes]
+    visits = visits[["subject", "time"]].assign(binary1=(rng.logistic(size=len(line)) < line).astype(int))
+    data, flags = saved(visits, work / "visits.csv"), ["--random", "1", "--components", 1]
     ours, summary = median_fit("trajectories", data, work / "run", "--formula", "binary1 ~ time", *flags)
     theirs = timed(rscript, installs.SCRIPTS / "glmer.R", data, work / "glmer.txt")
     found = (f"log likelihood {v:.1f}" for v in (summary["log_likelihood"], float((work / "glmer.txt").read_text())))

@@ -238,6 +238,6 @@ def relate(
         tables = [read_subjects(source, how, names) for source, how in sources if source is not None]
     store = run.require_subjects()
     if store.has_sites and (by_site := match_column(layout.site or "site", names)):
-        everyone = store.read(slice(0, store.n_subjects), columns=())
+        everyone = store.everyone()
         tables.append(SubjectTable.of(everyone.sites, everyone.subjects, {by_site: pd.Categorical(everyone.sites)}))
     return relate_store(store, tables, groups, variables, adjust, layout.distinct_labels)

@@ -1,11 +1,14 @@
 """TOML files that users write, checked so that a mistake names its key."""
 
 import tomllib
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Table(BaseModel):

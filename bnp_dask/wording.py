@@ -76,7 +76,11 @@ def named(noun: str, ids: Iterable[Any]) -> str:
 def short(label: Any, most: int = 40) -> str:
     """One line that fits in a figure. The end is kept, since it often tells similar names apart."""
     text = "".join(c if c.isprintable() else " " for c in str(label))
-    return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
+    if len(text) <= most:
+        return text
+    start, end = text[: most - most // 3 - 1], text[-(most // 3) :]
+    whole_start, whole_end = text[: len(start) + 1].rpartition(" ")[0], text[-len(end) - 1 :].partition(" ")[2]
+    return f"{whole_start if 2 * len(whole_start) > len(start) else start}…{whole_end or end}"
 
 
 def natural_key(name: str) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import xarray as xr
 
 import bnp_dask as bnp
 from bnp_dask.cli.app import app
+from bnp_dask.report.drawer import drawer
 
 COMMAND = Path(sys.executable).with_name("bnp-dask")
 FLAGS = {"patterns": ["--max-sweeps", 120, "--chains", 2], "trajectories": ["--formula", "y1 + y2 ~ time"]}
@@ -56,6 +58,18 @@ def test_a_fit_writes_the_run_folder_and_nothing_else(fitted):
         "subjects.zarr",
         ".uses",
     }
+
+
+def test_a_commands_report_is_the_one_drawn_later_from_its_run(fitted, tmp_path):
+    shutil.copytree(fitted[1] / "run", tmp_path / "run")
+    (tmp_path / "run/report.html").unlink()
+    call("report", tmp_path / "run")
+    assert (tmp_path / "run/report.html").read_text() == (fitted[1] / "run/report.html").read_text()
+
+
+def test_a_drawer_that_fails_says_so():
+    with drawer("trajectories") as render, pytest.raises(OSError, match="could not be drawn"):
+        render("not a run")
 
 
 def test_plain_xarray_opens_the_stores_and_the_model_names_no_subject(fitted):

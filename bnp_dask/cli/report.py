@@ -111,7 +111,4 @@ def prior(
 
 
 def _held(pairs: tuple[str, ...]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"--at {pair} needs a name and a value, such as age=50.")
-    return {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
+    return dict(pairs_of(pairs, "at", "NAME=VALUE, such as age=50"))

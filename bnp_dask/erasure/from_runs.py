@@ -8,11 +8,11 @@ from bnp_dask.runs.folders import SCRUBBED
 from bnp_dask.runs.members import write_tables
 from bnp_dask.runs.run import MODEL, SUBJECTS, Run, is_finished
 from bnp_dask.runs.summary import Overview, model_of
-from bnp_storage.erasure import sites_of
-from bnp_storage.errors import InputError, StoreError
+from bnp_storage.erasure import position_of, sites_of
+from bnp_storage.errors import StoreError
 from bnp_storage.io import files
 from bnp_storage.io.locks import locked
-from bnp_storage.labels import clean_label, listed
+from bnp_storage.labels import clean_label
 from bnp_storage.stores import commits
 from bnp_storage.stores.checked import CHECKSUMS
 from bnp_storage.stores.cohort import is_cohort, open_store
@@ -53,7 +53,7 @@ def _scrub(run: str, subject: str, site: str | None) -> None:
     original, scrubbed = files.join(run, SUBJECTS), files.join(run, SCRUBBED)
     if _is_sealed(scrubbed):
         _replace(original, scrubbed, run)
-    position = _position(Ragged(original), subject, site) if _is_sealed(original) else -1
+    position = position_of(Ragged(original), subject, site) if _is_sealed(original) else -1
     folders.tidy(run, keep_mark=not is_finished(run))
     files.remove(scrubbed)
     for name in study_lists(run):
@@ -87,14 +87,6 @@ def _scratch_may_hold(run: str, subject: str, site: str | None) -> bool:
     if files.exists(files.join(run, swap.STAGE)) or not is_cohort(table):
         return True
     return any(sites_of(open_store(table, commit), subject, site) for commit in commits.history(table))
-
-
-def _position(store: Ragged, subject: str, site: str | None) -> int:
-    sites = sites_of(store, subject, site)
-    if len(sites) > 1:
-        problem = f"is used at the sites {listed(sites)}. Choose one with --site."
-        raise InputError(f"The id '{subject}' {problem}", f"The id {problem}")
-    return int(store.find(np.array(sites, object), np.array([subject], object))[0]) if sites else -1
 
 
 def _without_subject(run: str, position: int, target: str) -> None:

@@ -5,6 +5,8 @@ from scipy.special import ndtr
 
 Z95 = 1.959963984540054
 """Standard deviations to either end of a 95% interval."""
+FALSE_ALARMS = 0.05
+"""The level of every test that a report words."""
 
 
 def interval(mean: np.ndarray, sd: np.ndarray) -> dict[str, np.ndarray]:

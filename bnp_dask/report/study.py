@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.colors import Normalize
 
 from bnp_dask.models import PATTERNS, TRAJECTORIES
+from bnp_dask.numerics.normal import FALSE_ALARMS
 from bnp_dask.report.common.canvas import Chart
 from bnp_dask.report.common.document import Item, Page, Section, wide_tables
 from bnp_dask.report.common.marks import heat_panels
@@ -16,8 +17,6 @@ from bnp_dask.report.patterns.record import record_section
 from bnp_dask.runs.changes import Changes
 from bnp_dask.runs.summary import model_of
 from bnp_dask.wording import counted, estimates, named, p_value, percent
-
-FALSE_ALARMS = 0.05
 
 
 def _change(tree: xr.DataTree, change: Changes) -> str:

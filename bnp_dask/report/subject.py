@@ -15,10 +15,10 @@ from bnp_dask.runs import outputs
 from bnp_dask.runs.per_subject import MEMBERSHIP
 from bnp_dask.runs.queries import subject_table
 from bnp_dask.runs.run import Run, is_run
-from bnp_storage.erasure import sites_of
+from bnp_storage.erasure import at_several_sites, sites_of
 from bnp_storage.errors import InputError
 from bnp_storage.io import files
-from bnp_storage.labels import clean_label, listed
+from bnp_storage.labels import clean_label
 from bnp_storage.shapes.subjects import SubjectTable
 from bnp_storage.stores import uses
 from bnp_storage.stores.block import NO_SITE, Block
@@ -68,8 +68,7 @@ def locate(runs: Sequence[Run], tables: Sequence[SubjectTable | None], subject: 
             raise InputError(f"{run.address} holds no subjects, only the model. Use the whole run folder.")
         sites = sites_of(run.subjects, subject, site)
         if len(sites) > 1:
-            problem = f"is used at the sites {listed(sites)}. Choose one with --site."
-            raise InputError(f"The id '{subject}' {problem}", f"The id {problem}")
+            raise at_several_sites(subject, sites)
         if sites:
             return sites[0] or site or NO_SITE
         keys = (np.array([name], object) for name in (site or NO_SITE, subject))

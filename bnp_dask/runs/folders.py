@@ -13,6 +13,7 @@ from bnp_dask.runs.run import MODEL, REPORT, SUBJECTS, SUMMARY, is_finished, is_
 from bnp_dask.runs.swap import STAGE, WORK
 from bnp_storage.errors import InputError, StoreError
 from bnp_storage.io import files
+from bnp_storage.io.disk import DRAFT
 from bnp_storage.io.locks import locked
 from bnp_storage.stores import checkpoints, uses
 
@@ -22,8 +23,7 @@ SCRATCH = {"cohort", "shards", "members"}
 SCRUBBED = "subjects.scrubbed.zarr"
 """The subjects but one, during an erasure."""
 CHECKPOINTS = (checkpoints.FOLDER, f"{checkpoints.FOLDER}.first")
-_DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
-_CHECKPOINT = re.compile(rf"[0-9a-f]{{24}}-.+-\d{{9}}\.npz|{_DRAFT.pattern}")
+_CHECKPOINT = re.compile(rf"[0-9a-f]{{24}}-.+-\d{{9}}\.npz|{DRAFT.pattern}")
 _PUBLISHED = re.compile(rf"(.*)/runs/(?:{'|'.join(MODELS)})/\d{{6}}-[0-9a-f]{{12}}")
 
 
@@ -88,7 +88,7 @@ def check_claim(out: str) -> None:
 
 def _work_is_ours(out: str, expected: set[str]) -> bool:
     system, path = files.locate(work := files.join(out, WORK))
-    inside = {name for name in files.names(work) if not _DRAFT.fullmatch(name)}
+    inside = {name for name in files.names(work) if not DRAFT.fullmatch(name)}
     return is_marked(out) or (system.isdir(path) and inside <= expected)
 
 
@@ -127,7 +127,7 @@ def check_checkpoints(out: str) -> None:
 
 def scratch_files(out: str) -> list[str]:
     """What an unfinished fit keeps, and whatever a killed process left half written, but for the mark."""
-    found = [files.join(out, name) for name in files.names(out) if _DRAFT.fullmatch(name)]
+    found = [files.join(out, name) for name in files.names(out) if DRAFT.fullmatch(name)]
     for folder in (files.join(out, name) for name in CHECKPOINTS):
         found += [files.join(folder, name) for name in files.names(folder) if _CHECKPOINT.fullmatch(name)]
     if _work_is_ours(out, SCRATCH):

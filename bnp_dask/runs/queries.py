@@ -83,11 +83,6 @@ def members_table(
     return tables.members(replace(block, per_subject={MEMBERSHIP: membership, LABEL: label, **columns}))
 
 
-def key_names(layout: Layout) -> list[str]:
-    """The columns that name a row's subject. Rows without them get the population's prediction."""
-    return [layout.subject] if layout.site == "none" else [layout.subject, layout.site or "site"]
-
-
 def find_subjects(store: Ragged, sites: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     """Positions in the store, or -1. An id that comes with no site must be at only one."""
     if not store.has_sites:
@@ -110,7 +105,7 @@ def with_histories(
     `blank` and `traits` are as for `read_as`. The rows' values of the traits in `own` come before any others, and a
     subject counts once for each set of them.
     """
-    subject, site = [*key_names(layout), None][:2]
+    subject, site = [*layout.key_columns, None][:2]
     given = rows.parsed[[name for name in own if name in rows.parsed]]
     keys = pd.DataFrame({n: rows.parsed.get(name, NO_SITE) for n, name in enumerate((site, subject))}, given.index)
     both = keys.join(given)

@@ -41,6 +41,11 @@ class Attribute[T]:
         return tree[self.group].attrs[self.name]
 
 
+def axes(group: str, **meanings: str) -> list[Variable]:
+    """The labels of these dimensions."""
+    return [Variable(group, name, (name,), meaning) for name, meaning in meanings.items()]
+
+
 Stored = Mapping[Variable | Attribute, Any]
 
 

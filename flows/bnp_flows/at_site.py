@@ -120,10 +120,6 @@ def _subjects(run: str) -> Ragged:
     return Ragged(files.join(run, SUBJECTS))
 
 
-def everyone(subjects: Ragged) -> Block:
-    return subjects.read(slice(0, subjects.n_subjects), columns=())
-
-
 def write_plan(planner: Planner, run: str, address: str, sites: list[str]) -> None:
     """With those who are listed and have no rows yet."""
     table = listed(address, sites, PATTERNS.name, planner.traits)
@@ -143,10 +139,10 @@ def count_moves(run: str, earlier: str | None) -> Counter[str]:
     new = _subjects(run)
     if earlier is None or not has_subjects(earlier):
         return Counter(added=new.n_subjects)
-    old, block = _subjects(earlier), everyone(new)
+    old, block = _subjects(earlier), new.everyone()
     places = old.find(block.sites, block.subjects)
     both = np.flatnonzero(places >= 0)
-    before, after = _groups(everyone(old))[places[both]], _groups(block)[both]
+    before, after = _groups(old.everyone())[places[both]], _groups(block)[both]
     moved = pd.DataFrame(key_columns(block, both) | {"before": before, "after": after})[before != after]
     write_csv(files.join(run, MOVED), moved)
     return Counter(added=new.n_subjects - len(both), moved=len(moved), compared=len(both))
@@ -156,8 +152,8 @@ def relation_sums(patterns: str, trajectories: str, location: str, regressions: 
     """By pattern, a round of relating the two models, over the children who are in both."""
     if not (has_subjects(patterns) and has_subjects(trajectories)):
         return {}
-    fitted, classes = _subjects(patterns), everyone(_subjects(trajectories))
-    places, membership = fitted.find(classes.sites, classes.subjects), everyone(fitted).per_subject[MEMBERSHIP]
+    fitted, classes = _subjects(patterns), _subjects(trajectories).everyone()
+    places, membership = fitted.find(classes.sites, classes.subjects), fitted.everyone().per_subject[MEMBERSHIP]
     chances, has = classes.per_subject[MEMBERSHIP][places >= 0], membership[places[places >= 0]]
     samples: dict[Hashable, Sample] = {
         pattern: Sample(chances, chances, np.ones(len(has)), has[:, :0], has[:, [k]])
@@ -170,7 +166,7 @@ def lost(earlier: str | None, site: str, stores: list[str]) -> int:
     """How many of the site's subjects in the `earlier` run are in none of today's stores."""
     if earlier is None or not has_subjects(earlier):
         return 0
-    before = everyone(_subjects(earlier))
+    before = _subjects(earlier).everyone()
     subjects = before.subjects[before.sites == site]
     found = [Ragged(address).find(np.full(len(subjects), site, object), subjects) >= 0 for address in stores]
     return int((~np.any(found, axis=0)).sum())

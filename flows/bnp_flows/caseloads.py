@@ -42,7 +42,7 @@ def write_at(shelf: Shelf, layouts: dict[str, Layout], keys: Caseloads) -> Count
     source, written, counts = shelf.open(), set[str](), Counter[str]()
     runs = [run for run in source.runs if run.subjects]
     tables = [at_site.listed(shelf.store, shelf.sites, run.model, api.traits_of(run)) for run in runs]
-    blocks = [*(at_site.everyone(run.require_subjects()) for run in runs), *(t.everyone for t in tables if t)]
+    blocks = [*(run.require_subjects().everyone() for run in runs), *(t.everyone for t in tables if t)]
     gone, folder = at_site.moved_away(shelf.store, shelf.sites), store.claim_caseloads(shelf.store)
     for site in shelf.sites:
         here = {subject for block in blocks for subject in block.subjects[block.sites == site]}

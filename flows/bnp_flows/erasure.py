@@ -15,7 +15,7 @@ from bnp_flows.ledger import Ledger, exclusively
 from bnp_flows.locations import call_at, location_of, store_of
 from bnp_flows.renames import Names
 from bnp_flows.study import Study
-from bnp_storage.erasure import erase, sites_of
+from bnp_storage.erasure import at_several_sites, erase, sites_of
 from bnp_storage.errors import InputError, StoreError, UserError
 from bnp_storage.io import files
 from bnp_storage.labels import clean_label, listed
@@ -72,8 +72,7 @@ def _locate(study: Study, names: Names, pooled: list[str], subject: str, site: s
         return site
     found = [name for name in pooled if knows(study.store, subject, name)]
     if any(names.aliases(name, found) != found for name in found):
-        problem = f"is used at the sites {listed(found)}. Choose one with --site."
-        raise InputError(f"The id '{subject}' {problem}", f"The id {problem}")
+        raise at_several_sites(subject, found)
     if not found:
         remedy = "Check the id, or name a site that keeps its rows with --site."
         raise InputError(f"No pooled site has a subject '{subject}'. {remedy}", f"No such subject. {remedy}")

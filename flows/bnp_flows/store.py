@@ -18,6 +18,7 @@ from bnp_dask.models import MODELS
 from bnp_dask.runs.run import SUMMARY
 from bnp_storage.errors import StoreError
 from bnp_storage.io import files
+from bnp_storage.io.disk import DRAFT
 from bnp_storage.stores import checked, commits
 from bnp_storage.stores.cohort import is_cohort, prune
 
@@ -125,12 +126,13 @@ def drop_caseloads(store: str, spared: Collection[str] = ()) -> None:
 
     def clear(folder: str) -> None:
         system, _ = files.locate(folder)
-        for address in (files.join(folder, name) for name in files.names(folder)):
+        for name in files.names(folder):
+            address = files.join(folder, name)
             if system.isdir(files.locate(address)[1]):
                 clear(address)
                 if not files.names(address):
                     files.remove(address)
-            elif ".html" in address.rpartition("/")[2] and address not in spared:
+            elif (".html" in name or DRAFT.fullmatch(name)) and address not in spared:
                 files.remove(address)
 
     if has_caseloads(store):

@@ -90,15 +90,19 @@ def sites_of(store: Ragged, subject: str, site: str | None = None) -> list[str]:
     return [name for name, position in zip(names, positions, strict=True) if position >= 0]
 
 
+def at_several_sites(subject: str, sites: list[str]) -> InputError:
+    problem = f"is used at the sites {listed(sites)}. Choose one with --site."
+    return InputError(f"The id '{subject}' {problem}", f"The id {problem}")
+
+
 def _one_site(found: list[str], subject: str) -> str | None:
-    named = [name for name in found if name != NO_SITE]
-    if len(named) > 1:
-        problem = f"is used at the sites {listed(named)}. Choose one with --site."
-        raise InputError(f"The id '{subject}' {problem}", f"The id {problem}")
+    if len(named := [name for name in found if name != NO_SITE]) > 1:
+        raise at_several_sites(subject, named)
     return named[0] if named else None
 
 
-def _position(store: Ragged, subject: str, site: str | None) -> int:
+def position_of(store: Ragged, subject: str, site: str | None) -> int:
+    """Or -1."""
     found = sites_of(store, subject, site)
     if not found:
         return -1
@@ -125,7 +129,7 @@ def _scrub(cohort: files.Address, commit: commits.Commit, subject: str, site: st
     if not any(sites_of(store, subject, site) for store in stores.values()):
         return {}
     for name, store in stores.items():
-        position = _position(store, subject, site)
+        position = position_of(store, subject, site)
         target = files.join(cohort, VERSIONS, version, name)
         # A level that only this subject held, such as a note, is their data too.
         fingerprints[name] = rewrite(store, target, position, unused_levels(store, position)).fingerprint

@@ -77,3 +77,8 @@ class Layout:
     """Values that look like a code for missing, such as 999, and are real. Also COLUMN=VALUE, or `all`."""
     distinct_labels: bool = False
     """Keep labels apart that differ only in case, spacing or a final full stop."""
+
+    @property
+    def key_columns(self) -> list[str]:
+        """That of the ids, and unless sites are not read, theirs."""
+        return [self.subject] if (self.site or "").lower() == "none" else [self.subject, self.site or "site"]

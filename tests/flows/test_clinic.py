@@ -158,6 +158,7 @@ def test_a_child_who_moves_is_one_child_and_is_erased_as_one(clinic):
     assert not set(clinic.table("plan").query("subject in (@old, @new)")["task"]) & set(rows["task"])
     assert not list(clinic.store.glob(f"caseloads/*/*/{old}*"))
     assert list(clinic.store.glob(f"caseloads/south/*/{new}*"))
+    (clinic.store / f"caseloads/south/.{'0' * 32}.draft").write_text(f"<h1>{new}")  # A killed writer's page.
     erase_from_study(str(clinic.path), old, None)
     assert files_holding(old, clinic.store) == files_holding(new, clinic.store) == []
     assert (clinic.store / "caseloads/south/index.html").exists()

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bnp_storage.errors import InputError
-from bnp_storage.labels import clean_label
+from bnp_storage.labels import clean_label, match_column
 from bnp_storage.layout import Layout
 from bnp_storage.tables.csv_out import write_csv
-from bnp_storage.tables.rows import match_column, read_rows
+from bnp_storage.tables.rows import read_rows
 
 
 def test_rows_keep_their_order_text_and_place(save):

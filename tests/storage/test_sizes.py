@@ -2,6 +2,7 @@
 
 import zipfile
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -76,3 +77,12 @@ def test_typed_files_that_unpack_too_far(tmp_path, refusal, monkeypatch):
     monkeypatch.setattr(statistics, "MAX_CELLS", 5)
     pyreadstat.write_sav(pd.DataFrame({"subject": [1] * 5_000, "y": 1}), str(tmp_path / "a.zsav"), compress=True)
     assert "over 5 cells" in str(refusal("visits", tmp_path / "a.zsav"))
+
+
+def test_a_wide_table_of_many_blocks_keeps_its_rows_and_names_a_late_fault(load, refusal, contents):
+    names = [f"v{n}" for n in range(120)]
+    size = 5 * MAX_LINE_BYTES // (7 * len(names))
+    table = pd.DataFrame(np.random.default_rng(0).integers(10**5, 10**6, (size, len(names))), columns=names)
+    text = table.assign(subject=[f"s{n:06d}" for n in range(size)]).to_csv(index=False)
+    np.testing.assert_array_equal(contents(load("visits", text))[names], table)
+    assert f"line {size + 2}" in str(refusal("visits", text + "1,2\n"))

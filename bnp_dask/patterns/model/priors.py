@@ -6,10 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from bnp_dask.toml import Table, read_toml
+from bnp_dask.toml import Positive, Table, read_toml
 from bnp_storage.io.records import Record
 
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 LIMITS = {"level_shape": (0.01, 100), "site_task_shape": (0.01, 400), "dispersion_spread": (0.25, math.inf)}
 """A spread that is all but 0 changes no answer, and chains take thousands of sweeps to enter or leave it."""
 OUT_OF_BOUNDS = -1e300

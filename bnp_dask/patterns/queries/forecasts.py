@@ -26,7 +26,7 @@ def predict(
     """A task that the fit lacks has no forecast, unless the syllabus puts it in an area of fitted ones."""
     fitted, floor = schema.TASKS.read(run.tree), schema.STATED_FLOOR.read(run.tree)
     forecaster = read_forecaster(run.tree, None if syllabus is None else read_syllabus(syllabus, fitted))
-    keys, name, progress = queries.key_names(layout), layout.count, layout.in_progress or "in_progress"
+    keys, name, progress = layout.key_columns, layout.count, layout.in_progress or "in_progress"
     encoding, traits = forecaster.posterior.encoding, traits_of(run)
     rows = read_rows(
         source,

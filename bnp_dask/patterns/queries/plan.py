@@ -27,7 +27,6 @@ class Planner:
     """Without a syllabus, every task of the fit is on it and none has a prerequisite."""
 
     def __init__(self, run: Run, syllabus: Syllabus | None = None, limit: int | None = None) -> None:
-        run.require("patterns", "A plan")
         self._forecaster, self._limit = read_forecaster(run.tree, syllabus), limit
         self._encoding = self._forecaster.posterior.encoding
         fitted = self._encoding.tasks

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from bnp_dask.runs.schema import Attribute, Variable
+from bnp_dask.runs.schema import Attribute, Variable, axes
 from bnp_dask.runs.summary import FitSummary, RunSummary
 
 if TYPE_CHECKING:
@@ -53,15 +53,11 @@ def summary_of(tree: xr.DataTree) -> PatternSummary:
     return tree.attrs["summary"]
 
 
-def _labels(group: str, **meanings: str) -> list[Variable]:
-    return [Variable(group, name, (name,), meaning) for name, meaning in meanings.items()]
-
-
 _DRAW, _LOADING, _PATTERN = ("chain", "draw"), ("component", "task"), ("component",)
 _AXES = {"component": "A pattern's id", "task": "A task"}
 
 # The reported patterns' draws, as ArviZ reads them. A pattern that a draw lacks is 0 there.
-DRAWN_IDS, DRAWN_TASKS, CHAIN, DRAW = _labels("posterior", **_AXES, chain="A chain", draw="A stored draw")
+DRAWN_IDS, DRAWN_TASKS, CHAIN, DRAW = axes("posterior", **_AXES, chain="A chain", draw="A stored draw")
 DRAWN_PREVALENCE = Variable("posterior", "prevalence", (*_DRAW, "component"), "The share of children with a pattern")
 DRAWN_LOADINGS = Variable("posterior", "loadings", (*_DRAW, "task", "component"), "Extra learn units, w")
 DRAWN_BACKGROUND = Variable("posterior", "background", (*_DRAW, "task"), "The rate that everyone has, b")
@@ -124,7 +120,7 @@ FACTOR_NOISE = Variable("factors", "noise", ("task",), "The variance that is lef
 FACTOR_SLOPES = Variable("factors", "pace_slopes", ("covariate",), "What the covariates add to a log unit")
 OF_THE_FACTORS = (FACTOR_UNITS, FACTOR_LOADINGS, FACTOR_NOISE, FACTOR_SLOPES)
 
-IDS, TASK_AXIS = _labels("components", **_AXES)
+IDS, TASK_AXIS = axes("components", **_AXES)
 MEAN = Variable("components", "mean", _LOADING, "A loading's posterior mean")
 LOWER = Variable("components", "lower", _LOADING, "The bottom of its 95% interval")
 UPPER = Variable("components", "upper", _LOADING, "The top of its 95% interval")
@@ -146,21 +142,21 @@ CHAIN_SUBJECTS: Attribute[int] = Attribute("chains", "n_subjects", "The children
 SWEEPS: Attribute[int] = Attribute("chains", "sweeps", "Exact sweeps of each chain")
 OVERALL: Attribute[list[float]] = Attribute("chains", "overall", "The log density's R-hat and effective sample size")
 
-(SUBGROUP_IDS,) = _labels("subgroups", subgroup="A subgroup's id")
+(SUBGROUP_IDS,) = axes("subgroups", subgroup="A subgroup's id")
 SUBGROUP_NAMES: Attribute[dict[str, int]] = Attribute("subgroups", "names", "The id of every subgroup so far")
 COMBINATIONS = Variable("subgroups", "combinations", ("subgroup", "component"), "Whether a subgroup has a pattern")
 SUBGROUP_SIZES = Variable("subgroups", "size", ("subgroup",), "Its children")
 EXACT_SIZES = Variable("subgroups", "exact", ("subgroup",), "Those with exactly its patterns")
 
-(SITES,) = _labels("sites", site="A site with enough children to show")
+(SITES,) = axes("sites", site="A site with enough children to show")
 SITE_SHARES = Variable("sites", "shares", ("site", "component"), "The share of its children with a pattern")
 
-(COUNTED_SITES,) = _labels("tasks", site="A site, or the smallest ones together")
+(COUNTED_SITES,) = axes("tasks", site="A site, or the smallest ones together")
 OBSERVED = Variable("tasks", "observed", ("site", "task"), "Children with a count")
 IN_PROGRESS = Variable("tasks", "in_progress", ("site", "task"), "Those whose task is unfinished")
 SUBJECTS = Variable("tasks", "subjects", ("site",), "All children")
 
-(COVERAGES,) = _labels("checks", coverage="An interval's stated coverage")
+(COVERAGES,) = axes("checks", coverage="An interval's stated coverage")
 COVERED = Variable("checks", "covered", ("coverage",), "The share of held-out counts inside it")
 BINS = Variable("checks", "bins", ("sum", "band"), "Cells, and the sums of their forecasts, counts and squared counts")
 HELD_OUT_CELLS: Attribute[int] = Attribute("checks", "cells", "How many counts were held out")

@@ -3,6 +3,7 @@
 import pandas as pd
 import xarray as xr
 
+from bnp_dask.numerics.normal import FALSE_ALARMS
 from bnp_dask.report.common.canvas import Chart
 from bnp_dask.report.common.document import Section, Table
 from bnp_dask.report.common.marks import interval_panel
@@ -11,8 +12,6 @@ from bnp_dask.report.common.ratios import MAX_PANELS
 from bnp_dask.runs.run import table_of
 from bnp_dask.runs.summary import summary_in
 from bnp_dask.wording import estimates, joined, p_value
-
-FALSE_ALARMS = 0.05
 
 
 def _variables(rows: pd.DataFrame) -> pd.Series:

@@ -6,7 +6,7 @@ import xarray as xr
 from matplotlib.colors import Normalize
 from scipy.special import ndtr
 
-from bnp_dask.numerics.normal import Z95
+from bnp_dask.numerics.normal import FALSE_ALARMS, Z95
 from bnp_dask.privacy import MIN_GROUP_SIZE
 from bnp_dask.report.common.canvas import Chart
 from bnp_dask.report.common.document import Item, Section, wide_tables
@@ -17,7 +17,6 @@ from bnp_dask.runs.summary import model_of, summary_in
 from bnp_dask.wording import counted, estimates, natural_key, percent
 
 MAX_ANNOTATED, MAX_TOLD = 400, 4
-FALSE_ALARMS = 0.05
 
 
 def shown_sites(tree: xr.DataTree) -> list[str]:

@@ -6,7 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from bnp_dask.patterns.results import schema
-from bnp_dask.patterns.results.tables import supported_loadings
+from bnp_dask.patterns.results.tables import loadings_table, supported_loadings
 from bnp_dask.patterns.support import MAX_R_HAT, MIN_ESS
 from bnp_dask.patterns.syllabus import Syllabus
 from bnp_dask.report.common.document import Item, Section, SideBySide, Table
@@ -47,10 +47,7 @@ def unsettled(tree: xr.DataTree) -> pd.Series:
 
 
 def _hardest(tree: xr.DataTree, component: int) -> Table:
-    bounds = {"mean": schema.MEAN, "lower": schema.LOWER, "upper": schema.UPPER}
-    tasks = pd.DataFrame(
-        {name: field.labelled(tree).sel(component=component).to_series() for name, field in bounds.items()}
-    )
+    tasks = loadings_table(tree).loc[component]
     tasks = tasks[supported_loadings(tree).loc[component] > 0].nlargest(HARDEST, "mean")
     prevalence = schema.PREVALENCE_MEAN.labelled(tree).sel(component=component)
     columns = {"Hardest tasks": tasks.index, "Extra units": estimates(tasks, "mean", decimals(1))}

@@ -109,7 +109,9 @@ def joint_sections(tree: xr.DataTree) -> list[Section]:
             )
         )
     if joint and joint["events"]:
-        ended = joined(f"{joint['events'][cause]:,} with {name}" for cause, name in _causes(tree).items())
+        ended = joined(
+            f"{counted(joint['events'][cause], 'subject')} ({name})" for cause, name in _causes(tree).items()
+        )
         items: list[Item] = [f"Follow-up ended in an event for {ended}.", survival_chart(tree), *_survival_table(tree)]
         if hazards := _hazards(tree):
             note = "A class's ratio is an average over the follow-up, since each class has a hazard of its own shape."

@@ -92,11 +92,7 @@ def sections(tree: xr.DataTree, at: Mapping[str, Any] | None = None, time: str |
         _curves(tree, at, time),
         *joint_sections(tree),
         *relation_sections(tree),
-        *(
-            [Section("Bands", [*statements.bands(tree), *continuum.about_bands(tree, at, time)])]
-            if summary["n_bands"] > count
-            else []
-        ),
+        *([Section("Bands", continuum.about_bands(tree, at, time))] if summary["n_bands"] > count else []),
         Section("Coefficients", [" ".join(model), *parameters.about_parameters(tree)]),
         Section("How many classes", evidence.about_the_count(tree)),
         *([Section("Classification", _classification(tree))] if count > 1 else []),

@@ -92,7 +92,8 @@ class Recipe:
     def used_rows(self, resident: Resident) -> tuple[pd.DataFrame, np.ndarray]:
         block = self.read(resident)
         frame = self.frame(block)
-        used = self.used(frame)
+        key = ("used", len(self.screens), len(self.constant), *sorted(self.formulas.predictors))
+        used = resident.derive(key, partial(self.used, frame))
         return (frame, block.owners) if used.all() else (frame[used], block.owners[used])
 
     def frame(self, block: Block, first_visits: pd.DataFrame | None = None) -> pd.DataFrame:

@@ -10,6 +10,9 @@ from bnp_dask.numerics.elementary import log
 from bnp_dask.numerics.jit import helper, kernel
 from bnp_dask.numerics.strips import STRIP, add_product, add_weighted, fill, place, sweep
 
+BLOCK = 32
+"""Rows of moments that stay in the processor's cache while every class takes them. Many terms make thousands."""
+
 
 @helper
 def _starts(columns: int, size: int) -> tuple[int, int]:
@@ -46,15 +49,17 @@ def sum_visits(offsets: np.ndarray, x: np.ndarray, z: np.ndarray, y: np.ndarray,
 def score_moments(moments: np.ndarray, linear: np.ndarray, scores: np.ndarray) -> None:
     """Add what is linear in A'A and the visits: (visits (log λ - log 2π) - λ E r'r) / 2."""
     for strip in range(len(moments)):
-        for row in range(len(linear)):
-            add_product(scores[strip], row, linear[row], moments[strip], 0)
+        for first in range(0, linear.shape[1], BLOCK):
+            for row in range(len(linear)):
+                add_product(scores[strip], row, linear[row, first : first + BLOCK], moments[strip], first)
 
 
 @kernel
 def sum_moments(moments: np.ndarray, responsibilities: np.ndarray, sums: np.ndarray) -> None:
     for strip in range(len(moments)):
-        for row in range(len(sums)):
-            add_weighted(sums[row], moments[strip], 0, responsibilities[strip], row)
+        for first in range(0, sums.shape[1], BLOCK):
+            for row in range(len(sums)):
+                add_weighted(sums[row, first : first + BLOCK], moments[strip], first, responsibilities[strip], row)
 
 
 @helper
@@ -91,6 +96,18 @@ def invert(moments: np.ndarray, columns: int, size: int, ridges: np.ndarray, out
             _invert(moments[strip], zz, ridges[k], size, out[strip, k], spare)
 
 
+@helper
+def _pull(residual: np.ndarray, products: np.ndarray, pulls: np.ndarray) -> None:
+    """P by (row, packed, STRIP)."""
+    width = residual.shape[1]
+    for pair in range(pulls.shape[1]):
+        for first in range(0, width, BLOCK):
+            for row in range(len(residual)):
+                if first == 0:
+                    fill(pulls[row], pair, 0.0)
+                add_product(pulls[row], pair, residual[row, first : first + BLOCK], products, pair * width + first)
+
+
 @kernel
 def score_effects(
     moments: np.ndarray,
@@ -109,15 +126,13 @@ def score_effects(
 
     `products`, M and P are kept for `sum_effects`.
     """
-    size, width = len(spare) - 1, residual.shape[1]
+    size = len(spare) - 1
     zz = _starts(columns, size)[0]
     for strip in range(len(moments)):
         _cross_products(moments[strip], columns, size, products[strip])
+        _pull(residual, products[strip], pulls[strip])
         for row in range(len(residual)):
             inverse, pull, score, added = inverses[strip, row], pulls[strip, row], scores[strip, row], constant[row]
-            for pair in range(len(pull)):
-                fill(pull, pair, 0.0)
-                add_product(pull, pair, residual[row], products[strip], pair * width)
             _invert(moments[strip], zz, ridge[row], size, inverse, spare)
             for j in range(STRIP):
                 score[j] += added - log(spare[0, j]) / 2
@@ -152,7 +167,7 @@ def sum_effects(
     explained: np.ndarray,
     second_moments: np.ndarray,
 ) -> None:
-    """Add A'Z M Z'A, which the effects explain of A'A, and E u u' = M / λ + M P M."""
+    """Add A'Z M Z'A, which the effects explain of A'A, and E u u' = M / λ + M P M. It overwrites M."""
     size, width = len(spare) - 1, explained.shape[1]
     for strip in range(len(responsibilities)):
         for row in range(len(precision)):
@@ -160,13 +175,21 @@ def sum_effects(
             for e in range(size):
                 _weighted_row(inverse, pulls[strip, row], weights, e, spare)
                 for f in range(e, size):
-                    pair, times, variance, square = place(e, f, size), 1.0 if e == f else 2.0, 0.0, 0.0
+                    pair, variance, square = place(e, f, size), 0.0, 0.0
                     for j in range(STRIP):
-                        spare[0, j] = times * weights[j] * inverse[pair, j]
-                        variance += spare[0, j]
-                    add_weighted(explained[row], products[strip], pair * width, spare, 0)
+                        variance += weights[j] * inverse[pair, j]
                     for g in range(size):
                         right = place(g, f, size)
                         for j in range(STRIP):
                             square += spare[1 + g, j] * inverse[right, j]
-                    second_moments[row, pair] += square + variance / (times * precision[row])
+                    second_moments[row, pair] += square + variance / precision[row]
+            for e in range(size):
+                for f in range(e, size):
+                    pair, times = place(e, f, size), 1.0 if e == f else 2.0
+                    for j in range(STRIP):
+                        inverse[pair, j] *= times * weights[j]
+        for pair in range(inverses.shape[2]):
+            for first in range(0, width, BLOCK):
+                for row in range(len(precision)):
+                    sums = explained[row, first : first + BLOCK]
+                    add_weighted(sums, products[strip], pair * width + first, inverses[strip, row], pair)

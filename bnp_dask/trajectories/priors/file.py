@@ -4,10 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from bnp_dask.toml import Table
+from bnp_dask.toml import Positive, Table
 
 Number = Annotated[float, Field(allow_inf_nan=False)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Normal(Table):

@@ -51,7 +51,7 @@ def forecast(
 
 
 def predict(run: Run, source: Any, known: queries.Known, layout: Layout, *_: object) -> pd.DataFrame:
-    posterior, keys = Posterior.from_tree(run.tree), queries.key_names(layout)
+    posterior, keys = Posterior.from_tree(run.tree), layout.key_columns
     recipe = posterior.design.recipe
     follow_up = FollowUp(time, schema.FOLLOW_UP.read(run.tree)) if (time := schema.TIME.read(run.tree)) else None
     targets, categories = columns_of(recipe)[1:]

@@ -48,5 +48,5 @@ def assign_with_new_shares(run: Run, store: Ragged) -> tuple[pd.DataFrame, pd.Da
     start = dict.fromkeys(by_site, posterior.shares)
     found = shares.refit_shares(lambda now: {site: shares.share_sums(by_class[site], now[site]) for site in now}, start)
     in_bands = np.vstack([shares.under_shares(by_site[site], found[site][0, grouping.classes]) for site in by_site])
-    table, everyone = site_table(found, run.ids), store.read(slice(0, store.n_subjects), ())
+    table, everyone = site_table(found, run.ids), store.everyone()
     return _members(run, everyone, grouping, in_bands), table if store.has_sites else table.drop(columns="site")

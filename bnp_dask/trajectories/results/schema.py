@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from bnp_dask.runs.schema import Attribute, Variable
+from bnp_dask.runs.schema import Attribute, Variable, axes
 from bnp_dask.runs.summary import FitSummary, RunSummary
 
 if TYPE_CHECKING:
@@ -90,15 +90,11 @@ class Range(TypedDict):
     high: float
 
 
-def _labels(group: str, **meanings: str) -> list[Variable]:
-    return [Variable(group, name, (name,), meaning) for name, meaning in meanings.items()]
-
-
 _DRAW, _COEFFICIENT = ("chain", "draw"), ("component", "target", "term")
 _AXES = {"component": "A class's id", "target": "A target", "term": "A column of the design matrix"}
 
-DRAW_AXES = _labels("posterior", **_AXES, chain="The one chain", draw="An independent draw")
-DRAW_CONTINUOUS, DRAW_DISCRETE, DRAW_EFFECT, DRAW_OTHER_EFFECT, DRAW_SHAPE = _labels(
+DRAW_AXES = axes("posterior", **_AXES, chain="The one chain", draw="An independent draw")
+DRAW_CONTINUOUS, DRAW_DISCRETE, DRAW_EFFECT, DRAW_OTHER_EFFECT, DRAW_SHAPE = axes(
     "posterior",
     continuous="A target with normal noise",
     discrete="Any other target",
@@ -131,14 +127,14 @@ DRAWN_SHAPES = Variable(
     "posterior", "family_parameters", (*_DRAW, "component", "parameter"), "Dispersions, extra zeros and thresholds"
 )
 
-COMPONENT_AXES = _labels("components", **_AXES)
+COMPONENT_AXES = axes("components", **_AXES)
 MEAN = Variable("components", "mean", _COEFFICIENT, "A coefficient's posterior mean")
 SD = Variable("components", "sd", _COEFFICIENT, "Its posterior standard deviation")
 SHARED = Variable("components", "shared", ("term",), "Whether all classes have one coefficient")
 CONFUSION = Variable("components", "confusion", ("assigned", "component"), "Summed probabilities, by likeliest class")
 CERTAINTY = Variable("components", "certainty", ("band",), "Subjects, by the probability of their likeliest class")
 
-SUMS, RESIDUAL_BINS = _labels("checks", sum="What is summed over a bin's visits", residual="The middle of a bin")
+SUMS, RESIDUAL_BINS = axes("checks", sum="What is summed over a bin's visits", residual="The middle of a bin")
 OBSERVED = Variable("checks", "observed", ("sum", "component", "target", "time"), "Targets over time, by class")
 RESIDUALS = Variable("checks", "residuals", ("sum", "target", "time"), "Standardised residuals over time")
 HISTOGRAM = Variable("checks", "histogram", ("target", "residual"), "Visits, by their standardised residual")

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bnp_dask.numerics.normal import Z95
+from bnp_dask.numerics.normal import interval
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.evaluation.classification import Classification
 from bnp_dask.trajectories.inference.state import Expectations
@@ -22,8 +22,7 @@ def _bounds(draws: np.ndarray) -> np.ndarray:
 def coefficient_table(posterior: Posterior, ids: np.ndarray, key: str = "component") -> pd.DataFrame:
     (mean, sd), design = posterior.coefficients(), posterior.design
     keys = pd.MultiIndex.from_product([ids, design.recipe.targets, design.terms], names=[key, "target", "term"])
-    figures = {"mean": mean, "sd": sd, "lower": mean - Z95 * sd, "upper": mean + Z95 * sd}
-    return pd.DataFrame({name: values.ravel() for name, values in figures.items()}, keys).reset_index()
+    return pd.DataFrame(interval(mean.ravel(), sd.ravel()), keys).reset_index()
 
 
 def band_table(posterior: Posterior, ids: np.ndarray) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from typing import IO
 
 from bnp_storage.io import access
 
+DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
+"""The name of a file while it is written, and so of what a killed process leaves."""
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENAMETOOLONG, errno.ELOOP)
 _NO_LINKS = (errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EMLINK)
 

@@ -21,3 +21,12 @@ def in_order[T, R](function: Callable[[T], R], items: Iterable[T], threads: int)
             if len(waiting) > threads:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
+
+
+def read_ahead[T](items: Iterator[T]) -> Iterator[T]:
+    """Another thread makes the next while this one is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

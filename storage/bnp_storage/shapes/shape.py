@@ -122,7 +122,7 @@ class Shape(ABC):
             remedy = "Name the column of ids with --subject"
             several = ", or pass --subject-from-name if each file is one subject." * (len(self.tables) > 1)
             subject = table.require(layout.subject, remedy + (several or "."))
-        if self.request.site_name is not None or (layout.site or "").lower() == "none":
+        if self.request.site_name is not None or len(layout.key_columns) == 1:
             return subject, None
         if layout.site is None:
             return subject, table.find("site")

@@ -118,10 +118,6 @@ def _ambiguous(subject: str, lacking: str) -> InputError:
     return InputError(f"The id '{subject}' {remedy}", f"An id {remedy}")
 
 
-def _keys_of(layout: Layout) -> list[str]:
-    return [layout.subject] if (layout.site or "").lower() == "none" else [layout.subject, layout.site or "site"]
-
-
 def table_layout(layout: Layout) -> Layout:
     """The data's own, but for what says where their rows lie."""
     return replace(layout, sheet=None, subject_from_name=False)
@@ -134,7 +130,7 @@ def read_subjects(
 
     A subject may have several rows if they agree. With `site_name`, everyone is at that site.
     """
-    keys = _keys_of(layout)
+    keys = layout.key_columns
     tables = open_tables(source, layout, [*keys, *(wanted or ())])
     for table in tables:
         table.require(layout.subject, "Name the column of ids as in the data.")
@@ -179,7 +175,7 @@ def located(error: InputError, source: Source, layout: Layout) -> InputError:
     """The error, after the line at which the source first names its subject, if it does."""
     if error.subject is None or layout.subject_from_name:
         return error
-    keys, (site, subject) = _keys_of(layout), error.subject
+    keys, (site, subject) = layout.key_columns, error.subject
     rows = read_rows(source, layout, text=keys, optional=keys[1:], as_typed=False)
     theirs = rows.parsed[keys[0]] == subject
     if site and keys[1:] and keys[1] in rows.parsed:

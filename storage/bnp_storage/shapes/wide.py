@@ -49,8 +49,7 @@ def row_totals(selection: Selection) -> list[str]:
     head, numbers = batch.keep(np.arange(len(batch)) < 200), {}
     for name, column in selection.values.items():
         cells = Labels.of(head.cells[column])
-        parsed = numerals.parse(cells.distinct, numerals.decimal_evidence(cells.distinct) or ".")
-        numbers[name] = np.nan_to_num(cells.spread(parsed), posinf=0, neginf=0)
+        numbers[name] = np.nan_to_num(cells.spread(numerals.parse_loosely(cells.distinct)), posinf=0, neginf=0)
     doubtful = set(filter(may_not_be_a_task, numbers))
     tasks = [values for name, values in numbers.items() if name not in doubtful]
     whole = np.sum(tasks, axis=0)

@@ -35,7 +35,6 @@ class CheckedStore(Store):
     """
 
     supports_writes = supports_deletes = supports_listing = True
-    supports_partial_writes = False
 
     def __init__(self, address: files.Address, checksums: dict[str, str], read_only: bool) -> None:
         super().__init__(read_only=read_only)
@@ -79,9 +78,6 @@ class CheckedStore(Store):
             self._metadata[key] = bytes(content)
         else:
             await asyncio.to_thread(files.write_part, f"{self.address}/{key}", content)
-
-    async def set_partial_values(self, key_start_values: Any) -> None:
-        raise NotImplementedError  # Early releases of Zarr 3.1 demand the method, and never call it.
 
     async def delete(self, key: str) -> None:
         self._check_writable()

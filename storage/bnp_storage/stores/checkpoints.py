@@ -5,12 +5,13 @@ import re
 from typing import Any
 
 from bnp_storage.io import files, records
+from bnp_storage.io.disk import DRAFT
 
 FOLDER = "checkpoints"
 
 
 def _saved(folder: str) -> list[str]:
-    return [name for name in files.names(folder) if re.fullmatch(r".+-[0-9]{9,}\.npz|\.[0-9a-f]{32}\.draft", name)]
+    return [name for name in files.names(folder) if re.fullmatch(rf".+-[0-9]{{9,}}\.npz|{DRAFT.pattern}", name)]
 
 
 def latest(run: files.Address, identity: str) -> Any | None:

@@ -175,8 +175,12 @@ class Ragged:
 
     @cached_property
     def _keys(self) -> pd.MultiIndex:
-        everyone = self.read(slice(0, self.n_subjects), columns=())
+        everyone = self.everyone()
         return pd.MultiIndex.from_arrays([everyone.sites, everyone.subjects])
+
+    def everyone(self) -> Block:
+        """Without their rows and traits."""
+        return self.read(slice(0, self.n_subjects), columns=())
 
     def find(self, sites: np.ndarray, subjects: np.ndarray) -> np.ndarray:
         """Each subject's position in the store, or -1."""

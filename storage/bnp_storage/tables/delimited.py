@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from itertools import islice
+from itertools import batched, islice
 from typing import IO
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow.csv
 
 from bnp_storage.io import files
 from bnp_storage.io.formula_guard import unguard
+from bnp_storage.io.threads import read_ahead
 from bnp_storage.labels import PADDING, clean_label
 from bnp_storage.layout import Layout
 from bnp_storage.limits import MAX_LINE_BYTES
@@ -22,6 +23,8 @@ from bnp_storage.tables.table import BATCH_CELLS, HEAD_ROWS, Name, Table, find_h
 SEPARATORS = ",;\t|"
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 BLOCK_BYTES = MAX_LINE_BYTES
+COLUMNS_A_BLOCK, MOST_BLOCKS = 50, 8
+"""Each column of a batch has a fixed cost, so a wide table's batches take several blocks."""
 MARGIN_BYTES = 2**12
 LONG_LINE = f"a line is longer than {MAX_LINE_BYTES >> 20} MB, which is the limit. Check that this is a table."
 NAME_ENCODING = "Save it as CSV UTF-8, or name its encoding with --encoding, such as cp1251 or cp1253."
@@ -36,6 +39,7 @@ class DelimitedTable(Table):
         self.address, self.name = address, name
         with self._open() as stream:
             sample = self._block(stream)
+            self._is_large = len(sample) == BLOCK_BYTES
             self.encoding = layout.encoding or self._encoding(sample, stream)
         text = sample.decode(self.encoding, errors="replace").removeprefix("\ufeff")
         lines = list(islice(io.StringIO(text, newline=""), 4 * HEAD_ROWS))
@@ -141,6 +145,9 @@ class DelimitedTable(Table):
         return f"line {next(islice(self._records(), row, None))[0]}"
 
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        return read_ahead(self._read(columns)) if self._is_large else self._read(columns)
+
+    def _read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         if self.first_line is None:
             return
         # An unclosed quote in the last column swallows later rows, and every row still has its width.
@@ -175,8 +182,8 @@ class DelimitedTable(Table):
         }
         try:
             with pyarrow.csv.open_csv(self._open(), **options) as reader:
-                for batch in reader:
-                    yield batch.columns
+                for batches in batched(reader, min(1 + len(names) // COLUMNS_A_BLOCK, MOST_BLOCKS), strict=False):
+                    yield (pa.concat_batches(batches) if batches[1:] else batches[0]).columns
             return
         except pa.ArrowInvalid, UnicodeError:
             pass  # These quote the row, so ours is raised outside the handler.

@@ -60,3 +60,9 @@ def parse(text: pa.Array, decimal: str) -> np.ndarray:
         valid = pc.replace_substring(valid, mark, "")
     numbers = pc.replace_substring(valid, ",", ".").cast(pa.float64())
     return numbers.to_numpy(zero_copy_only=False, writable=True)
+
+
+def parse_loosely(text: pa.Array) -> np.ndarray:
+    """For a look at cells whose table's conventions are not known yet."""
+    text = standard_form(without_percent(text))
+    return parse(text, decimal_evidence(text) or ".")

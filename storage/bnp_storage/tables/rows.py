@@ -8,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 
 from bnp_storage.errors import InputError
-from bnp_storage.labels import match_column
 from bnp_storage.layout import Layout
 from bnp_storage.tables.codes import CodeWatch
 from bnp_storage.tables.ids import refuse_rounded_ids
@@ -19,8 +18,6 @@ from bnp_storage.tables.sources import Source, open_tables
 from bnp_storage.tables.table import Batch, Table
 from bnp_storage.tables.tasks import task_names
 from bnp_storage.tables.text import Labels, as_text
-
-__all__ = ["Rows", "match_column", "read_rows"]
 
 
 @dataclass(frozen=True)

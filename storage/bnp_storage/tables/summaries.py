@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
 from bnp_storage.tables import dates, numerals
 from bnp_storage.tables.table import Batch, Table
@@ -83,7 +82,7 @@ def subjects_named_like_summaries(table: Table, subject: int, labels: Sequence[i
                 group = groups.setdefault(key, Group(part.keep(np.arange(len(part)) == 0)))
                 for column in values:
                     cells = Labels.of(part.cells[column])
-                    group.columns[column].add(cells.spread(_numbers(cells.distinct)))
+                    group.columns[column].add(cells.spread(numerals.parse_loosely(cells.distinct)))
                     group.dated |= key is not None and bool(matches(cells.distinct, dates.DATE_LIKE).any())
     others = groups.pop(None, None)
     found = set()
@@ -93,11 +92,6 @@ def subjects_named_like_summaries(table: Table, subject: int, labels: Sequence[i
             found.add(name)
             others = others or group  # In one child's own file.
     return found
-
-
-def _numbers(text: pa.Array) -> np.ndarray:
-    text = numerals.standard_form(numerals.without_percent(text))
-    return numerals.parse(text, numerals.decimal_evidence(text) or ".")
 
 
 def _sums_up(name: str, group: Group, others: Group, subject: int) -> bool:
