@@ -23,7 +23,7 @@ collect_garbage_seldom()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-FIRST = ("tests/test_benchmarks.py", "tests/trajectories/test_uncertainty.py")
+FIRST = ("tests/patterns/test_recovery.py", "tests/trajectories/test_uncertainty.py")
 """Each worker compiles one model's kernels. A slow file must not be left to run alone at the end."""
 
 

@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 FOLDER = Path(__file__).parent.parent / "benchmarks"
 
 
+@pytest.mark.slow
 def test_benchmarks_print_their_tables():
     script = FOLDER / "run.py"
     output = subprocess.check_output(
@@ -18,6 +21,7 @@ def test_benchmarks_print_their_tables():
     assert "| An empty round on two Dask workers |" in output
 
 
+@pytest.mark.slow
 def test_class_benchmarks_print_again_from_their_cache(tmp_path):
     small = {
         "BENCH_SIZES": "50",

@@ -42,10 +42,12 @@ def run_examples(page, folder):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page != TUTORIAL and BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_examples_run(page, tmp_path):
     run_examples(page, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_site_set_up_as_the_manual_says_keeps_its_rows(tmp_path):
     """Only the port, the host and the folders are changed."""
     text, port = (ROOT / "docs/privacy.md").read_text(), free_port()
@@ -79,6 +81,7 @@ def test_a_site_set_up_as_the_manual_says_keeps_its_rows(tmp_path):
     assert (tmp_path / "store/report.html").stat().st_mode & 0o077 == 0o040
 
 
+@pytest.mark.slow
 def test_the_tutorial_finds_what_it_says(tmp_path):
     run_examples(TUTORIAL, tmp_path)
 

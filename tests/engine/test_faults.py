@@ -34,6 +34,7 @@ class Saboteur(Progress):
     ("model", "stage", "count", "checkpoint_seconds"),
     [("patterns", "sampling", 2, 0.3), ("trajectories", "searching", 2, 999), ("trajectories", "measuring", 1, 0)],
 )
+@pytest.mark.slow
 def test_a_fit_goes_on_when_a_worker_is_killed(request, cluster, tmp_path, model, stage, count, checkpoint_seconds):
     case, progress = request.getfixturevalue(model), Saboteur(cluster, stage, count)
     case.fit(tmp_path, Compute(scheduler=cluster.address, checkpoint_seconds=checkpoint_seconds), progress)

@@ -14,6 +14,7 @@ from bnp_dask.settings import Compute
 PATIENCE = 120_000
 
 
+@pytest.mark.slow
 def test_on_a_local_cluster_the_result_outlasts_the_scheduler(browser, trajectories, tmp_path):
     process, page = start(*trajectories.words(tmp_path / "run", "--workers", 2)), browser.new_page()
     try:
@@ -28,6 +29,7 @@ def test_on_a_local_cluster_the_result_outlasts_the_scheduler(browser, trajector
     assert (page.locator("li.done").count(), page.locator("#closed").is_visible()) == (6, False)
 
 
+@pytest.mark.slow
 def test_a_remote_scheduler_links_to_it_and_it_follows_a_fit(browser, trajectories, cluster, tmp_path):
     with remote_cluster(cluster.address) as client:
         OnCluster(client)

@@ -21,6 +21,7 @@ def family(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
+@pytest.mark.slow
 def test_the_demo_finds_what_it_planted_and_leaves_no_process(bare, tmp_path, capsys):
     demo = start("demo", "--out", tmp_path, env=bare)
     reaches(demo, lambda: any(tmp_path.glob("store/work/*/.work/members")))
@@ -37,6 +38,7 @@ def test_the_demo_finds_what_it_planted_and_leaves_no_process(bare, tmp_path, ca
     assert os.path.exists(json.loads(capsys.readouterr().out)["patterns"]["latest"] + "/plan.csv")
 
 
+@pytest.mark.slow
 def test_the_schedule_fires_and_publishes(bare, study):
     # A sixth field counts seconds.
     study.write(f'{TRAJECTORIES}[schedule]\ncron = "* * * * * */5"\ntimezone = "Australia/Melbourne"')

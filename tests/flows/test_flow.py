@@ -56,6 +56,7 @@ def summaries(server):
     return [artifact["data"] for artifact in server.find("artifacts", sort="CREATED_DESC")]
 
 
+@pytest.mark.slow
 def test_kept_rows_stay_at_their_sites_and_give_the_pooled_answer(clusters, server, tmp_path):
     models = f"{PATTERNS}{TRAJECTORIES}performance_report = true\n[caseloads]\n"
     kept, pooled = keeping(tmp_path, clusters, models), Files(tmp_path / "pooled", models)

@@ -165,6 +165,7 @@ def test_an_erasure_that_was_killed_is_finished_by_the_next(study, place):
     assert len(Run(study.status()["latest"]).members()) == 299
 
 
+@pytest.mark.slow
 def test_a_study_lives_on_s3(tmp_path, bucket, blank_charts):
     study = Files(tmp_path)
     study.write(top="keep = 1", store=f"{bucket}/trial")

@@ -21,6 +21,8 @@ from bnp_dask.patterns.model.encoding import CountEncoding
 from bnp_dask.patterns.model.parameters import initial_parameters
 from bnp_dask.patterns.model.priors import Priors
 
+pytestmark = pytest.mark.slow
+
 CHILDREN, TASKS, SHARDS, SITES = 8, 3, 4, 2
 MEDIANS = {
     "concentration": 1.0,

@@ -30,6 +30,7 @@ def test_planted_patterns_and_their_children_are_found():
         assert set(listed[found]) == set(planted.index[planted > 0])
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_planted_loadings():
     """A pattern's loadings share one scale, so they miss together: the error comes from the spread between patterns."""
     coverages = []

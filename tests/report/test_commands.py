@@ -17,7 +17,7 @@ def test_held_values_and_the_axis_can_be_set(classes, command, tmp_path, words):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--at", "age"], "a name and a value"),
+        (["--at", "age"], "as NAME=VALUE"),
         (["--at", "height=2"], "age, arm"),
         (["--at", "age=old"], "needs a number"),
         (["--at", "age=nan"], "needs a number"),

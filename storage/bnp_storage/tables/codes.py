@@ -116,5 +116,5 @@ def _owner(batch: Batch, subjects: Labels | None, row: int, *, by_file: bool) ->
 
 def _written(number: float, dated: bool) -> str:
     if dated and not (60 < number < dates.SERIAL_RANGE[0]):
-        return str(dates.DAY_ZERO + round(number * 86_400)).removesuffix("T00:00:00")
+        return str(dates.DAY_ZERO + np.timedelta64(round(number * 86_400), "s")).removesuffix("T00:00:00")
     return repr(float(number)).removesuffix(".0")
