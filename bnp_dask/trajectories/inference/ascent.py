@@ -122,13 +122,17 @@ class Ascent:
             fits = fits.overwritten(moving, self._for(moving).cycle(chosen, tolerance))
         return fits
 
-    def pursue(self, fits: Fits, to_beat: float, tolerance: float) -> Fits:
-        """Climb with one candidate while its present pace could still take it past this objective."""
+    def pursue(self, fits: Fits, to_beat: float, tolerance: float, margin: float = 0.0) -> Fits:
+        """Climb with one candidate while its present pace could still take it past this objective.
+
+        One that is past it, has made most of its gain and cannot lead by `margin` is left unfinished too.
+        """
         for _ in range(30):
             if fits.converged[0]:
                 break
             before, fits = fits.objective[0], self.climb(fits, 2, tolerance)
-            if fits.objective[0] + 10 * (fits.objective[0] - before) < to_beat:
+            lead, to_come = fits.objective[0] - to_beat, 10 * (fits.objective[0] - before)
+            if lead + to_come < 0 or to_come < min(lead, margin - lead):
                 break
         return fits
 

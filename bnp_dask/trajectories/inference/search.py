@@ -220,13 +220,15 @@ class Search:
         # After the first, quick search, a thorough one may find more bands, and so need fewer effects.
         return SearchState(state.size, effects, {}, state.choosing).with_fit(fits)
 
+    def _margin(self, ascent: Ascent, state: SearchState) -> float:
+        """What one more band must gain, unless it is a new class."""
+        return 0.0 if state.thorough or state.choosing or self.wanted else REFINEMENT * ascent.n_subjects
+
     def _capped(self, ascent: Ascent, state: SearchState, before: Fits) -> SearchState:
         after = self.best(state)
-        if state.thorough or state.choosing or self.wanted or after.n_classes <= before.n_classes:
+        if after.n_classes <= before.n_classes or not (margin := self._margin(ascent, state)):
             return state
-        if after.objective[0] - before.objective[0] > REFINEMENT * ascent.n_subjects or is_few(
-            after.totals.counts.min()
-        ):
+        if after.objective[0] - before.objective[0] > margin or is_few(after.totals.counts.min()):
             return state
         old, new = (group(Density.measured(ascent, fits), ascent.prior.anchors) for fits in (before, after))
         return state if new.n_classes > old.n_classes else state.replace(ceiling=before.n_classes)
@@ -255,7 +257,9 @@ class Search:
         for cycles, keep in effort.eliminations:
             found = rough.climb(found, cycles, effort.tolerance)
             found = found[np.lexsort((-self._worth(found), ~self._is_full(found)))[:keep]]
-        found = ascent.pursue(ascent.refined(found), self.best(state).objective[0], effort.tolerance)
+        best = self.best(state)
+        margin = self._margin(ascent, state) * (found.n_classes > best.n_classes)
+        found = ascent.pursue(ascent.refined(found), best.objective[0], effort.tolerance, margin)
         held = state.best_by_count.get(found.n_classes)
         if held is not None and self._merit(found) <= self._merit(held):
             return state
