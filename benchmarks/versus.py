@@ -106,10 +106,10 @@ def flexmix_counts(work: Path, scale: float) -> Rows:
 
 
 def glmer(work: Path, scale: float) -> Rows:
-    """At 100,000 subjects `glmer` gave up with an infinite likelihood."""
+    """At 50,000 and 100,000 subjects `glmer` gave up with an infinite likelihood."""
     if not (rscript := installs.rscript()):
         return
-    visits, rng = bnp.simulate_trajectories(size := int(50_000 * scale), 5, 1, seed=2).visits, np.random.default_rng(2)
+    visits, rng = bnp.simulate_trajectories(size := int(20_000 * scale), 5, 1, seed=2).visits, np.random.default_rng(2)
     line = 0.4 * visits["time"] - 0.8 + rng.normal(0, 1.5, size)[visits["subject"].cat.codes]
     visits = visits[["subject", "time"]].assign(binary1=(rng.logistic(size=len(line)) < line).astype(int))
     data, flags = saved(visits, work / "visits.csv"), ["--random", "1", "--components", 1]
