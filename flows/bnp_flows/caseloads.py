@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,12 @@ from bnp_flows.locations import call_at, locations_of
 from bnp_flows.published import Published, Shelf
 from bnp_flows.study import Caseloads, Study
 from bnp_storage.errors import InputError
-from bnp_storage.io import files
+from bnp_storage.io import files, threads
 from bnp_storage.layout import Layout
 from bnp_storage.shapes.subjects import read_subjects, table_layout
+
+WRITERS = 16
+"""Each page waits for the disk or the object store, so many wait at once."""
 
 
 def _assignments(site: str, subjects: np.ndarray, layout: Layout, keys: Caseloads) -> pd.DataFrame:
@@ -36,6 +40,12 @@ def _assignments(site: str, subjects: np.ndarray, layout: Layout, keys: Caseload
     return found.assign(therapists=[[*filter(None, re.split(r"\s*;\s*", text))] for text in found["therapists"]])
 
 
+def _write(folder: str, page: tuple[str, str]) -> str:
+    name, html = page
+    files.write_bytes(address := files.join(folder, name), html.encode())
+    return address
+
+
 def write_at(shelf: Shelf, layouts: dict[str, Layout], keys: Caseloads) -> Counter[str]:
     from bnp_dask.report.caseload import site_pages
 
@@ -48,9 +58,8 @@ def write_at(shelf: Shelf, layouts: dict[str, Layout], keys: Caseloads) -> Count
         here = {subject for block in blocks for subject in block.subjects[block.sites == site]}
         subjects = np.array(sorted(subject for subject in here if (site, subject) not in gone), object)
         children = _assignments(site, subjects, layouts[site], keys).assign(subject=subjects)
-        for name, page in site_pages(site, children, runs, tables, source.reading()):
-            files.write_bytes(address := files.join(folder, site, name), page.encode())
-            written.add(address)
+        pages = site_pages(site, children, runs, tables, source.reading())
+        written.update(threads.in_order(partial(_write, files.join(folder, site)), pages, WRITERS))
         counts.update(children=len(children), therapists=children["therapists"].explode().nunique())
     store.drop_caseloads(shelf.store, written)
     return counts

@@ -99,7 +99,7 @@ class Page:
     dated: str = field(default_factory=lambda: f"Page written on {date.today()}")
 
     def html(self) -> str:
-        return _template().render(page=self, version=version("bnp-dask"), most_rows=MAX_ROWS, most_groups=MAX_GROUPS)
+        return _template().render(page=self)
 
 
 @cache
@@ -112,4 +112,5 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda item: type(item).__name__
+    environment.globals.update(version=version("bnp-dask"), most_rows=MAX_ROWS, most_groups=MAX_GROUPS)
     return environment.get_template("page.html")

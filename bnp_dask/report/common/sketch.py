@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from html import escape
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from bnp_dask.wording import short
 
 POINTS_PER_INCH, HEIGHT, MARGIN = 72, 2.8, 0.04
 THUMBNAIL = (84, 36)
+TICKS = MaxNLocator(5, steps=[1, 2, 5, 10])
 DASHES = {"line": "none", "dashed": "5 3", "dotted": "1.5 2.5"}
 
 
@@ -28,6 +30,7 @@ class Stroke:
     colour: str
     upper: np.ndarray | None = None
 
+    @cached_property
     def outline(self) -> np.ndarray:
         """(point, [x, y])"""
         x, y = self.x, self.y
@@ -35,13 +38,13 @@ class Stroke:
             x, y = np.append(x, x[::-1]), np.append(y, self.upper[::-1])
         elif self.style == "bars":
             x, y = np.add.outer(x, [-0.5, -0.5, 0.5, 0.5]).ravel(), np.outer(y, [0, 1, 1, 0]).ravel()
-        points = np.column_stack([x, y]).astype(float)
+        points = np.array([x, y], float).T
         return points[np.isfinite(points).all(axis=1)]
 
-    def svg(self, points: np.ndarray) -> str:
+    def svg(self, points: list[list[float]]) -> str:
         if self.style == "dots":
-            return "".join(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.4" fill="{self.colour}"/>' for x, y in points)
-        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points.tolist())
+            return "".join(f'<circle cx="{x:.1f}" cy="{y:z.1f}" r="2.4" fill="{self.colour}"/>' for x, y in points)
+        path = " ".join([f"{x:.1f},{y:z.1f}" for x, y in points])
         if self.style not in DASHES:
             return f'<polygon points="{path}" fill="{self.colour}" opacity="{0.15 if self.style == "band" else 1}"/>'
         pen = f'stroke="{self.colour}" stroke-width="1.6" stroke-dasharray="{DASHES[self.style]}"'
@@ -56,15 +59,16 @@ class Stroke:
 
 def _extent(strokes: Sequence[Stroke], bounds: Any = (-np.inf, np.inf)) -> np.ndarray:
     """([low, high], [x, y]), with a margin."""
-    points = np.concatenate([stroke.outline() for stroke in strokes])
+    points = np.concatenate([stroke.outline for stroke in strokes])
     ends = np.array([points.min(axis=0), points.max(axis=0)]) if len(points) else np.zeros((2, 2))
     ends[:, 1] = np.clip(ends[:, 1], *bounds)
-    return ends + np.outer([-1, 1], np.where(np.ptp(ends, axis=0) > 0, MARGIN * np.ptp(ends, axis=0), 1))
+    spans = ends[1] - ends[0]
+    return ends + np.where(spans > 0, MARGIN * spans, 1) * [[-1], [1]]
 
 
 def _strokes(strokes: Sequence[Stroke], ends: np.ndarray, width: float, height: float) -> str:
-    scale = np.array([width, -height]) / (ends[1] - ends[0])
-    return "".join(one.svg((one.outline().clip(*ends) - ends[0]) * scale + [0, height]) for one in strokes)
+    scale, corner = np.array([width, -height]) / (ends[1] - ends[0]), ends.diagonal()
+    return "".join(one.svg(((one.outline.clip(*ends) - corner) * scale).tolist()) for one in strokes)
 
 
 def thumbnail(strokes: Sequence[Stroke]) -> str:
@@ -75,7 +79,7 @@ def thumbnail(strokes: Sequence[Stroke]) -> str:
 
 
 def _ticks(low: float, high: float) -> dict[float, str]:
-    values = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
+    values = np.array(TICKS.tick_values(low, high))
     return {value: f"{value:z,.7g}".replace("-", "−") for value in values.tolist() if low <= value <= high}
 
 
