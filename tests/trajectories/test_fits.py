@@ -62,7 +62,7 @@ def test_one_class_is_lme4s_mixed_model():
 def test_one_class_of_a_binary_target_is_logistic_regression():
     table = bnp.simulate_trajectories(800, 5, 1, targets=0, binary=1).visits
     x = np.column_stack([np.ones(len(table)), table["time"]])
-    peer = LogisticRegression(C=1e9, fit_intercept=False, tol=1e-10).fit(x, table["b1"])
+    peer = LogisticRegression(alpha=0, fit_intercept=False, tol=1e-10).fit(x, table["b1"])
     p = peer.predict_proba(x)[:, 1]
     found = fit(table.assign(b1=table["b1"].map({0: "no", 1: "Yes"})), "b1 ~ time", components=1).components_
     np.testing.assert_allclose(found["mean"], peer.coef_[0], atol=2e-3)

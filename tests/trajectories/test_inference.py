@@ -41,3 +41,23 @@ def test_no_random_restart_beats_the_search(tmp_path, random):
         )
         assert restarts.objective.max() < best.objective[0] + 0.05
     assert shares_of(best.totals.counts).min() > 0.02
+
+
+@pytest.mark.parametrize("family", ["gaussian", "negbin"])
+def test_mixing_reaches_the_peak_in_fewer_passes_than_a_climb(tmp_path, family):
+    table = bnp.simulate_trajectories(1500, 5, 1, targets=1, family=family, random_sd=0.5, seed=2).visits
+    ascent = ascent_on(table, tmp_path, formula=f"{table.columns[-1]} ~ time", random="1 + time", family=(family,))
+    near, passes, peaks = ascent.climb(ascent.start(ascent.prior_start()), 2, 0), [], []
+    for way in (ascent.climb, ascent.finish):
+        before = ascent.engine.round
+        peaks.append(way(near, 200, 1e-5).objective[0])
+        passes.append(ascent.engine.round - before)
+    assert peaks[1] > peaks[0] - 0.01
+    assert passes[1] < passes[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_mixing_far_from_any_peak_loses_nothing(tmp_path, seed):
+    ascent = ascent_on(bnp.simulate_trajectories(60, 4, 2).visits, tmp_path, formula="y1 ~ time", random="1 + time")
+    start = ascent.start(random_start(ascent, 1, 6, np.random.default_rng(seed)))
+    assert ascent.approach(start, 1e-4).objective[0] >= ascent.step(start).objective[0] - 1e-6

@@ -1,6 +1,6 @@
 """What the search does to a chain between sweeps: deletions, merges and births."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -18,32 +18,28 @@ NEWBORN_PREVALENCE = 0.03
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 
 
-@dataclass(frozen=True)
-class Change:
-    loss: float
+class Change(NamedTuple):
     parameters: Parameters
     mixing: np.ndarray
 
 
-def _without(
-    parameters: Parameters, k: int, weights: np.ndarray, loadings: np.ndarray
-) -> tuple[Parameters, np.ndarray]:
+def _without(parameters: Parameters, k: int, weights: np.ndarray, loadings: np.ndarray) -> Change:
     """Drop column k, and pass its strengths on to other columns in these proportions."""
     mixing, kept = np.eye(len(weights)), np.delete(np.arange(len(weights)), k)
     mixing[k] = weights
     users = np.minimum(parameters.users + (weights > 0) * parameters.users[k], parameters.users[0])
     changed = parameters.replace(loadings=loadings, users=users, prevalence=np.append(1, users[1:] / (users[0] + 1)))
-    return changed.select(kept), mixing[:, kept]
+    return Change(changed.select(kept), mixing[:, kept])
 
 
 def _doubtful(sampler: Sampler, parameters: Parameters, least: float) -> np.ndarray:
     """The columns that cost less than this to delete, cheapest first."""
-    losses = np.array([_deletion(sampler, parameters, k).loss for k in range(1, len(parameters.labels))])
+    losses = np.array([_replacement(sampler, parameters, k)[0] for k in range(1, len(parameters.labels))])
     return 1 + np.argsort(losses, kind="stable")[: (losses < least).sum()]
 
 
-def _deletion(sampler: Sampler, parameters: Parameters, k: int) -> Change:
-    """Pattern k's replacement by the closest non-negative mix of the others, by weighted least squares."""
+def _replacement(sampler: Sampler, parameters: Parameters, k: int) -> tuple[float, np.ndarray]:
+    """The loss from replacing pattern k by the closest non-negative mix of the others, and that mix."""
     seen = sampler.observed / sampler.n_subjects
     dispersion = 1e9 if sampler.priors.poisson else parameters.dispersion
     loadings, own, users = parameters.loadings, parameters.loadings[:, k], parameters.users[k]
@@ -55,8 +51,7 @@ def _deletion(sampler: Sampler, parameters: Parameters, k: int) -> Change:
     per_user = float(seen @ divergence(base + own, base + others @ weights, dispersion))
     # The others would adapt, and the more so the more of it they already explain.
     unexplained = min(per_user / (seen @ divergence(base + own, base, dispersion) + 1e-9), 1)
-    loss = _evidence(per_user, users, parameters.users[0]) * unexplained if users >= 3 else 0.0
-    return Change(loss, *_without(parameters, k, weights, loadings))
+    return _evidence(per_user, users, parameters.users[0]) * unexplained if users >= 3 else 0.0, weights
 
 
 def _evidence(per_user: float, users: float, everyone: float) -> float:
@@ -79,19 +74,19 @@ def _merge(parameters: Parameters, overlap: np.ndarray) -> Change | None:
         return None
     loadings = parameters.loadings.copy()
     loadings[:, j] += loadings[:, k] * overlap[j, k] / overlap[j, j]
-    return Change(0.0, *_without(parameters, int(k), np.zeros(len(sizes)), loadings))
+    return _without(parameters, int(k), np.zeros(len(sizes)), loadings)
 
 
 def pruned(sampler: Sampler, chain: Chain, overlap: np.ndarray, least: float) -> Chain:
     """Without the patterns that repeat another's children, or that add less log likelihood than `least`."""
     while change := _merge(chain.parameters, overlap) if sampler.priors.background else None:
-        overlap, chain = change.mixing.T @ overlap @ change.mixing, chain.mixed(change.parameters, change.mixing)
+        overlap, chain = change.mixing.T @ overlap @ change.mixing, chain.mixed(*change)
     labels = chain.parameters.labels
-    for k in _doubtful(sampler, chain.parameters, least):
+    for label in labels[_doubtful(sampler, chain.parameters, least)]:
         # An earlier deletion may have left this one needed.
-        change = _deletion(sampler, chain.parameters, chain.parameters.labels.tolist().index(labels[k]))
-        if change.loss < least:
-            chain = chain.mixed(change.parameters, change.mixing)
+        loss, weights = _replacement(sampler, chain.parameters, k := chain.parameters.labels.tolist().index(label))
+        if loss < least:
+            chain = chain.mixed(*_without(chain.parameters, k, weights, chain.parameters.loadings))
     return chain
 
 

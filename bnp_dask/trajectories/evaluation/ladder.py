@@ -15,7 +15,7 @@ def one_band(whole: Ascent, sample: Ascent, chosen: Fits) -> tuple[Ascent, Fits]
         return whole, chosen
     single, rough = (replace(ascent, prior=ascent.prior.of_a_new_class()) for ascent in (whole, sample))
     start = rough.climb(rough.start(rough.prior_start()), 50, 100 * FINAL_TOLERANCE).expected
-    return single, single.climb(single.start(start), 50, 100 * FINAL_TOLERANCE)
+    return single, single.finish(single.start(start), 50, 100 * FINAL_TOLERANCE)
 
 
 def several_bands(search: Search, state: SearchState) -> dict[int, Fits]:

@@ -1,5 +1,6 @@
 """Coordinate ascent for a batch of candidates, sped up by extrapolation. An ELBO never falls."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -9,7 +10,7 @@ from bnp_dask.engine.loop import Engine
 from bnp_dask.engine.shards import Shard
 from bnp_dask.trajectories.design.matrices import Design
 from bnp_dask.trajectories.inference import global_step as centre
-from bnp_dask.trajectories.inference.extrapolation import extrapolate
+from bnp_dask.trajectories.inference.extrapolation import extrapolate, mix
 from bnp_dask.trajectories.inference.local_step import Scoring, View, sum_subjects
 from bnp_dask.trajectories.inference.state import Expectations, Factors, Fits, Prior, Totals, map_parameters
 from bnp_dask.trajectories.parameters.base import Factor
@@ -20,6 +21,8 @@ STANDSTILL = 1e-3
 SLACK = 0.01
 """A fall that is no overshoot, but the error of an approximate objective near its peak."""
 MAX_HALVINGS = 3
+MIXED_STEPS, MAX_MIXES, PATIENCE = 10, 30, 5
+"""The steps that a mix remembers, the passes that mixing may take, and how many of them in a row may fail."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,23 @@ class Ascent:
             chosen = fits if len(moving) == len(fits) else fits[moving]
             fits = fits.overwritten(moving, self._for(moving).cycle(chosen, tolerance))
         return fits
+
+    def approach(self, fits: Fits, tolerance: float) -> Fits:
+        """The best that mixing reaches, for one candidate near its peak. There it takes half the passes of a climb."""
+        best, steps, objectives = fits, [], [fits.objective[0]]
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            for _ in range(MAX_MIXES):
+                steps.append((fits.factors, self._update(fits)))
+                best = _better(best, fits := self.evaluate(mix(steps[-MIXED_STEPS:])))
+                objectives.append(fits.objective[0])
+                is_still = len(steps) > 1 and np.ptp(objectives[-3:]) < tolerance
+                if is_still or not np.isfinite(objectives[-1]) or max(objectives[-PATIENCE:]) < best.objective[0]:
+                    break
+        return best
+
+    def finish(self, fits: Fits, cycles: int, tolerance: float) -> Fits:
+        """Mixing can stall, so a climb has the last word."""
+        return self.climb(self.approach(fits, tolerance), cycles, tolerance)
 
     def pursue(self, fits: Fits, to_beat: float, tolerance: float, margin: float = 0.0) -> Fits:
         """Climb with one candidate while its present pace could still take it past this objective.

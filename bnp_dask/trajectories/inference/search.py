@@ -151,8 +151,12 @@ class Search:
 
     def warm(self, start: Expectations) -> SearchState:
         ascent, thorough = self.on(self.everyone, self._all_effects), self.size_near(FIRST_SAMPLE) == self.everyone
-        fits = ascent.climb(ascent.start(start), 20, CONFIRMING.tolerance)
-        return SearchState(self.everyone, self._all_effects, {}, thorough=thorough).with_fit(fits)
+        return SearchState(self.everyone, self._all_effects, {}, thorough=thorough).with_fit(self._carry(ascent, start))
+
+    def _carry(self, ascent: Ascent, start: Expectations) -> Fits:
+        """From a fit to other subjects. On everyone it goes right to the peak, since mixing learns as it goes."""
+        tolerance = FINAL_TOLERANCE if ascent.n_subjects == self.everyone else THOROUGH.tolerance
+        return ascent.climb(ascent.approach(ascent.start(start), tolerance), 20, CONFIRMING.tolerance)
 
     def _is_full(self, fits: Fits) -> np.ndarray:
         free = fits.totals.counts[:, max(self.n_pinned, fits.n_classes == 1) :]
@@ -196,10 +200,9 @@ class Search:
         elif state.size < self.everyone:
             self.engine.release(ascent.shards)
             ascent = self.on(size := self.size_near(GROWTH * state.size), state.effects)
-            fits = ascent.climb(ascent.start(best.expected), 20, CONFIRMING.tolerance)
-            state = SearchState(size, state.effects, {}, thorough=False).with_fit(fits)
+            state = SearchState(size, state.effects, {}, thorough=False).with_fit(self._carry(ascent, best.expected))
         else:
-            fits, stage = ascent.climb(best, 10, FINAL_TOLERANCE), "converging"
+            fits, stage = ascent.finish(best, 10, FINAL_TOLERANCE), "converging"
             done = bool(fits.converged[0]) or state.cycles >= FINAL_CYCLES
             state = state.with_fit(fits).replace(cycles=state.cycles + 10)
             state = state.replace(finished=done and self.best(state) is fits)

@@ -77,7 +77,7 @@ def _weighted(ascent: Ascent, fits: Fits, grouping: Grouping, joint: Joint, regr
     if (grouping.total(total) ** 2 < LEAST_EFFECTIVE * grouping.total(squares)).any():
         raise InputError("One subject's weight outweighs the rest of their class. Check --weights, or trim them.")
     weighted = _under(ascent, replace(joint, unit=float((squares / np.maximum(total, 1e-300))[effective >= 1].min())))
-    fits = weighted.climb(weighted.start(fits.expected), WEIGHTED_CYCLES, WEIGHTED_TOLERANCE)
+    fits = weighted.finish(weighted.start(fits.expected), WEIGHTED_CYCLES, WEIGHTED_TOLERANCE)
     if regroup and grouping.n_classes > 1:  # Oversampling can raise a peak that the population lacks.
         grouping = group(Density.measured(weighted, fits), ascent.prior.anchors, grouping, effective)
     return JointFit(weighted, fits, grouping, bool(fits.converged[0]))
