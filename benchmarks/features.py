@@ -1,9 +1,11 @@
 """Everything around a fit, through the command, Python and the flow, on a small cohort and a large one."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import followed
@@ -16,6 +18,7 @@ import bnp_dask as bnp
 from bnp_dask.models import MODELS
 from bnp_dask.trajectories.families import FAMILIES
 from bnp_storage.ingest import ingest
+from bnp_storage.io.files import read_json
 
 SMALL, LARGE = 500, 50_000
 
@@ -63,18 +66,34 @@ def features(work: Path, scale: float) -> Rows:
             }
 
 
+def _fit_each_way(visits: pd.DataFrame, people: pd.DataFrame | None, work: Path, **keys: str) -> dict[str, float]:
+    """The command's run stays in `work`. The flow is a new study's first night."""
+    os.environ["PREFECT_HOME"], data = str(work / "prefect"), saved(visits, work / "visits.csv")
+    table = {} if people is None else {"subjects": str(saved(people, work / "people.csv"))}
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in (keys | table).items()]
+    parts = {"sites.clinic": {"visits": str(data)} | table, "trajectories": keys}
+    lines = [f"{part}.{key} = '{value}'" for part, entries in parts.items() for key, value in entries.items()]
+    (study := work / "study.toml").write_text("\n".join(["name = 'benchmark'", "store = 'store'", *lines]))
+    shutil.rmtree(work / "store", ignore_errors=True)
+    if not (work / "prefect").exists():  # Its database is made once.
+        command("study", "run", study)
+        shutil.rmtree(work / "store")
+    return {
+        "Command": fit("trajectories", data, work / "run", *flags)[0].seconds,
+        "Python": _seconds(partial(bnp.TrajectoryModel(subjects=people, verbose=False, **keys).fit, visits)),
+        "Flow": command("study", "run", study).seconds,
+    }
+
+
 def families(work: Path, scale: float) -> Rows:
     """Default fits of three classes with a level and a slope, and the forecast of a tenth of their rows."""
-    for name in FAMILIES:
-        row: dict[str, object] = {"Simulated": name}
-        for size in (max(60, int(SMALL * scale)), max(120, int(20_000 * scale))):
-            visits = bnp.simulate_trajectories(size, 5, 3, family=name, separation=4, random_sd=0.5, seed=6).visits
-            data, rows = saved(visits, work / "data.csv"), saved(visits.iloc[::10], work / "rows.csv")
-            timing, summary = fit("trajectories", data, work / "run", "--formula", f"{name}1 ~ time + I(time**2)")
-            row[f"Found, {size:,}"] = f"{summary['families'][f'{name}1']}, K = {summary['n_components']}"
-            row[f"`fit`, {size:,}"] = timing.seconds
-            row[f"`predict`, {size:,}"] = command("predict", work / "run", rows, "--out", work / "out.csv").seconds
-        yield row
+    for size, name in product((max(60, int(SMALL * scale)), max(120, int(20_000 * scale))), FAMILIES):
+        visits = bnp.simulate_trajectories(size, 5, 3, family=name, separation=4, random_sd=0.5, seed=6).visits
+        times = _fit_each_way(visits, None, work, formula=f"{name}1 ~ time + I(time**2)")
+        summary, rows = read_json(work / "run" / "summary.json"), saved(visits.iloc[::10], work / "rows.csv")
+        times["`predict`"] = command("predict", work / "run", rows, "--out", work / "out.csv").seconds
+        found = f"{summary['families'][f'{name}1']}, K = {summary['n_components']}"
+        yield {"Subjects": f"{size:,}", "Simulated": name, "Found": found} | times
 
 
 def explanations(work: Path, scale: float) -> Rows:
@@ -86,22 +105,12 @@ def explanations(work: Path, scale: float) -> Rows:
         "`--event`": {"event": "status", "event_time": "ended", "hazard": "treated"},
         "`--compare`": {"compare": "later", "adjust": "age"},
     }
-    rows = {name: dict[str, object]({"Flag": name}) for name in ways}
     for size in (max(150, int(SMALL * scale)), max(150, int(LARGE * scale))):
         cohort = followed.with_events(size, 7, False)
         people = cohort.subjects.assign(weight=1 + cohort.subjects["treated"])
-        given = [
-            saved(cohort.visits, work / "visits.csv"),
-            work / "run",
-            "--subjects",
-            saved(people, work / "people.csv"),
-        ]
-        for name, flags in ways.items():
-            words = [word for flag, value in flags.items() for word in (f"--{flag.replace('_', '-')}", value)]
-            rows[name][f"Command, {size:,}"] = fit("trajectories", *given, "--formula", "y ~ time", *words)[0].seconds
-            model = bnp.TrajectoryModel("y ~ time", subjects=people, verbose=False, **flags)
-            rows[name][f"Python, {size:,}"] = _seconds(partial(model.fit, cohort.visits))
-    yield from rows.values()
+        for name, keys in ways.items():
+            times = _fit_each_way(cohort.visits, people, work, formula="y ~ time", **keys)
+            yield {"Subjects": f"{size:,}", "Flag": name} | times
 
 
 def _groups(run: Path) -> pd.Series:
@@ -147,6 +156,9 @@ def nights(work: Path, scale: float) -> Rows:
     for full_size, sites in ((SMALL, 3), (LARGE, 3), (LARGE, 100)):
         size, folder = max(20 * sites, int(full_size * scale)), work / f"{full_size}-{sites}"
         grown = {MODELS[model].kind: cohort_of(model, size, sites) for model in FLAGS}
+        grown["visits"]["subject"] = grown["visits"]["subject"].cat.rename_categories(
+            lambda s: s.replace("subject", "child")
+        )
         untaught = grown | {"counts": grown["counts"][grown["counts"].index % 20 > 0]}
         first = {kind: before_growth(table) for kind, table in untaught.items()}
         exports = {"First night, s": first, "Quiet night, s": first, "5% more children, s": untaught}

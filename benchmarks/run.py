@@ -28,6 +28,7 @@ BENCHMARKS = {
         versus.bayes_traj,
         scaling.small,
         scaling.growth,
+        scaling.ingests,
         scaling.workers,
         scaling.memory,
         scaling.rounds,

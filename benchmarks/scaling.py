@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -49,6 +50,28 @@ def growth(work: Path, scale: float) -> Rows:
             table = bnp.simulate_patterns(size, 100, 12, missing=0.37).counts if patterns else cohort_of(model, size)
             timing, summary = fit(model, saved(table, work / "data.csv"), work / model, *flags)
             yield _row(f"Fit {model}, {size:,} subjects, {len(table):,} rows", timing, _found(summary))
+
+
+def ingests(work: Path, scale: float) -> Rows:
+    """Of shuffled rows, which must be sorted."""
+    rng = np.random.default_rng(0)
+
+    def row(
+        about: str, kind: str, size: int, each: int, columns: dict[str, Any], ending: str = "csv"
+    ) -> dict[str, Any]:
+        subjects, places = np.divmod(rng.permutation(rows := int(size * scale)), each)
+        table = pd.DataFrame({"subject": subjects, "task" if kind == "counts" else "time": places})
+        table = pd.concat([table, pd.DataFrame({name: draw(rows) for name, draw in columns.items()})], axis=1)
+        (partial(saved, table) if ending == "csv" else table.to_parquet)(data := work / f"data.{ending}")
+        return _row(f"{about}, {rows:,} rows", command("ingest", kind, data, "--out", work / f"{kind}-{size}"))
+
+    def measures(count: int) -> dict[str, Any]:
+        return {f"y{i}": lambda rows: rng.normal(size=rows).round(3) for i in range(count)}
+
+    for size in (5_000_000, 50_000_000):
+        yield row("Counts, CSV, 50 tasks a child", "counts", size, 50, {"count": partial(rng.poisson, 5)})
+        yield row("Visits, CSV, 3 variables, 6 visits a subject", "visits", size, 6, measures(2))
+    yield row("Visits, Parquet, 400 variables", "visits", 900_000, 6, measures(399), "parquet")
 
 
 def workers(work: Path, scale: float) -> Rows:
