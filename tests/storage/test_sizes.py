@@ -86,3 +86,12 @@ def test_a_wide_table_of_many_blocks_keeps_its_rows_and_names_a_late_fault(load,
     text = table.assign(subject=[f"s{n:06d}" for n in range(size)]).to_csv(index=False)
     np.testing.assert_array_equal(contents(load("visits", text))[names], table)
     assert f"line {size + 2}" in str(refusal("visits", text + "1,2\n"))
+
+
+def test_a_very_wide_table_is_held_a_few_rows_at_a_time(load, monkeypatch):
+    monkeypatch.setattr("bnp_storage.stores.ragged.HELD_CELLS", 20_000)
+    values = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 200))).add_prefix("y")
+    table = values.assign(subject=[f"s{i // 3:03}" for i in range(300)], time=np.arange(300) % 3)
+    blocks = list(load("visits", table.sample(frac=1, random_state=0)).blocks())
+    assert max(len(block.rows) for block in blocks) <= 102
+    np.testing.assert_array_equal(pd.concat([block.rows[values.columns] for block in blocks]), values)

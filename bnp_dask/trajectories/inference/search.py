@@ -95,6 +95,7 @@ class Search:
     least: int = FIRST_SAMPLE
     """The subjects to start on."""
     _models: dict[Counts, tuple[Design, Prior]] = field(default_factory=dict, init=False)
+    _nearby: dict[int, tuple[Fits, Neighbourhood]] = field(default_factory=dict, init=False)
 
     @property
     def everyone(self) -> int:
@@ -246,13 +247,19 @@ class Search:
             ups = [] if best == self.wanted and not state.choosing else ups  # Only the chosen fit is carried on.
         return next((move for move in ups + downs if move[0] in state.best_by_count and move not in state.tried), None)
 
+    def _around(self, ascent: Ascent, fits: Fits) -> Neighbourhood:
+        """The moves up and down from a fit share one pass."""
+        if fits.n_classes not in self._nearby or self._nearby[fits.n_classes][0] is not fits:
+            model = at_means(fits.expected, fits.factors.counts)
+            information = ascent.engine.total(measure_information, ascent.shards, ascent.design.rough, model, False)
+            self._nearby[fits.n_classes] = fits, Neighbourhood(model, fits.totals.counts[0], information, ascent.prior)
+        return self._nearby[fits.n_classes][1]
+
     def move(self, ascent: Ascent, state: SearchState, count: int, direction: int, effort: Effort) -> SearchState:
         state, fits = state.replace(tried=(*state.tried, (count, direction))), state.best_by_count[count]
         if (ascent.design.takes_quadrature and ascent.n_subjects >= FRUGAL_FROM) or len(self.design.terms) > MANY_TERMS:
             effort = FRUGAL[effort]
-        model, rough = at_means(fits.expected, fits.factors.counts), ascent.rough
-        information = ascent.engine.total(measure_information, ascent.shards, rough.design, model, False)
-        near = Neighbourhood(model, fits.totals.counts[0], information, ascent.prior)
+        near, rough = self._around(ascent, fits), ascent.rough
         starts = near.splits(max(effort.splits, 2 * count)) if direction == UP else near.removals(effort.removals)
         if starts is None:
             return state

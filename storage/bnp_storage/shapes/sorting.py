@@ -15,8 +15,10 @@ from bnp_storage.errors import StoreError
 from bnp_storage.stores.block import Block
 from bnp_storage.tables.text import Labels
 
-MEGABYTES, MEGABYTES_PER_COLUMN = 700, 4
-"""What the sort may hold. DuckDB merges a fixed number of rows at a time, however wide they are."""
+MEGABYTES, MEGABYTES_PER_COLUMN = 350, 2
+"""What each thread of the sort may hold. DuckDB merges a fixed number of rows at a time, however wide they are."""
+MANY_COLUMNS = 175
+"""Past these, a second thread would take more memory than it is worth."""
 BLOCK_CELLS = 2**21
 OUTER_KEYS = 3
 """DuckDB sorts by this many of the keys. Hundreds exhaust its memory, so Arrow applies the rest by block."""
@@ -156,11 +158,12 @@ class Sorter(ExitStack):
     def _sorted(self) -> Iterator[pa.RecordBatch]:
         import duckdb
 
+        threads = 1 if len(self.fields) > MANY_COLUMNS else 2
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "memory_limit": f"{MEGABYTES + MEGABYTES_PER_COLUMN * len(self.fields)}MB",
-            "threads": 2,  # Each further thread needs its own share of the memory.
+            "memory_limit": f"{threads * (MEGABYTES + MEGABYTES_PER_COLUMN * len(self.fields))}MB",
+            "threads": threads,
             "temp_directory": self.enter_context(tempfile.TemporaryDirectory(prefix="bnp-sort-")),
         }
         database = self.enter_context(closing(duckdb.connect(config=settings)))

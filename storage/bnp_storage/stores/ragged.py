@@ -18,6 +18,8 @@ from bnp_storage.stores.checked import CheckedStore
 
 SUBJECT_CHUNK = 2**14
 ROW_CHUNK = 2**18
+HELD_CELLS = 2**25
+"""A chunk or a block of every column is in memory at once, so those of a wide table are shorter."""
 SECONDS = "datetime64[s]"
 
 
@@ -31,12 +33,15 @@ class SiteRange:
     n_rows: int
 
 
+def _held_rows(most: int, n_columns: int) -> int:
+    return min(most, HELD_CELLS // max(n_columns, 1))
+
+
 class _Appender:
     """One array, written in whole chunks so that its bytes do not depend on how the rows arrived."""
 
-    def __init__(self, group: zarr.Group, name: str, like: np.ndarray, axis: str, **attrs: Any) -> None:
-        self.chunk = ROW_CHUNK if axis == "row" else SUBJECT_CHUNK
-        inner = like.shape[1:]
+    def __init__(self, group: zarr.Group, name: str, like: np.ndarray, axis: str, chunk: int, **attrs: Any) -> None:
+        self.chunk, inner = chunk, like.shape[1:]
         self.array = group.create_array(
             name,
             shape=(0, *inner),
@@ -76,8 +81,10 @@ class RaggedWriter:
         self.traits: dict[str, dict[str, Any]] = {}
         self.sites: dict[str, list[int]] = {}
         self.per_subject: list[str] = []
+        self._chunks = {"subject": SUBJECT_CHUNK}
 
     def append(self, block: Block) -> None:
+        self._chunks["row"] = _held_rows(ROW_CHUNK, block.rows.shape[1])
         self._add("subject", block.subjects, "subject")
         self._add("site", block.sites, "subject")
         self._add("row_size", block.sizes.astype(np.int32), "subject", sample_dimension="row")
@@ -119,7 +126,7 @@ class RaggedWriter:
 
     def _add(self, name: str, values: np.ndarray, axis: str, **attrs: Any) -> None:
         if name not in self.arrays:
-            self.arrays[name] = _Appender(self.group, name, values, axis, **attrs)
+            self.arrays[name] = _Appender(self.group, name, values, axis, self._chunks[axis], **attrs)
         self.arrays[name].add(values)
 
     def close(self, **attrs: Any) -> Ragged:
@@ -237,6 +244,7 @@ class Ragged:
         self, rows: int = 2**20, columns: Sequence[str] | None = None, traits: Sequence[str] = ()
     ) -> Iterator[Block]:
         """Everyone, in blocks of about this many rows."""
+        rows = _held_rows(rows, len(self.columns if columns is None else columns))
         cuts = np.searchsorted(self.offsets, np.arange(rows, self.n_rows, rows))
         bounds = np.unique([0, *cuts, self.n_subjects])
         for start, stop in pairwise(bounds):

@@ -81,7 +81,7 @@ class ParquetTable(Table):
         system, path = files.locate(self.address)
         names = [self.fields[column] for column in columns]
         with system.open(path) as file:
-            parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+            parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**16)
             for batch in parquet.iter_batches(BATCH_CELLS // len(columns), columns=names):
                 yield [batch[name] for name in names]
 
